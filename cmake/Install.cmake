@@ -1,0 +1,12 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Braze)
+install(TARGETS braze EXPORT BrazeTargets)
+install(TARGETS braze-opt)
+install(DIRECTORY frontend/include/ TYPE INCLUDE)
+install(EXPORT BrazeTargets NAMESPACE Braze:: DESTINATION ${package_dir})
+
+configure_file(cmake/BrazeConfig.cmake.in BrazeConfig.cmake @ONLY)
+write_basic_package_version_file(BrazeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/LibTorch.cmake ${PROJECT_BINARY_DIR}/BrazeConfig.cmake
+              ${PROJECT_BINARY_DIR}/BrazeConfigVersion.cmake DESTINATION ${package_dir})

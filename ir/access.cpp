@@ -1,0 +1,141 @@
+#include "ir/access.h"
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
+namespace braze::ir {
+namespace {
+
+Shape dilation_of(ViewOp view) {
+  const auto dilation = view.getDilation();
+  return dilation ? dilation->vec() : Shape(rank_of(view.getSource()), 1);
+}
+
+/// Dims of one element are pinned to zero, so that they never make an access look irregular.
+IndexMap pinned_map(ViewOp view) {
+  IndexMap position = identity_map(rank_of(view));
+  for (const auto [index, size] : llvm::zip(position, shape_of(view))) {
+    if (size == 1) index = 0;
+  }
+  return substitute(map_of(view), position).value_or(IndexMap());
+}
+
+Index compose(const Index& index, const IndexMap& map) {
+  std::optional<Index> composed = substitute(index, map);
+  if (!composed) llvm::report_fatal_error("braze: access_of() on a value that can_resolve() rejects");
+  return std::move(*composed);
+}
+
+bool is_uniform_within(mlir::Value value, int depth) {
+  if (value.getDefiningOp<ConstantOp>()) return true;
+  if (value.getDefiningOp<ReadOp>()) return size_of(value) == 1;
+  if (auto view = value.getDefiningOp<ViewOp>()) {
+    return !view.getFillAttr() && is_uniform_within(view.getSource(), depth);
+  }
+  auto map = value.getDefiningOp<MapOp>();
+  return map && depth > 0 && llvm::all_of(map.getInputs(), [&](mlir::Value input) {
+           return is_uniform_within(input, depth - 1);
+         });
+}
+
+}  // namespace
+
+bool Access::is_irregular_along(int64_t dim) const {
+  return address.divides(dim) ||
+         llvm::any_of(guards, [&](const Guard& g) { return g.index.depends_on(dim); });
+}
+
+void Access::list_forms(std::vector<Linear>& forms) const {
+  ir::list_forms(address, forms);
+  for (const Guard& guard : guards) ir::list_forms(guard.index, forms);
+}
+
+bool is_strided(ViewOp view) { return !view.getFillAttr() && is_linear(map_of(view)); }
+
+mlir::Value behind_views(mlir::Value value) {
+  while (auto view = value.getDefiningOp<ViewOp>()) value = view.getSource();
+  return value;
+}
+
+Linear placement_of(mlir::Value value) {
+  mlir::Operation* op = value.getDefiningOp();
+  if (auto read = llvm::dyn_cast<ReadOp>(op)) return {read.getOffsetAttr().getInt(), read.getStrides().vec()};
+  if (const auto order = op->getAttrOfType<mlir::DenseI64ArrayAttr>("order")) {
+    return {0, dense_strides(shape_of(value), order.asArrayRef())};
+  }
+  return {0, dense_strides(shape_of(value))};
+}
+
+Linear placement_of(WriteOp write) { return {write.getOffsetAttr().getInt(), write.getStrides().vec()}; }
+
+bool is_kept(mlir::Value buffer) {
+  auto argument = llvm::dyn_cast<mlir::BlockArgument>(buffer);
+  if (!argument) return false;
+  auto function = llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+  return !function.getArgAttr(argument.getArgNumber(), kScratchAttribute);
+}
+
+bool is_uniform(mlir::Value value) { return is_uniform_within(value, /*depth=*/4); }
+
+std::vector<Guard> guards_of(ViewOp view) {
+  std::vector<Guard> guards;
+  if (!view.getFillAttr()) return guards;
+  const IndexMap map = pinned_map(view);
+  const Shape dilation = dilation_of(view);
+  for (const auto [index, size, gap] : llvm::zip(map, shape_of(view.getSource()), dilation)) {
+    const int64_t limit = size * gap;
+    if (gap > 1 || !Interval{0, limit - 1}.contains(index.range(shape_of(view)))) {
+      guards.push_back({index, limit, gap});
+    }
+  }
+  return guards;
+}
+
+bool can_resolve(mlir::Value value) {
+  int irregular_views = 0;
+  for (auto view = value.getDefiningOp<ViewOp>(); view; view = view.getSource().getDefiningOp<ViewOp>()) {
+    irregular_views += is_strided(view) ? 0 : 1;
+  }
+  return irregular_views <= 1;
+}
+
+Access access_of(mlir::Value value) {
+  auto view = value.getDefiningOp<ViewOp>();
+  if (!view) {
+    Linear placement = placement_of(value);
+    for (const auto [stride, size] : llvm::zip(placement.steps, shape_of(value))) {
+      if (size == 1) stride = 0;
+    }
+    return {value, Index(std::move(placement))};
+  }
+  Access access = access_of(view.getSource());
+  IndexMap map = pinned_map(view);
+  const Shape dilation = dilation_of(view);
+  for (const auto [index, gap] : llvm::zip(map, dilation)) index = floor_div(index, gap);
+  access.address = compose(access.address, map);
+  for (Guard& guard : access.guards) guard.index = compose(guard.index, map);
+  if (view.getFillAttr()) {
+    access.guards = guards_of(view);
+    access.fill = view.getFillAttr();
+  }
+  return access;
+}
+
+Shape order_by_stride(const Index& address, Ints shape) {
+  const auto reach = [&](int64_t dim) {
+    int64_t stride = std::abs(address.linear.step(dim));
+    for (const Quotient& q : address.quotients) stride += std::abs(q.scale * q.numerator.step(dim));
+    return stride == 0 || shape[dim] == 1 ? std::numeric_limits<int64_t>::max() : stride;
+  };
+  Shape order = sequence(std::ssize(shape));
+  std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(-reach(dim), dim); });
+  return order;
+}
+
+ReadOp materialize(mlir::OpBuilder& builder, mlir::Value value, Ints order) {
+  const Shape strides = dense_strides(shape_of(value), order);
+  const mlir::Value buffer = create_alloc(builder, value.getLoc(), element_of(value), size_of(value));
+  WriteOp::create(builder, value.getLoc(), value, buffer, 0, strides);
+  return ReadOp::create(builder, value.getLoc(), value.getType(), buffer, 0, strides);
+}
+
+}  // namespace braze::ir

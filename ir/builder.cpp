@@ -1,0 +1,253 @@
+#include "ir/builder.h"
+
+#include <stdexcept>
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+#include <mlir/IR/BuiltinOps.h>
+
+#include "ir/ops.h"
+
+namespace braze::ir {
+
+struct Graph::State {
+  // Threading is off while passes run; the code generator turns it on for its own threads.
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  mlir::OpBuilder builder{&context};
+  mlir::Location origin = builder.getUnknownLoc();
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  mlir::func::FuncOp function;
+  llvm::SmallVector<mlir::DictionaryAttr> argument_attributes;
+};
+
+namespace {
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+llvm::ArrayRef<int64_t> array(Ints values) { return {values.data(), values.size()}; }
+
+mlir::Value unwrap(const Value& value) {
+  require(static_cast<bool>(value), "an operand is undefined");
+  return mlir::Value::getFromOpaquePointer(value.handle());
+}
+mlir::Value unwrap(Buffer buffer) { return mlir::Value::getFromOpaquePointer(buffer.handle); }
+Value wrap(Graph& graph, mlir::Value value) { return {&graph, value.getAsOpaquePointer()}; }
+
+mlir::Type type_of(Graph& graph, Element element) {
+  mlir::OpBuilder& builder = graph.state().builder;
+  const std::array<mlir::Type, 5> types = {builder.getI1Type(), builder.getI32Type(), builder.getI64Type(),
+                                           builder.getF32Type(), builder.getF64Type()};
+  return types.at(static_cast<size_t>(element));
+}
+
+mlir::Type item_type(Graph& graph, const Graph::BufferType& type) {
+  return type.element ? type_of(graph, *type.element)
+                      : graph.state().builder.getIntegerType(8 * type.item_bytes);
+}
+
+mlir::RankedTensorType tensor_type(Graph& graph, Ints shape, Element element) {
+  return mlir::RankedTensorType::get(array(shape), type_of(graph, element));
+}
+
+template <typename Op, typename... Arguments>
+Value create(Graph& graph, Arguments&&... arguments) {
+  return wrap(graph,
+              Op::create(graph.state().builder, graph.state().origin, std::forward<Arguments>(arguments)...));
+}
+
+Shape broadcast_shape(Shape a, Shape b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  for (const auto [size, other] : llvm::zip(llvm::reverse(a), llvm::reverse(b))) size = std::max(size, other);
+  return a;
+}
+
+Value reduce(ReduceKind kind, Value input, Ints axes) {
+  require(input.element() != Element::Bool, "it is not generated for this type");
+  if (axes.empty()) return input;
+  Graph::State& state = input.graph().state();
+  return wrap(input.graph(), create_reduce(state.builder, state.origin, kind, unwrap(input), array(axes)));
+}
+
+}  // namespace
+
+Shape Value::shape() const { return shape_of(unwrap(*this)).vec(); }
+
+Element Value::element() const {
+  const mlir::Type type = element_of(unwrap(*this));
+  if (llvm::isa<mlir::FloatType>(type)) return type.isF32() ? Element::F32 : Element::F64;
+  if (type.isInteger(1)) return Element::Bool;
+  return type.isInteger(32) ? Element::I32 : Element::I64;
+}
+
+Graph::Graph() : state_(std::make_unique<State>()) {
+  state_->context.loadDialect<BrazeDialect, mlir::func::FuncDialect>();
+  mlir::OpBuilder& builder = state_->builder;
+  state_->module = mlir::ModuleOp::create(state_->origin);
+  builder.setInsertionPointToStart(state_->module->getBody());
+  state_->function =
+      mlir::func::FuncOp::create(builder, state_->origin, "main", builder.getFunctionType({}, {}));
+  builder.setInsertionPointToStart(state_->function.addEntryBlock());
+  builder.setInsertionPoint(mlir::func::ReturnOp::create(builder, state_->origin));
+}
+
+Graph::~Graph() = default;
+
+mlir::ModuleOp Graph::module() const {
+  // The signature is set once here: doing so for each argument would take quadratic time.
+  mlir::func::FuncOp function = state_->function;
+  function.setType(state_->builder.getFunctionType(function.front().getArgumentTypes(), {}));
+  function.setAllArgAttrs(state_->argument_attributes);
+  return *state_->module;
+}
+
+Buffer Graph::argument(const BufferType& type, bool scratch) {
+  mlir::NamedAttrList attributes;
+  if (scratch) attributes.set(kScratchAttribute, state_->builder.getUnitAttr());
+  state_->argument_attributes.push_back(attributes.getDictionary(&state_->context));
+  const auto buffer = mlir::MemRefType::get({type.size}, item_type(*this, type));
+  return {state_->function.front().addArgument(buffer, state_->builder.getUnknownLoc()).getAsOpaquePointer()};
+}
+
+Buffer Graph::temporary(const BufferType& type) {
+  return {
+      create_alloc(state_->builder, state_->origin, item_type(*this, type), type.size).getAsOpaquePointer()};
+}
+
+void Graph::set_origin(std::string_view name) {
+  state_->origin = mlir::NameLoc::get(state_->builder.getStringAttr(name));
+}
+
+Value Graph::read(Buffer buffer, Ints shape, const Linear& placement) {
+  const auto type = mlir::RankedTensorType::get(array(shape), element_of(unwrap(buffer)));
+  return create<ReadOp>(*this, type, unwrap(buffer), placement.offset, placement.steps);
+}
+
+void Graph::write(Value value, Buffer buffer, const Linear& placement) {
+  WriteOp::create(state_->builder, state_->origin, unwrap(value), unwrap(buffer), placement.offset,
+                  placement.steps);
+}
+
+void Graph::call(std::string_view callee, int64_t id, std::span<const Buffer> buffers, Ints written) {
+  llvm::SmallVector<mlir::Value> operands;
+  for (const Buffer buffer : buffers) operands.push_back(unwrap(buffer));
+  CallOp::create(state_->builder, state_->origin, llvm::StringRef(callee), id, operands, array(written));
+}
+
+Value Graph::constant(Element element, double value, Ints shape) {
+  return create<ConstantOp>(*this, tensor_type(*this, shape, element),
+                            number_attribute(type_of(*this, element), value));
+}
+
+Value Graph::integer(Element element, int64_t value, Ints shape) {
+  const mlir::TypedAttr wide = state_->builder.getI64IntegerAttr(value);
+  return cast(create<ConstantOp>(*this, tensor_type(*this, shape, Element::I64), wide), element);
+}
+
+Value Graph::iota(Element element, Ints shape, const Index& index) {
+  return create<IotaOp>(*this, tensor_type(*this, shape, element),
+                        to_affine(&state_->context, shape.size(), {index}));
+}
+
+Value map(std::string_view kind_name, std::initializer_list<Operand> operands) {
+  const std::optional<MapKind> kind = symbolizeMapKind(kind_name);
+  if (!kind) throw std::invalid_argument("unknown map kind");
+  Value typed;
+  Shape shape;
+  for (const Operand& operand : operands) {
+    if (!operand.value()) continue;
+    shape = broadcast_shape(shape, operand.value().shape());
+    if (*kind == MapKind::Select && &operand == operands.begin()) {
+      require(operand.value().element() == Element::Bool, "its condition is not boolean");
+      continue;
+    }
+    require(!typed || typed.element() == operand.value().element(), "its operands have mixed types");
+    typed = operand.value();
+  }
+  const Element element = typed.element();
+  Graph& graph = typed.graph();
+  require(accepts(*kind, type_of(graph, element)), "it is not generated for this type");
+  llvm::SmallVector<mlir::Value> inputs;
+  for (const Operand& operand : operands) {
+    inputs.push_back(unwrap(operand.value() ? broadcast(operand.value(), shape)
+                                            : graph.constant(element, operand.number(), shape)));
+  }
+  return wrap(graph, create_map(graph.state().builder, graph.state().origin, *kind, inputs));
+}
+
+Value cast(Value value, Element element) {
+  if (value.element() == element) return value;
+  Graph& graph = value.graph();
+  return create<MapOp>(graph, tensor_type(graph, value.shape(), element), MapKind::Cast,
+                       mlir::ValueRange{unwrap(value)}, nullptr);
+}
+
+Value log1p(Value a) {
+  // The quotient undoes the rounding of 1 + a.
+  const Value rounded = a + 1;
+  const Value corrected = log(rounded) * (a / (rounded - 1));
+  return where(equal(rounded, 1) | equal(a, HUGE_VAL), a, corrected);
+}
+
+Value view(Value source, Ints shape, const IndexMap& map) {
+  return wrap(source.graph(), create_view(source.graph().state().builder, unwrap(source), array(shape), map));
+}
+
+Value padded_view(Value source, Ints shape, const IndexMap& map, double fill, Ints dilation) {
+  const Value result = view(source, shape, map);
+  auto op = unwrap(result).getDefiningOp<ViewOp>();
+  op.setFillAttr(number_attribute(element_of(op), fill));
+  if (llvm::any_of(dilation, [](int64_t gap) { return gap != 1; })) op.setDilation(array(dilation));
+  return result;
+}
+
+Value broadcast(Value source, Ints shape) {
+  const Shape from = source.shape();
+  if (std::ranges::equal(from, shape)) return source;
+  require(from.size() <= shape.size(), "a broadcast cannot drop dims");
+  IndexMap map;
+  int64_t dim = std::ssize(shape) - std::ssize(from);
+  for (const int64_t size : from) {
+    require(size == 1 || size == shape[dim], "the shapes do not broadcast");
+    map.push_back(size == 1 ? Index() : Index::dim(dim));
+    ++dim;
+  }
+  return view(source, shape, map);
+}
+
+Value spread(Value source, Ints shape, Ints axes) {
+  Shape kept = sequence(std::ssize(shape));
+  std::erase_if(kept, [&](int64_t dim) { return llvm::is_contained(axes, dim); });
+  return view(source, shape, dims_map(kept));
+}
+
+Value with_unit_dims(Value source, Ints shape) {
+  const Shape from = source.shape();
+  if (std::ranges::equal(from, shape)) return source;
+  require(product(from) == product(shape), "the shapes differ in more than unit dims");
+  IndexMap map;
+  int64_t dim = 0;
+  for (const int64_t size : from) {
+    while (size != 1 && dim < std::ssize(shape) && shape[dim] == 1) ++dim;
+    require(size == 1 || (dim < std::ssize(shape) && shape[dim] == size),
+            "the shapes differ in more than unit dims");
+    map.push_back(size == 1 ? Index() : Index::dim(dim++));
+  }
+  return view(source, shape, map);
+}
+
+Value sum(Value input, Ints axes) { return reduce(ReduceKind::Sum, input, axes); }
+Value max(Value input, Ints axes) { return reduce(ReduceKind::Max, input, axes); }
+Value min(Value input, Ints axes) { return reduce(ReduceKind::Min, input, axes); }
+
+Value contract(Value lhs, Value rhs, const Contraction& dims) {
+  require(is_float(lhs.element()) && lhs.element() == rhs.element(), "it is not generated for this type");
+  Graph& graph = lhs.graph();
+  Shape shape = lhs.shape();
+  shape.resize(dims.result_rank);
+  const mlir::IntegerAttr batch = dims.batch ? graph.state().builder.getI64IntegerAttr(*dims.batch) : nullptr;
+  return create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs), unwrap(rhs),
+                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, nullptr, nullptr);
+}
+
+}  // namespace braze::ir

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "ir/index.h"
+
+namespace mlir {
+class ModuleOp;
+}
+
+// Builds a graph in the braze dialect. This header hides MLIR, which keeps the frontend quick to compile.
+// Operations throw std::invalid_argument on operands that they cannot combine.
+namespace braze::ir {
+
+enum class Element : uint8_t { Bool, I32, I64, F32, F64 };
+
+constexpr bool is_float(Element element) { return element >= Element::F32; }
+
+class Graph;
+
+/// A tensor value of a graph.
+class Value {
+ public:
+  Value() = default;
+  Value(Graph* graph, void* handle) : graph_(graph), handle_(handle) {}
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  Graph& graph() const { return *graph_; }
+  void* handle() const { return handle_; }
+  Shape shape() const;
+  int64_t rank() const { return std::ssize(shape()); }
+  Element element() const;
+
+ private:
+  Graph* graph_ = nullptr;
+  void* handle_ = nullptr;
+};
+
+struct Buffer {
+  void* handle = nullptr;
+};
+
+/// Owns an MLIR context and a module with one function, whose arguments are buffers.
+class Graph {
+ public:
+  Graph();
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  /// A buffer holds `element`s or, without one, opaque items of `item_bytes` that only calls can use.
+  struct BufferType {
+    std::optional<Element> element;
+    int64_t item_bytes = 0;
+    int64_t size = 0;
+  };
+  /// The contents of a `scratch` argument are not needed after the program.
+  Buffer argument(const BufferType& type, bool scratch);
+  Buffer temporary(const BufferType& type);
+
+  /// Names the source of the ops that follow, for dumps.
+  void set_origin(std::string_view name);
+  Value read(Buffer buffer, Ints shape, const Linear& placement);
+  void write(Value value, Buffer buffer, const Linear& placement);
+  void call(std::string_view callee, int64_t id, std::span<const Buffer> buffers, Ints written);
+
+  Value constant(Element element, double value, Ints shape = {});
+  Value integer(Element element, int64_t value, Ints shape = {});
+  Value iota(Element element, Ints shape, const Index& index);
+
+  mlir::ModuleOp module() const;
+
+  struct State;
+  State& state() const { return *state_; }
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+// Elementwise functions. Operands broadcast; a plain number takes the type of the other operands.
+
+class Operand {
+ public:
+  Operand(Value value) : value_(value) {}      // NOLINT(google-explicit-constructor)
+  Operand(double number) : number_(number) {}  // NOLINT(google-explicit-constructor)
+
+  const Value& value() const { return value_; }
+  double number() const { return number_; }
+
+ private:
+  Value value_;
+  double number_ = 0;
+};
+
+/// `kind` is the name of a braze.map kind.
+Value map(std::string_view kind, std::initializer_list<Operand> operands);
+Value cast(Value value, Element element);
+
+inline Value operator+(Operand a, Operand b) { return map("add", {a, b}); }
+inline Value operator-(Operand a, Operand b) { return map("sub", {a, b}); }
+inline Value operator*(Operand a, Operand b) { return map("mul", {a, b}); }
+inline Value operator/(Operand a, Operand b) { return map("div", {a, b}); }
+inline Value operator-(Value a) { return map("neg", {a}); }
+inline Value operator&(Operand a, Operand b) { return map("and", {a, b}); }
+inline Value operator|(Operand a, Operand b) { return map("or", {a, b}); }
+inline Value operator~(Value a) { return map("xor", {a, -1}); }
+inline Value operator<(Operand a, Operand b) { return map("lt", {a, b}); }
+inline Value operator<=(Operand a, Operand b) { return map("le", {a, b}); }
+inline Value operator>(Operand a, Operand b) { return b < a; }
+inline Value operator>=(Operand a, Operand b) { return b <= a; }
+inline Value equal(Operand a, Operand b) { return map("eq", {a, b}); }
+inline Value unequal(Operand a, Operand b) { return map("ne", {a, b}); }
+inline Value is_nan(Value a) { return unequal(a, a); }
+inline Value maximum(Operand a, Operand b) { return map("max", {a, b}); }
+inline Value minimum(Operand a, Operand b) { return map("min", {a, b}); }
+inline Value where(Value condition, Operand a, Operand b) { return map("select", {condition, a, b}); }
+inline Value fma(Operand a, Operand b, Operand c) { return map("fma", {a, b, c}); }
+inline Value abs(Value a) { return map("abs", {a}); }
+inline Value sqrt(Value a) { return map("sqrt", {a}); }
+inline Value exp(Value a) { return map("exp", {a}); }
+inline Value log(Value a) { return map("log", {a}); }
+Value log1p(Value a);
+inline Value tanh(Value a) { return map("tanh", {a}); }
+inline Value erf(Value a) { return map("erf", {a}); }
+
+// Views
+
+Value view(Value source, Ints shape, const IndexMap& map);
+/// Gives `fill` outside the source, and between its elements if it is dilated.
+Value padded_view(Value source, Ints shape, const IndexMap& map, double fill, Ints dilation = {});
+/// Aligns the trailing dims, as PyTorch does.
+Value broadcast(Value source, Ints shape);
+/// Undoes the change of shape of a reduction of `shape` over `axes`.
+Value spread(Value source, Ints shape, Ints axes);
+/// Adds or drops dims of one element.
+Value with_unit_dims(Value source, Ints shape);
+
+// Reductions drop their axes, which must be in increasing order.
+
+Value sum(Value input, Ints axes);
+Value max(Value input, Ints axes);
+Value min(Value input, Ints axes);
+
+/// See braze.contract.
+struct Contraction {
+  int64_t result_rank = 0;
+  int64_t rhs_channel = 0;
+  int64_t lhs_channel = 0;
+  std::optional<int64_t> batch;
+};
+Value contract(Value lhs, Value rhs, const Contraction& dims);
+
+}  // namespace braze::ir

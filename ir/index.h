@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+// Integer functions of a position in a loop nest. They serve as coordinates, addresses and bounds checks.
+namespace braze::ir {
+
+using Shape = std::vector<int64_t>;
+using Ints = std::span<const int64_t>;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+constexpr int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
+int64_t product(Ints values);
+/// 0, 1, ..., count - 1.
+Shape sequence(int64_t count);
+/// values[p] for each p of `positions`.
+Shape select(Ints values, Ints positions);
+
+/// The strides of a gapless array whose dims lie in `order`, outermost first.
+Shape dense_strides(Ints shape, Ints order);
+Shape dense_strides(Ints shape);
+
+/// Both ends are included.
+struct Interval {
+  int64_t low = 0;
+  int64_t high = 0;
+
+  bool overlaps(const Interval& other) const { return low <= other.high && other.low <= high; }
+  bool contains(const Interval& other) const { return low <= other.low && other.high <= high; }
+};
+
+/// offset + the sum of steps[d] * position[d]. Steps that are not listed are zero.
+struct Linear {
+  int64_t offset = 0;
+  Shape steps;
+
+  int64_t step(int64_t dim) const { return dim < std::ssize(steps) ? steps[dim] : 0; }
+  Interval range(Ints shape) const;
+};
+
+/// scale * floor(numerator / divisor)
+struct Quotient {
+  Linear numerator;
+  int64_t divisor = 1;
+  int64_t scale = 1;
+};
+
+struct Index {
+  Linear linear;
+  std::vector<Quotient> quotients;
+
+  Index(int64_t constant = 0) : linear{constant, {}} {}  // NOLINT(google-explicit-constructor)
+  explicit Index(Linear form) : linear(std::move(form)) {}
+  static Index dim(int64_t dim);
+
+  bool is_linear() const { return quotients.empty(); }
+  bool depends_on(int64_t dim) const { return linear.step(dim) != 0 || divides(dim); }
+  /// Whether `dim` appears in a quotient, so that a step along it moves the index unevenly.
+  bool divides(int64_t dim) const;
+  /// Exact for a linear index; otherwise it may be too wide.
+  Interval range(Ints shape) const;
+};
+
+Index operator+(Index a, const Index& b);
+Index operator*(Index a, int64_t factor);
+inline Index operator-(Index a, const Index& b) { return std::move(a) + (b * -1); }
+/// `a` must be linear, unless the divisor is 1.
+Index floor_div(const Index& a, int64_t divisor);
+inline Index modulo(const Index& a, int64_t divisor) { return a - (floor_div(a, divisor) * divisor); }
+
+/// Whether both are linear and agree at every position of `shape`.
+bool same_over(Ints shape, const Index& a, const Index& b);
+
+/// One index for each dim of a source.
+using IndexMap = std::vector<Index>;
+
+IndexMap identity_map(int64_t rank);
+/// Selects the given dims of the position.
+IndexMap dims_map(Ints dims);
+bool is_linear(const IndexMap& map);
+
+/// `index` with each dim d replaced by map[d]. Null if that would nest quotients.
+std::optional<Index> substitute(const Index& index, const IndexMap& map);
+std::optional<IndexMap> substitute(const IndexMap& indices, const IndexMap& map);
+
+/// Appends the linear parts of `index`.
+void list_forms(const Index& index, std::vector<Linear>& forms);
+
+/// Joins two dims of one kind wherever every form walks them as one. The inner dim takes the joint size and
+/// the outer gets size 1, so the forms hold as they are.
+Shape coalesce(Shape sizes, Ints kinds, std::span<const Linear> forms);
+
+}  // namespace braze::ir

@@ -1,0 +1,272 @@
+#include "ir/ops.h"
+
+#include "ir/dialect_defs.inc"
+#include "ir/enum_defs.inc"
+#define GET_OP_CLASSES
+#include "ir/op_defs.inc"
+
+namespace braze::ir {
+
+using mlir::LogicalResult;
+using mlir::success;
+
+void BrazeDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "ir/op_defs.inc"
+      >();
+}
+
+namespace {
+
+bool is_comparison(MapKind kind) { return kind >= MapKind::Eq && kind <= MapKind::Le; }
+
+size_t arity(MapKind kind) {
+  if (kind == MapKind::Select || kind == MapKind::Fma) return 3;
+  return kind < MapKind::Select ? 2 : 1;
+}
+
+mlir::Type map_element(MapKind kind, mlir::ValueRange inputs) {
+  const mlir::Type type = element_of(inputs.back());
+  return is_comparison(kind) ? mlir::IntegerType::get(type.getContext(), 1) : type;
+}
+
+Shape without_axes(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> axes) {
+  Shape kept;
+  for (const auto [dim, size] : llvm::enumerate(shape)) {
+    if (!llvm::is_contained(axes, static_cast<int64_t>(dim))) kept.push_back(size);
+  }
+  return kept;
+}
+
+std::optional<Index> from_affine(mlir::AffineExpr expr) {
+  if (auto constant = llvm::dyn_cast<mlir::AffineConstantExpr>(expr)) return Index(constant.getValue());
+  if (auto dim = llvm::dyn_cast<mlir::AffineDimExpr>(expr)) return Index::dim(dim.getPosition());
+  auto binary = llvm::dyn_cast<mlir::AffineBinaryOpExpr>(expr);
+  if (!binary) return std::nullopt;
+  const std::optional<Index> lhs = from_affine(binary.getLHS());
+  const std::optional<Index> rhs = from_affine(binary.getRHS());
+  if (!lhs || !rhs) return std::nullopt;
+  if (expr.getKind() == mlir::AffineExprKind::Add) return *lhs + *rhs;
+  if (!llvm::isa<mlir::AffineConstantExpr>(binary.getRHS())) return std::nullopt;
+  const int64_t constant = rhs->linear.offset;
+  if (expr.getKind() == mlir::AffineExprKind::Mul) return *lhs * constant;
+  if (!lhs->is_linear() || constant < 1) return std::nullopt;
+  if (expr.getKind() == mlir::AffineExprKind::FloorDiv) return floor_div(*lhs, constant);
+  if (expr.getKind() == mlir::AffineExprKind::Mod) return modulo(*lhs, constant);
+  return std::nullopt;
+}
+
+mlir::AffineExpr to_affine(mlir::MLIRContext* context, const Linear& form) {
+  mlir::AffineExpr sum = mlir::getAffineConstantExpr(0, context);
+  for (const auto [dim, step] : llvm::enumerate(form.steps)) {
+    if (step != 0) sum = sum + mlir::getAffineDimExpr(dim, context) * step;
+  }
+  return sum + form.offset;
+}
+
+LogicalResult verify_placement(mlir::Operation* op, mlir::Value value, mlir::Value buffer, int64_t offset,
+                               llvm::ArrayRef<int64_t> strides) {
+  if (element_of(value) != element_of(buffer)) return op->emitOpError("needs the buffer's element type");
+  if (std::ssize(strides) != rank_of(value)) return op->emitOpError("needs one stride for each dim");
+  if (size_of(value) == 0) return op->emitOpError("needs at least one element");
+  if (!Interval{0, size_of(buffer) - 1}.contains(Linear{offset, strides.vec()}.range(shape_of(value)))) {
+    return op->emitOpError("reaches outside the buffer");
+  }
+  return success();
+}
+
+template <typename Op>
+LogicalResult verify_order(Op op) {
+  const std::optional<llvm::ArrayRef<int64_t>> order = op.getOrder();
+  if (order && !std::ranges::is_permutation(*order, sequence(rank_of(op)))) {
+    return op.emitOpError("needs an order that lists each dim once");
+  }
+  return success();
+}
+
+}  // namespace
+
+bool accepts(MapKind kind, mlir::Type type) {
+  const bool real = llvm::isa<mlir::FloatType>(type);
+  if (kind == MapKind::Div || kind == MapKind::Fma || kind >= MapKind::Sqrt) return real;
+  if (kind >= MapKind::And && kind <= MapKind::Xor) return !real;
+  return is_comparison(kind) || kind == MapKind::Select || kind == MapKind::Cast || !type.isInteger(1);
+}
+
+std::optional<IndexMap> from_affine(mlir::AffineMap map) {
+  IndexMap indices;
+  for (const mlir::AffineExpr expr : map.getResults()) {
+    std::optional<Index> index = from_affine(expr);
+    if (!index) return std::nullopt;
+    indices.push_back(std::move(*index));
+  }
+  return indices;
+}
+
+mlir::AffineMap to_affine(mlir::MLIRContext* context, size_t rank, const IndexMap& map) {
+  llvm::SmallVector<mlir::AffineExpr> results;
+  for (const Index& index : map) {
+    mlir::AffineExpr sum = to_affine(context, index.linear);
+    for (const Quotient& q : index.quotients) {
+      sum = sum + to_affine(context, q.numerator).floorDiv(q.divisor) * q.scale;
+    }
+    results.push_back(sum);
+  }
+  return mlir::AffineMap::get(rank, 0, results, context);
+}
+
+mlir::TypedAttr number_attribute(mlir::Type type, double value) {
+  if (llvm::isa<mlir::FloatType>(type)) return mlir::FloatAttr::get(type, value);
+  if (type.isInteger(1)) return mlir::IntegerAttr::get(type, llvm::APInt(1, value != 0 ? 1 : 0));
+  return mlir::IntegerAttr::get(type, static_cast<int64_t>(value));
+}
+
+mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<int64_t> shape,
+                        const IndexMap& map) {
+  return ViewOp::create(builder, source.getLoc(), mlir::RankedTensorType::get(shape, element_of(source)),
+                        source, to_affine(builder.getContext(), shape.size(), map), nullptr, nullptr);
+}
+
+mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<int64_t> shape,
+                            mlir::TypedAttr value) {
+  return ConstantOp::create(builder, location, mlir::RankedTensorType::get(shape, value.getType()), value);
+}
+
+mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKind kind,
+                       mlir::ValueRange inputs) {
+  const auto type = mlir::RankedTensorType::get(shape_of(inputs.back()), map_element(kind, inputs));
+  return MapOp::create(builder, location, type, kind, inputs, nullptr);
+}
+
+mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, ReduceKind kind,
+                          mlir::Value input, llvm::ArrayRef<int64_t> axes) {
+  const auto type = mlir::RankedTensorType::get(without_axes(shape_of(input), axes), element_of(input));
+  return ReduceOp::create(builder, location, type, kind, input, axes, nullptr);
+}
+
+mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element,
+                         int64_t size) {
+  return AllocOp::create(builder, location, mlir::MemRefType::get({size}, element), mlir::IntegerAttr());
+}
+
+LogicalResult AllocOp::verify() {
+  if (getOffsetAttr() && getOffsetAttr().getInt() < 0) return emitOpError("lies before the arena");
+  return success();
+}
+
+LogicalResult ReadOp::verify() {
+  return verify_placement(*this, getResult(), getBuffer(), getOffsetAttr().getInt(), getStrides());
+}
+
+LogicalResult WriteOp::verify() {
+  return verify_placement(*this, getValue(), getBuffer(), getOffsetAttr().getInt(), getStrides());
+}
+
+LogicalResult CallOp::verify() {
+  for (const int64_t position : getWritten()) {
+    if (position < 0 || position >= std::ssize(getBuffers()))
+      return emitOpError("writes a buffer that it lacks");
+  }
+  return success();
+}
+
+LogicalResult KernelOp::verify() {
+  if (!llvm::equal(getBody()->getArgumentTypes(), getBuffers().getTypes())) {
+    return emitOpError("needs one block argument for each buffer, of its type");
+  }
+  if (getBody()->getOps<WriteOp>().empty()) return emitOpError("writes nothing");
+  if (llvm::any_of(*getBody(), llvm::IsaPred<AllocOp, CallOp, KernelOp>)) {
+    return emitOpError("may hold only reads, writes and values");
+  }
+  return success();
+}
+
+LogicalResult ConstantOp::verify() {
+  if (getValue().getType() != element_of(*this)) return emitOpError("needs a value of the element type");
+  return success();
+}
+
+LogicalResult IotaOp::verify() {
+  if (getMap().getNumDims() != rank_of(*this) || getMap().getNumResults() != 1 || !from_affine(getMap())) {
+    return emitOpError("needs a map from its position to one index");
+  }
+  return success();
+}
+
+LogicalResult ViewOp::verify() {
+  const mlir::Type element = element_of(getSource());
+  if (element_of(*this) != element || (getFillAttr() && getFillAttr().getType() != element)) {
+    return emitOpError("needs a result and a fill of the source's element type");
+  }
+  const std::optional<IndexMap> map = from_affine(getMap());
+  if (!map || getMap().getNumDims() != rank_of(*this) || std::ssize(*map) != rank_of(getSource())) {
+    return emitOpError("needs a map from its position to the source's, without nested divisions");
+  }
+  if (const auto dilation = getDilation()) {
+    const bool positive = llvm::all_of(*dilation, [](int64_t gap) { return gap > 0; });
+    if (!getFillAttr() || !is_linear(*map) || dilation->size() != map->size() || !positive) {
+      return emitOpError("needs a fill, a linear map and a positive dilation for each dim of the source");
+    }
+  }
+  for (const auto [index, size] : llvm::zip(*map, shape_of(getSource()))) {
+    if (!getFillAttr() && index.is_linear() &&
+        !Interval{0, size - 1}.contains(index.range(shape_of(*this)))) {
+      return emitOpError("reaches outside the source and has no fill");
+    }
+  }
+  return success();
+}
+
+LogicalResult MapOp::verify() {
+  const MapKind kind = getKind();
+  if (getInputs().size() != arity(kind)) return emitOpError("needs ") << arity(kind) << " operands";
+  const mlir::Type type = element_of(getInputs().back());
+  for (const auto [position, input] : llvm::enumerate(getInputs())) {
+    if (shape_of(input) != shape_of(*this)) return emitOpError("needs operands of the result's shape");
+    const bool condition = kind == MapKind::Select && position == 0;
+    if (condition ? !element_of(input).isInteger(1) : element_of(input) != type) {
+      return emitOpError("has operands of mismatched types");
+    }
+  }
+  if (!accepts(kind, type)) return emitOpError("does not apply to ") << type;
+  if (kind != MapKind::Cast && element_of(*this) != map_element(kind, getInputs())) {
+    return emitOpError("has the wrong result type");
+  }
+  return verify_order(*this);
+}
+
+LogicalResult ReduceOp::verify() {
+  int64_t previous = -1;
+  for (const int64_t axis : getAxes()) {
+    if (axis <= previous || axis >= rank_of(getInput()))
+      return emitOpError("needs increasing axes of its input");
+    previous = axis;
+  }
+  if (shape_of(*this).vec() != without_axes(shape_of(getInput()), getAxes()) ||
+      element_of(*this) != element_of(getInput())) {
+    return emitOpError("needs a result like its input without the axes");
+  }
+  if (element_of(*this).isInteger(1)) return emitOpError("does not apply to booleans");
+  return verify_order(*this);
+}
+
+LogicalResult ContractOp::verify() {
+  const llvm::ArrayRef<int64_t> loops = shape_of(getLhs());
+  if (getLhs().getType() != getRhs().getType() || element_of(*this) != element_of(getLhs()) ||
+      !llvm::isa<mlir::FloatType>(element_of(*this))) {
+    return emitOpError("needs operands of one shape, and one float type throughout");
+  }
+  if (loops.take_front(rank_of(*this)) != shape_of(*this)) {
+    return emitOpError("needs a result with the operands' leading dims");
+  }
+  const auto below = [](int64_t dim, int64_t limit) { return dim >= 0 && dim < limit; };
+  const llvm::ArrayRef<int64_t> channels = getChannels();
+  if (channels.size() != 2 || !below(channels[0], rank_of(*this)) || !below(channels[1], std::ssize(loops)) ||
+      (getBatchAttr() && !below(getBatchAttr().getInt(), std::ssize(loops)))) {
+    return emitOpError("needs two channel dims, the first in the result, and a batch dim that exists");
+  }
+  return verify_order(*this);
+}
+
+}  // namespace braze::ir

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <mlir/Bytecode/BytecodeOpInterface.h>
+#include <mlir/IR/Builders.h>
+#include <mlir/IR/BuiltinTypes.h>
+#include <mlir/IR/Dialect.h>
+#include <mlir/IR/OpImplementation.h>
+#include <mlir/Interfaces/SideEffectInterfaces.h>
+
+#include "ir/dialect_decls.inc"
+#include "ir/enum_decls.inc"
+#define GET_OP_CLASSES
+#include "ir/index.h"
+#include "ir/op_decls.inc"
+
+namespace braze::ir {
+
+/// On a function argument: nobody looks at the buffer after the program.
+inline constexpr llvm::StringLiteral kScratchAttribute = "braze.scratch";
+
+inline llvm::ArrayRef<int64_t> shape_of(mlir::Value value) {
+  return llvm::cast<mlir::ShapedType>(value.getType()).getShape();
+}
+inline int64_t rank_of(mlir::Value value) { return std::ssize(shape_of(value)); }
+inline int64_t size_of(mlir::Value value) { return product(shape_of(value)); }
+inline mlir::Type element_of(mlir::Value value) {
+  return llvm::cast<mlir::ShapedType>(value.getType()).getElementType();
+}
+/// A boolean takes a byte.
+inline int64_t bytes_of(mlir::Type element) { return ceil_div(element.getIntOrFloatBitWidth(), 8); }
+
+/// Whether a map of this kind is defined on elements of `type`.
+bool accepts(MapKind kind, mlir::Type type);
+
+mlir::TypedAttr number_attribute(mlir::Type type, double value);
+
+/// A view without padding.
+mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<int64_t> shape,
+                        const IndexMap& map);
+mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<int64_t> shape,
+                            mlir::TypedAttr value);
+/// Any map but a cast, whose result type the operands do not tell.
+mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKind kind,
+                       mlir::ValueRange inputs);
+mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, ReduceKind kind,
+                          mlir::Value input, llvm::ArrayRef<int64_t> axes);
+mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element, int64_t size);
+
+/// Null if the map nests divisions or multiplies dims.
+std::optional<IndexMap> from_affine(mlir::AffineMap map);
+mlir::AffineMap to_affine(mlir::MLIRContext* context, size_t rank, const IndexMap& map);
+
+/// The map of a verified view or iota.
+inline IndexMap map_of(ViewOp view) { return from_affine(view.getMap()).value_or(IndexMap()); }
+inline Index index_of(IotaOp iota) { return from_affine(iota.getMap()).value_or(IndexMap(1)).front(); }
+
+}  // namespace braze::ir

@@ -1,0 +1,127 @@
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Braze_Dialect : Dialect {
+  let name = "braze";
+  let cppNamespace = "::braze::ir";
+  let summary = "Tensor values of static shape, read from and written to flat buffers";
+}
+
+def Braze_Tensor : StaticShapeTensorOf<[I1, I32, I64, F32, F64]>;
+def Braze_Buffer : ConfinedType<MemRefRankOf<[AnySignlessInteger, F32, F64], [1]>, [HasStaticShapePred],
+                                "flat buffer of static size", "::mlir::MemRefType">;
+
+class Braze_Enum<string name, list<string> names> : I32EnumAttr<name, name,
+    !foreach(i, !range(names), I32EnumAttrCase<names[i], i, !tolower(names[i])>)> {
+  let cppNamespace = "::braze::ir";
+}
+
+// Max and Min keep NaN. Div and the functions from Sqrt on take floats only.
+def Braze_MapKind : Braze_Enum<"MapKind", [
+  "Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor", "Eq", "Ne", "Lt", "Le", "Select", "Fma",
+  "Cast", "Neg", "Abs", "Sqrt", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Tanh", "Erf"]>;
+def Braze_ReduceKind : Braze_Enum<"ReduceKind", ["Sum", "Max", "Min"]>;
+
+class Braze_Op<string mnemonic, list<Trait> traits = []> : Op<Braze_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+// Memory
+
+def Braze_AllocOp : Braze_Op<"alloc"> {
+  let summary = "A temporary buffer; memory planning gives it a byte offset in the arena";
+  let arguments = (ins OptionalAttr<I64Attr>:$offset);
+  let results = (outs Res<Braze_Buffer, "", [MemAlloc]>:$result);
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
+}
+
+def Braze_ReadOp : Braze_Op<"read"> {
+  let summary = "What a strided part of a buffer holds at this point of the program";
+  let arguments = (ins Arg<Braze_Buffer, "", [MemRead]>:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$strides);
+  let results = (outs Braze_Tensor:$result);
+  let assemblyFormat = "$buffer `at` $offset `by` $strides attr-dict `:` type($buffer) `->` type($result)";
+}
+
+def Braze_WriteOp : Braze_Op<"write"> {
+  let summary = "Stores a value in a strided part of a buffer";
+  let arguments = (ins Braze_Tensor:$value, Arg<Braze_Buffer, "", [MemWrite]>:$buffer, I64Attr:$offset,
+                       DenseI64ArrayAttr:$strides);
+  let assemblyFormat =
+      "$value `,` $buffer `at` $offset `by` $strides attr-dict `:` type($value) `->` type($buffer)";
+}
+
+def Braze_CallOp : Braze_Op<"call", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "An op that the host computes; it may read every buffer, change those in `written`, and fail";
+  let arguments = (ins StrAttr:$callee, I64Attr:$id, Variadic<Braze_Buffer>:$buffers, DenseI64ArrayAttr:$written);
+  let assemblyFormat = "$callee `id` $id `writes` $written attr-dict (`(` $buffers^ `:` type($buffers) `)`)?";
+}
+
+def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock,
+                                         MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Ops that run in one loop nest; the block's arguments stand for the buffers";
+  let arguments = (ins Variadic<Braze_Buffer>:$buffers);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";
+}
+
+// Values. `order` lists the dims from the outermost in memory to the innermost, should the value be stored.
+
+def Braze_ConstantOp : Braze_Op<"constant", [Pure]> {
+  let summary = "One number at every position";
+  let arguments = (ins TypedAttrInterface:$value);
+  let results = (outs Braze_Tensor:$result);
+  let assemblyFormat = "`(` $value `)` attr-dict `:` type($result)";
+}
+
+def Braze_IotaOp : Braze_Op<"iota", [Pure]> {
+  let summary = "An integer function of the position";
+  let arguments = (ins AffineMapAttr:$map);
+  let results = (outs StaticShapeTensorOf<[I32, I64]>:$result);
+  let assemblyFormat = "$map attr-dict `:` type($result)";
+}
+
+def Braze_ViewOp : Braze_Op<"view", [Pure]> {
+  let summary = "result[i] = source[map(i)]: transposes, slices, broadcasts, windows and padding";
+  let description = [{
+    A position outside the source gives `fill`. With `dilation`, the map addresses a source whose elements
+    lie that far apart, with `fill` between them.
+  }];
+  let arguments = (ins Braze_Tensor:$source, AffineMapAttr:$map, OptionalAttr<TypedAttrInterface>:$fill,
+                       OptionalAttr<DenseI64ArrayAttr>:$dilation);
+  let results = (outs Braze_Tensor:$result);
+  let assemblyFormat = "$source `by` $map attr-dict `:` type($source) `->` type($result)";
+}
+
+def Braze_MapOp : Braze_Op<"map", [Pure]> {
+  let summary = "An elementwise function of operands of one shape";
+  let arguments = (ins Braze_MapKind:$kind, Variadic<Braze_Tensor>:$inputs, OptionalAttr<DenseI64ArrayAttr>:$order);
+  let results = (outs Braze_Tensor:$result);
+  let assemblyFormat = "$kind $inputs attr-dict `:` type($inputs) `->` type($result)";
+}
+
+def Braze_ReduceOp : Braze_Op<"reduce", [Pure]> {
+  let summary = "Combines the elements along `axes`, which the result lacks";
+  let arguments = (ins Braze_ReduceKind:$kind, Braze_Tensor:$input, DenseI64ArrayAttr:$axes,
+                       OptionalAttr<DenseI64ArrayAttr>:$order);
+  let results = (outs Braze_Tensor:$result);
+  let assemblyFormat = "$kind $input `over` $axes attr-dict `:` type($input) `->` type($result)";
+}
+
+def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
+  let summary = "Sums lhs * rhs over the trailing dims, which the result lacks";
+  let description = [{
+    Both operands span the whole loop nest, as views; matmul and the three convolutions differ in those
+    views alone. `channels` names two dims: the one that only `rhs` varies along, then the channel dim of
+    `lhs`. A convolution also names its `batch` dim.
+
+    Layout assignment sets `columns`, the width of a register tile along `channels[0]`.
+  }];
+  let arguments = (ins Braze_Tensor:$lhs, Braze_Tensor:$rhs, DenseI64ArrayAttr:$channels,
+                       OptionalAttr<I64Attr>:$batch, OptionalAttr<I64Attr>:$columns,
+                       OptionalAttr<DenseI64ArrayAttr>:$order);
+  let results = (outs Braze_Tensor:$result);
+  let assemblyFormat =
+      "$lhs `,` $rhs `channels` $channels attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+}

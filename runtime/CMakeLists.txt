@@ -1,0 +1,1 @@
+braze_layer(braze_runtime arena.cpp cpu/executor.cpp)

@@ -1,0 +1,130 @@
+#include "runtime/cpu/executor.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <thread>
+
+namespace braze::runtime {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr int kSpinsBeforeYield = 2000;
+// A thread takes its share in this many pieces, so that others can help when it falls behind.
+constexpr int64_t kPiecesPerShare = 8;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+class alignas(kCacheLine) Barrier {
+ public:
+  /// `round` counts the caller's waits, from 1.
+  void wait(int64_t round, int team_size) {
+    arrivals_.fetch_add(1, std::memory_order_acq_rel);
+    for (int spins = 0; arrivals_.load(std::memory_order_acquire) < round * team_size;) {
+      if (spins < kSpinsBeforeYield) {
+        ++spins;
+        relax();
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  }
+
+ private:
+  std::atomic<int64_t> arrivals_ = 0;
+};
+
+/// How many tasks of one thread's share are taken. Steps alternate between the two counters, so that the
+/// owner can clear one while the other is in use.
+struct alignas(kCacheLine) Share {
+  std::array<std::atomic<int64_t>, 2> taken{};
+};
+
+/// A run of kernel steps, executed by a team.
+class Region {
+ public:
+  Region(std::span<const Step> steps, void* const* operands, int max_threads)
+      : steps_(steps), operands_(operands), shares_(max_threads) {}
+
+  void run(int thread, int team_size) {
+    void* const* operands = operands_;
+    int64_t round = 0;
+    size_t turn = 0;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const Step& step = steps_[i];
+      if (team_size > 1 && i > 0 && (step.parallel || steps_[i - 1].parallel)) {
+        barrier_.wait(++round, team_size);
+      }
+      if (team_size > 1 && step.parallel) {
+        shares_[thread].taken[turn ^ 1].store(0, std::memory_order_relaxed);
+        for (int k = 0; k < team_size; ++k) drain(step, operands, (thread + k) % team_size, team_size, turn);
+        turn ^= 1;
+      } else if (thread == 0) {
+        step.kernel(operands, 0, step.tasks);
+      }
+      operands += step.operands.size();
+    }
+  }
+
+ private:
+  void drain(const Step& step, void* const* operands, int owner, int team_size, size_t turn) {
+    const int64_t first = step.tasks * owner / team_size;
+    const int64_t count = (step.tasks * (owner + 1) / team_size) - first;
+    const int64_t piece = std::max<int64_t>(1, count / kPiecesPerShare);
+    std::atomic<int64_t>& taken = shares_[owner].taken[turn];
+    while (taken.load(std::memory_order_relaxed) < count) {
+      const int64_t begin = taken.fetch_add(piece, std::memory_order_relaxed);
+      if (begin < count) step.kernel(operands, first + begin, first + std::min(count, begin + piece));
+    }
+  }
+
+  Barrier barrier_;
+  std::span<const Step> steps_;
+  void* const* operands_;
+  std::vector<Share> shares_;
+};
+
+std::vector<void*> bind_operands(const Program& program, std::span<void* const> arguments, std::byte* arena) {
+  std::vector<void*> operands;
+  for (const Step& step : program.steps) {
+    for (const int32_t buffer : step.operands) {
+      const int32_t temporary = buffer - program.argument_count;
+      operands.push_back(temporary < 0 ? arguments[buffer] : arena + program.temporary_offsets[temporary]);
+    }
+  }
+  return operands;
+}
+
+void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host) {
+  Region region(steps, operands, host.max_threads);
+  if (host.max_threads > 1 && std::ranges::any_of(steps, &Step::parallel)) {
+    host.run_team([&](int thread, int team_size) { region.run(thread, team_size); });
+  } else {
+    region.run(0, 1);
+  }
+}
+
+}  // namespace
+
+void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host) {
+  const std::vector<void*> operands = bind_operands(program, arguments, arena.reserve(program.arena_bytes));
+  void* const* next_operand = operands.data();
+  for (auto step = program.steps.begin(); step != program.steps.end();) {
+    auto end = std::find_if(step, program.steps.end(), [](const Step& s) { return s.kernel == nullptr; });
+    if (end == step) {
+      host.call(step->call, {next_operand, step->operands.size()});
+      ++end;
+    } else {
+      run_kernels({step, end}, next_operand, host);
+    }
+    for (; step != end; ++step) next_operand += step->operands.size();
+  }
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace braze::runtime {
+
+/// Runs tasks [begin, end) of a kernel. Tasks are independent of each other.
+using KernelFunction = void (*)(void* const* operands, int64_t begin, int64_t end);
+
+/// One launch of a kernel, or one call back into the host.
+struct Step {
+  KernelFunction kernel = nullptr;  ///< Null for a call.
+  int64_t tasks = 0;
+  bool parallel = false;          ///< Whether the work repays sharing it among threads.
+  int64_t call = -1;              ///< The host's name for the call.
+  std::vector<int32_t> operands;  ///< Buffer numbers: the arguments come first, then the temporaries.
+};
+
+/// Everything needed to run a compiled graph on raw pointers.
+struct Program {
+  int32_t argument_count = 0;
+  std::vector<int64_t> temporary_offsets;  ///< In bytes from the start of the arena.
+  int64_t arena_bytes = 0;
+  std::vector<Step> steps;
+  std::vector<std::shared_ptr<const void>> code;  ///< Keeps the kernels loaded.
+};
+
+}  // namespace braze::runtime
