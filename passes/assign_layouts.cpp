@@ -1,0 +1,72 @@
+// Contractions choose their own layouts, channels last; every other value follows its operands.
+#include "passes/layout/contraction.h"
+#include "passes/passes.h"
+
+namespace braze::passes {
+namespace {
+
+using namespace ir;
+using mlir::Value;
+
+/// Where the layout of a value comes from. Later sources outrank earlier ones.
+enum class Origin : uint8_t { Nowhere, Memory, Contraction };
+
+class Propagation {
+ public:
+  explicit Propagation(const Target& target) : contractions_(target) {}
+
+  void visit(mlir::Operation* op) {
+    if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
+      contractions_.assign(contract);
+      origins_[contract] = Origin::Contraction;
+    } else if (auto map = llvm::dyn_cast<MapOp>(op)) {
+      const Value leader =
+          *llvm::max_element(map.getInputs(), [&](Value a, Value b) { return say(a) < say(b); });
+      map.setOrder(llvm::ArrayRef<int64_t>(order_of(leader)));
+      origins_[map] = origin_of(leader);
+    } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
+      const llvm::ArrayRef<int64_t> axes = reduce.getAxes();
+      Shape order = order_of(reduce.getInput());
+      std::erase_if(order, [&](int64_t dim) { return llvm::is_contained(axes, dim); });
+      for (int64_t& dim : order) dim -= llvm::lower_bound(axes, dim) - axes.begin();
+      reduce.setOrder(llvm::ArrayRef(order));
+      origins_[reduce] = origin_of(reduce.getInput());
+    }
+  }
+
+ private:
+  static Shape order_of(Value value) { return order_by_stride(access_of(value).address, shape_of(value)); }
+
+  Origin origin_of(Value value) const {
+    const Value source = behind_views(value);
+    return source.getDefiningOp<ReadOp>() ? Origin::Memory : origins_.lookup(source);
+  }
+
+  /// How much an operand counts in the choice: broadcast ones less, and generated ones not at all.
+  std::pair<int64_t, Origin> say(Value value) const {
+    const Origin origin = origin_of(value);
+    if (origin == Origin::Nowhere || is_uniform(value)) return {0, origin};
+    const Access access = access_of(value);
+    int64_t distinct = 1;
+    for (int64_t dim = 0; dim < rank_of(value); ++dim) {
+      if (access.depends_on(dim)) distinct *= shape_of(value)[dim];
+    }
+    return {distinct, origin};
+  }
+
+  ContractionLayout contractions_;
+  llvm::DenseMap<Value, Origin> origins_;
+};
+
+}  // namespace
+
+void assign_layouts(FuncOp function, const Target& target) {
+  Propagation propagation(target);
+  for (mlir::Operation& op : function.front()) propagation.visit(&op);
+  // Views of the operands that were copied may be left without users.
+  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
+    if (mlir::isOpTriviallyDead(&op)) op.erase();
+  }
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
+#include "passes/target.h"
+
+namespace braze::passes {
+
+using mlir::func::FuncOp;
+
+void forward_writes(FuncOp function, const Target& target);
+void remove_dead_writes(FuncOp function, const Target& target);
+void simplify(FuncOp function, const Target& target);
+void simplify_contractions(FuncOp function, const Target& target);
+void legalize_views(FuncOp function, const Target& target);
+void assign_layouts(FuncOp function, const Target& target);
+void fuse(FuncOp function, const Target& target);
+void plan_memory(FuncOp function, const Target& target);
+
+struct Pass {
+  llvm::StringLiteral name;
+  llvm::StringLiteral summary;
+  void (*run)(FuncOp, const Target&);
+};
+
+/// The passes in the order in which they run. Some run twice.
+llvm::ArrayRef<Pass> pipeline();
+
+}  // namespace braze::passes

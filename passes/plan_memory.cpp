@@ -1,0 +1,57 @@
+// alloc -> alloc at an offset, such that buffers that are in use at the same time do not overlap.
+#include <map>
+
+#include "ir/ops.h"
+#include "passes/passes.h"
+
+namespace braze::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int64_t kAlignment = 64;
+
+/// Hands out the lowest gap that fits, which tends to be memory that is still in cache.
+class FirstFit {
+ public:
+  int64_t take(int64_t bytes) {
+    int64_t offset = 0;
+    for (const auto [begin, end] : taken_) {
+      if (begin - offset >= bytes) break;
+      offset = end;
+    }
+    taken_[offset] = offset + bytes;
+    return offset;
+  }
+
+  void give_back(int64_t offset) { taken_.erase(offset); }
+
+ private:
+  std::map<int64_t, int64_t> taken_;
+};
+
+}  // namespace
+
+void plan_memory(FuncOp function, const Target& /*target*/) {
+  llvm::DenseMap<AllocOp, int64_t> uses_left;
+  for (AllocOp alloc : function.getOps<AllocOp>()) {
+    alloc.removeOffsetAttr();
+    uses_left[alloc] = std::distance(alloc->use_begin(), alloc->use_end());
+  }
+  FirstFit arena;
+  for (mlir::Operation& op : function.front()) {
+    llvm::SmallVector<AllocOp> used;
+    for (const mlir::Value operand : op.getOperands()) {
+      if (auto alloc = operand.getDefiningOp<AllocOp>()) used.push_back(alloc);
+    }
+    for (AllocOp alloc : used) {
+      const int64_t bytes = std::max<int64_t>(1, size_of(alloc) * bytes_of(element_of(alloc)));
+      if (!alloc.getOffsetAttr()) alloc.setOffset(arena.take(round_up(bytes, kAlignment)));
+    }
+    for (AllocOp alloc : used) {
+      if (--uses_left[alloc] == 0) arena.give_back(alloc.getOffsetAttr().getInt());
+    }
+  }
+}
+
+}  // namespace braze::passes

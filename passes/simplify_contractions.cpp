@@ -1,0 +1,72 @@
+#include "ir/access.h"
+#include "passes/passes.h"
+
+namespace braze::passes {
+namespace {
+
+using namespace ir;
+
+/// Whether some position with `dim` at `at` might pass every guard.
+bool may_be_inside(const Access& access, Shape loops, int64_t dim, int64_t at) {
+  loops[dim] = 1;
+  return llvm::all_of(access.guards, [&](const Guard& guard) {
+    if (!guard.index.is_linear()) return true;
+    const Index pinned = guard.index + Index(guard.index.linear.step(dim) * at);
+    return pinned.range(loops).overlaps({0, guard.limit - guard.multiple});
+  });
+}
+
+// contract over taps 0..2 -> contract over tap 1, when taps 0 and 2 only ever meet padding
+void trim_dead_taps(ContractOp op) {
+  const Access lhs = access_of(op.getLhs());
+  if (lhs.guards.empty() || lhs.fill != number_attribute(element_of(op), 0)) return;
+  const Shape full = shape_of(op.getLhs()).vec();
+  Shape loops = full;
+  IndexMap slice = identity_map(std::ssize(loops));
+  for (int64_t dim = rank_of(op); dim < std::ssize(loops); ++dim) {
+    int64_t first = 0;
+    int64_t last = full[dim] - 1;
+    while (first < last && !may_be_inside(lhs, full, dim, first)) ++first;
+    while (first < last && !may_be_inside(lhs, full, dim, last)) --last;
+    loops[dim] = last - first + 1;
+    slice[dim] = slice[dim] + first;
+  }
+  if (loops == full) return;
+  mlir::OpBuilder builder(op);
+  for (mlir::OpOperand& operand : op->getOpOperands())
+    operand.set(create_view(builder, operand.get(), loops, slice));
+}
+
+/// A register tile pays only if both operands are reused, and there is something to sum.
+bool suits_register_tiles(ContractOp op) {
+  if (!can_resolve(op.getLhs()) || !can_resolve(op.getRhs())) return false;
+  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  const Access lhs = access_of(op.getLhs());
+  const Access rhs = access_of(op.getRhs());
+  const int64_t lane = op.getChannels()[0];
+  const auto reuses_rhs = [&](int64_t dim) { return dim != lane && loops[dim] > 1 && !rhs.depends_on(dim); };
+  const bool pads_with_zero = lhs.guards.empty() || lhs.fill == number_attribute(element_of(op), 0);
+  return product(loops) > size_of(op) && loops[lane] > 1 && !lhs.depends_on(lane) && rhs.is_strided() &&
+         pads_with_zero && llvm::any_of(sequence(rank_of(op)), reuses_rhs);
+}
+
+// contract(a, b) -> reduce(a * b)
+void expand(ContractOp op) {
+  mlir::OpBuilder builder(op);
+  Shape axes = sequence(rank_of(op.getLhs()));
+  axes.erase(axes.begin(), axes.begin() + rank_of(op));
+  const mlir::Value products = create_map(builder, op.getLoc(), MapKind::Mul, op->getOperands());
+  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, products, axes));
+  op.erase();
+}
+
+}  // namespace
+
+void simplify_contractions(FuncOp function, const Target& /*target*/) {
+  for (ContractOp op : llvm::make_early_inc_range(function.getOps<ContractOp>())) {
+    if (can_resolve(op.getLhs())) trim_dead_taps(op);
+    if (!suits_register_tiles(op)) expand(op);
+  }
+}
+
+}  // namespace braze::passes

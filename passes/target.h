@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braze::passes {
+
+/// What the compiler needs to know of a processor. The defaults describe AVX2.
+struct Target {
+  int64_t vector_bytes = 32;
+  int64_t vector_registers = 16;
+  int64_t threads = 1;
+};
+
+}  // namespace braze::passes

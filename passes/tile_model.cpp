@@ -1,0 +1,57 @@
+#include "passes/tile_model.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/index.h"
+
+namespace braze::passes {
+namespace {
+
+// Round figures that fit recent x86 and Arm cores.
+constexpr double kCyclesPerFma = 0.5;
+constexpr double kCyclesPerLoad = 0.65;
+constexpr double kCyclesPerStreamedVector = 2.5;  // from the second-level cache
+constexpr double kFmaLatency = 4;
+constexpr double kLoopCycles = 0.3;
+constexpr int64_t kMaxRows = 16;
+constexpr int64_t kMaxVectors = 8;
+// A short last tile doubles the code, so it has to gain something.
+constexpr double kTailPenalty = 1.01;
+
+double step_cycles(int64_t rows, int64_t vectors) {
+  const auto height = static_cast<double>(rows);
+  const auto width = static_cast<double>(vectors);
+  return kLoopCycles + std::max({height * width * kCyclesPerFma, (height + width) * kCyclesPerLoad,
+                                 width * kCyclesPerStreamedVector, kFmaLatency});
+}
+
+constexpr Tiling kNoTiling{.cycles = std::numeric_limits<double>::infinity()};
+
+}  // namespace
+
+Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors) {
+  // The loaded vectors and one broadcast need registers too.
+  const int64_t fitting = (target.vector_registers - vectors - 1) / vectors;
+  Tiling best = kNoTiling;
+  for (int64_t rows = std::min({fitting, row_count, kMaxRows}); rows > 0; --rows) {
+    const int64_t full_tiles = row_count / rows;
+    double cycles = static_cast<double>(full_tiles) * step_cycles(rows, vectors);
+    if (row_count % rows != 0) cycles = (cycles + step_cycles(row_count % rows, vectors)) * kTailPenalty;
+    if (cycles < best.cycles) best = {rows, vectors, cycles};
+  }
+  return best;
+}
+
+Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count) {
+  Tiling best = kNoTiling;
+  for (int64_t vectors = std::min(vector_count, kMaxVectors); vectors > 0; --vectors) {
+    Tiling tiling = choose_rows(target, row_count, vectors);
+    tiling.cycles *= static_cast<double>(ir::ceil_div(vector_count, vectors));
+    if (vector_count % vectors != 0) tiling.cycles *= kTailPenalty;
+    if (tiling.cycles < best.cycles) best = tiling;
+  }
+  return best;
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "passes/target.h"
+
+// Estimates the speed of register tiles. A tile holds `rows` by `vectors` accumulators; each step of its
+// sum loads the vectors, broadcasts one number for each row, and multiplies every pair.
+namespace braze::passes {
+
+struct Tiling {
+  int64_t rows = 1;
+  int64_t vectors = 1;
+  double cycles = 0;  ///< For one step of the sum over all tiles.
+};
+
+/// The best tile height for covering `row_count` rows.
+Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors);
+
+/// The best tile for covering `row_count` rows of `vector_count` vectors.
+Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count);
+
+}  // namespace braze::passes

@@ -1,0 +1,66 @@
+// Runs Braze's passes on a .mlir file: `braze-opt --braze-simplify graph.mlir`.
+#include <llvm/ADT/StringSet.h>
+#include <mlir/Pass/PassManager.h>
+#include <mlir/Tools/mlir-opt/MlirOptMain.h>
+
+#include "ir/ops.h"
+#include "passes/passes.h"
+
+namespace {
+
+using braze::passes::FuncOp;
+using GraphPass = braze::passes::Pass;
+using braze::passes::Target;
+
+struct TargetOptions : mlir::PassPipelineOptions<TargetOptions> {
+  Option<int64_t> vector_bytes{*this, "vector-bytes", llvm::cl::init(Target().vector_bytes)};
+  Option<int64_t> vector_registers{*this, "vector-registers", llvm::cl::init(Target().vector_registers)};
+};
+
+class Adaptor : public mlir::PassWrapper<Adaptor, mlir::OperationPass<FuncOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Adaptor)
+
+  Adaptor(const GraphPass& pass, const Target& target) : pass_(pass), target_(target) {}
+
+  void runOnOperation() override {
+    FuncOp function = getOperation();
+    if (target_.vector_bytes < 8 || target_.vector_registers < 8) {
+      function.emitError("the target needs at least 8 vector registers of at least 8 bytes");
+      return signalPassFailure();
+    }
+    if (!function.getBody().hasOneBlock()) {
+      function.emitError("a graph is a function of one block");
+      return signalPassFailure();
+    }
+    pass_.run(function, target_);
+  }
+
+ private:
+  GraphPass pass_;
+  Target target_;
+};
+
+void register_passes(const std::string& flag, llvm::StringRef summary, llvm::ArrayRef<GraphPass> passes) {
+  mlir::PassPipelineRegistration<TargetOptions>(
+      flag, summary, [passes](mlir::OpPassManager& manager, const TargetOptions& options) {
+        const Target target{options.vector_bytes, options.vector_registers};
+        for (const GraphPass& pass : passes)
+          manager.addNestedPass<FuncOp>(std::make_unique<Adaptor>(pass, target));
+      });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  llvm::StringSet<> flags;
+  for (const GraphPass& pass : braze::passes::pipeline()) {
+    const auto [flag, is_new] = flags.insert(("braze-" + pass.name).str());
+    if (is_new) register_passes(flag->getKey().str(), pass.summary, pass);
+  }
+  register_passes("braze-pipeline", "All of Braze's passes", braze::passes::pipeline());
+
+  mlir::DialectRegistry registry;
+  registry.insert<braze::ir::BrazeDialect, mlir::func::FuncDialect>();
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Runs Braze's passes\n", registry));
+}
