@@ -1,0 +1,46 @@
+#include "codegen/cpu/blocked_loops.h"
+
+namespace braze::codegen {
+
+BlockedLoops::BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps)
+    : dims_(std::move(dims)), sizes_(std::move(sizes)) {
+  int64_t inner_steps = 1;
+  for (size_t level = dims_.size(); level-- > 0;) {
+    const int64_t size = sizes_[dims_[level]];
+    if (inner_steps * size > max_steps) {
+      cut_ = level;
+      pieces_ = ir::ceil_div(size, max_steps / inner_steps);
+      runs_ = pieces_ * ir::product(ir::select(sizes_, ir::Ints(dims_).first(level)));
+      return;
+    }
+    inner_steps *= size;
+  }
+}
+
+Values BlockedLoops::emit_run(Emitter& emit, Value run, Position& position, const Values& initial,
+                              Continue body, Wrapper wrapper) const {
+  if (cut_ > 0) emit.unflatten_into(position, emit.divide(run, pieces_), ir::Ints(dims_).first(cut_), sizes_);
+  const std::function<Values(size_t, const Values&)> descend = [&](size_t level, const Values& carried) {
+    const auto inside = [&](const Values& values) {
+      if (level == dims_.size()) return body(values);
+      const int64_t size = sizes_[dims_[level]];
+      Value begin = emit.index(0);
+      Value end = emit.index(size);
+      if (level == cut_ && pieces_ > 1) {
+        const Value piece = emit.remainder(run, pieces_);
+        begin = emit.divide(emit.multiply(piece, size), pieces_);
+        end = emit.divide(emit.multiply(emit.add(piece, 1), size), pieces_);
+      }
+      return emit.fold(begin, end, values, [&](Value counter, const Values& next) {
+        position[dims_[level]] = counter;
+        return descend(level + 1, next);
+      });
+    };
+    return wrapper ? wrapper(level, carried, inside) : inside(carried);
+  };
+  Values results = descend(cut_, initial);
+  for (const int64_t dim : dims_) position[dim] = nullptr;
+  return results;
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <llvm/ADT/MapVector.h>
+
+#include "codegen/cpu/memory.h"
+
+namespace braze::codegen {
+
+/// A load or a store of a kernel, as a function of the position in its loop nest.
+struct Transfer {
+  Value value;
+  Value buffer;
+  ir::Access access;
+};
+
+/// What a kernel does at each position of its loop nest.
+struct Body {
+  explicit Body(ir::KernelOp kernel);
+
+  /// The sizes of the loops, once dims of one kind that every access walks together are joined.
+  ir::Shape loop_sizes(ir::Ints kinds) const;
+  /// The dim along which vectors are cheapest, or -1 if all loops have one step.
+  int64_t choose_lane(ir::Ints sizes, int64_t width) const;
+  /// The dims of more than one step, from the outermost in memory to the innermost.
+  ir::Shape dims_by_stride(ir::Ints sizes) const;
+  /// Whether sharing the kernel among threads repays a barrier.
+  bool is_worth_threads() const;
+
+  ir::KernelOp kernel;
+  ir::Shape domain;
+  ir::ContractOp contraction;
+  llvm::SmallVector<ir::ReduceOp> reductions;
+  std::vector<Transfer> factors;  ///< The operands of the contraction.
+  std::vector<Transfer> loads;
+  std::vector<Transfer> stores;
+  std::vector<Transfer> reduced_stores;
+};
+
+/// The dim along which an access that is strided along `lane` could be transposed, or -1.
+int64_t transposable_dim(const Transfer& transfer, ir::Ints sizes, int64_t lane);
+
+/// One generated function of a kernel, from its entry on.
+class Frame {
+ public:
+  /// Loads the kernel's pointers from `operands`, and computes what is the same at every position.
+  Frame(Emitter& emit, const Body& body, Value operands);
+
+  Emitter& emit() const { return emit_; }
+  Pointer pointer(const Transfer& transfer) const { return pointers_.at(transfer.buffer); }
+  /// The operand after the kernel's own buffers.
+  Pointer workspace(mlir::Type element) const;
+
+  /// Vectors by the value that they hold.
+  using Known = llvm::DenseMap<Value, Value>;
+  Value compute(Value value, const Position& position, const Lanes& lanes, Known& known) const;
+  /// Computes all stored values, and only then stores them, since a kernel may update a buffer in place.
+  void perform(std::span<const Transfer> stores, const Position& position, const Lanes& lanes,
+               Known& known) const;
+
+ private:
+  Value operand(int64_t number) const;
+
+  Emitter& emit_;
+  const Body& body_;
+  Value operands_;
+  llvm::DenseMap<Value, Pointer> pointers_;
+  Known uniform_;
+};
+
+/// Covers [begin, end) of a dim of `size` with vectors. `begin` is a multiple of `width`, and so is `end`
+/// unless it is `size`.
+void for_each_vector(Emitter& emit, int64_t dim, int64_t size, int64_t width, Value begin, Value end,
+                     llvm::function_ref<void(Value, const Lanes&)> body);
+
+}  // namespace braze::codegen

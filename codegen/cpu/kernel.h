@@ -1,0 +1,52 @@
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+#include "codegen/cpu/body.h"
+#include "passes/target.h"
+
+namespace braze::codegen {
+
+/// One generated function; a barrier follows it.
+struct Phase {
+  std::string symbol;
+  int64_t tasks = 0;
+  bool parallel = false;
+};
+
+struct KernelPlan {
+  std::vector<Phase> phases;
+  /// Memory in which one phase leaves results for the next. If there is any, it is the last operand.
+  int64_t workspace_bytes = 0;
+};
+
+/// Adds the functions of one kernel to a module.
+class KernelWriter {
+ public:
+  KernelWriter(mlir::ModuleOp module, std::string name, ir::KernelOp kernel, const passes::Target& target)
+      : module_(module), name_(std::move(name)), body_(kernel), target_(target) {}
+
+  const Body& body() const { return body_; }
+  const passes::Target& target() const { return target_; }
+  /// Wider types take several registers for this many lanes.
+  int64_t float_lanes() const { return target_.vector_bytes / 4; }
+
+  /// Defines a runtime::KernelFunction that does `task` for each number in its range.
+  void add_phase(int64_t tasks, bool parallel, llvm::function_ref<void(const Frame&, Value)> task);
+  void need_workspace(int64_t bytes) { plan_.workspace_bytes = bytes; }
+
+  KernelPlan write();
+
+ private:
+  mlir::ModuleOp module_;
+  std::string name_;
+  Body body_;
+  passes::Target target_;
+  KernelPlan plan_;
+};
+
+void write_elementwise(KernelWriter& writer);
+void write_reduction(KernelWriter& writer);
+void write_contraction(KernelWriter& writer);
+
+}  // namespace braze::codegen

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "codegen/cpu/jit.h"
+#include "codegen/cpu/kernel.h"
+#include "codegen/cpu/machine.h"
+#include "codegen/dump.h"
+
+namespace braze::codegen {
+
+struct LoadedKernel {
+  KernelPlan plan;
+  std::vector<runtime::KernelFunction> functions;  ///< One for each phase.
+  std::shared_ptr<const LoadedObject> object;
+};
+
+struct LoadedKernels {
+  std::vector<std::shared_ptr<const LoadedKernel>> kernels;  ///< In the order asked for.
+  int64_t reused = 0;  ///< Distinct kernels that another live program had already compiled.
+};
+
+/// Compiles each distinct kernel once, on the machine's threads.
+LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump);
+
+}  // namespace braze::codegen

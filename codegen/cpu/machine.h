@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "passes/target.h"
+
+namespace llvm {
+class TargetMachine;
+}
+
+namespace braze::codegen {
+
+/// A processor to generate code for.
+class Machine {
+ public:
+  /// `cpu` is an LLVM processor name, or empty for the host. Throws if the host could not run its code.
+  Machine(const std::string& cpu, int64_t threads);
+
+  const passes::Target& target() const { return target_; }
+  /// Equal for machines that get the same code.
+  std::string key() const { return cpu_ + "/" + std::to_string(target_.threads); }
+  std::unique_ptr<llvm::TargetMachine> create_target_machine() const;
+
+ private:
+  std::string cpu_;
+  std::string features_;
+  passes::Target target_;
+};
+
+}  // namespace braze::codegen

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "codegen/cpu/memory.h"
+
+namespace braze::codegen {
+
+/// Rows of consecutive elements, `stride` elements apart.
+struct Matrix {
+  Pointer start;
+  int64_t stride = 0;
+};
+
+/// Copies the transpose of `from`, which is `rows` by `columns`, to `to`, by shuffling square tiles in
+/// registers. The code is shared by the kernels of a module.
+void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, const Matrix& to, Value rows,
+                    Value columns);
+
+}  // namespace braze::codegen

@@ -1,0 +1,137 @@
+#include "codegen/emitter.h"
+
+#include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include "ir/ops.h"
+
+namespace braze::codegen {
+
+namespace arith = mlir::arith;
+namespace scf = mlir::scf;
+
+mlir::Type shaped_like(mlir::Type model, mlir::Type element) {
+  auto vector = llvm::dyn_cast<mlir::VectorType>(model);
+  return vector ? vector.clone(element) : element;
+}
+
+Value Emitter::constant(mlir::Type type, mlir::TypedAttr value) {
+  if (auto vector = llvm::dyn_cast<mlir::VectorType>(type))
+    value = mlir::DenseElementsAttr::get(vector, value);
+  return make<arith::ConstantOp>(value);
+}
+
+Value Emitter::number(mlir::Type type, double value) {
+  return constant(type, ir::number_attribute(mlir::getElementTypeOrSelf(type), value));
+}
+
+Value Emitter::lane_numbers(int64_t width) {
+  const auto type = mlir::VectorType::get({width}, getI64Type());
+  return make<arith::ConstantOp>(mlir::DenseIntElementsAttr::get(type, llvm::ArrayRef(ir::sequence(width))));
+}
+
+Value Emitter::splat(Value value, int64_t width) {
+  if (llvm::isa<mlir::VectorType>(value.getType())) return value;
+  return make<mlir::vector::BroadcastOp>(mlir::VectorType::get({width}, value.getType()), value);
+}
+
+void Emitter::match_widths(Value& a, Value& b) {
+  if (auto vector = llvm::dyn_cast<mlir::VectorType>(a.getType())) b = splat(b, vector.getNumElements());
+  if (auto vector = llvm::dyn_cast<mlir::VectorType>(b.getType())) a = splat(a, vector.getNumElements());
+}
+
+Value Emitter::add(Value a, Value b) {
+  if (!a || !b) return a ? a : b;
+  match_widths(a, b);
+  return make<arith::AddIOp>(a, b);
+}
+
+Value Emitter::multiply(Value a, int64_t b) { return b == 1 ? a : make<arith::MulIOp>(a, index_like(a, b)); }
+
+Value Emitter::divide(Value a, int64_t b) { return b == 1 ? a : make<arith::DivUIOp>(a, index_like(a, b)); }
+
+Value Emitter::remainder(Value a, int64_t b) { return make<arith::RemUIOp>(a, index_like(a, b)); }
+
+Value Emitter::compare(arith::CmpIPredicate predicate, Value a, int64_t b) {
+  return make<arith::CmpIOp>(predicate, a, index_like(a, b));
+}
+
+Value Emitter::both(Value a, Value b) {
+  if (!a || !b) return a ? a : b;
+  match_widths(a, b);
+  return make<arith::AndIOp>(a, b);
+}
+
+Value Emitter::evaluate(const ir::Linear& form, const Position& position) {
+  Value sum;
+  for (int64_t dim = 0; dim < std::ssize(position); ++dim) {
+    if (position[dim] && form.step(dim) != 0) sum = add(sum, multiply(position[dim], form.step(dim)));
+  }
+  return sum ? add(sum, form.offset) : index(form.offset);
+}
+
+Value Emitter::evaluate(const ir::Index& index, const Position& position) {
+  // Moves a numerator that padding made negative above zero, where unsigned division rounds down.
+  constexpr int64_t kBias = int64_t{1} << 30;
+  Value sum = evaluate(index.linear, position);
+  for (const ir::Quotient& q : index.quotients) {
+    const Value biased = divide(add(evaluate(q.numerator, position), kBias * q.divisor), q.divisor);
+    sum = add(sum, multiply(add(biased, -kBias), q.scale));
+  }
+  return sum;
+}
+
+Values Emitter::unflatten(Value count, ir::Ints sizes) {
+  Values counters(sizes.size());
+  for (size_t i = sizes.size(); i-- > 0;) {
+    if (sizes[i] == 1) {
+      counters[i] = index(0);
+    } else if (ir::product(sizes.first(i)) == 1) {
+      counters[i] = count;
+    } else {
+      counters[i] = remainder(count, sizes[i]);
+      count = divide(count, sizes[i]);
+    }
+  }
+  return counters;
+}
+
+void Emitter::unflatten_into(Position& position, Value count, ir::Ints dims, ir::Ints sizes_by_dim) {
+  for (const auto [dim, counter] : llvm::zip(dims, unflatten(count, ir::select(sizes_by_dim, dims)))) {
+    position[dim] = counter;
+  }
+}
+
+Values Emitter::fold(Value begin, Value end, const Values& initial,
+                     llvm::function_ref<Values(Value, const Values&)> body) {
+  const auto build = [&](mlir::OpBuilder&, mlir::Location, Value counter, mlir::ValueRange carried) {
+    make<scf::YieldOp>(body(counter, carried));
+  };
+  return make<scf::ForOp>(begin, end, index(1), initial, build).getResults();
+}
+
+void Emitter::loop(Value begin, Value end, int64_t step, llvm::function_ref<void(Value)> body) {
+  auto op = make<scf::ForOp>(begin, end, index(step));
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  body(op.getInductionVar());
+}
+
+Values Emitter::choose(Value condition, llvm::function_ref<Values()> then,
+                       llvm::function_ref<Values()> otherwise) {
+  return make<scf::IfOp>(
+             condition, [&](mlir::OpBuilder&, mlir::Location) { make<scf::YieldOp>(then()); },
+             [&](mlir::OpBuilder&, mlir::Location) { make<scf::YieldOp>(otherwise()); })
+      .getResults();
+}
+
+void Emitter::when(Value condition, llvm::function_ref<void()> then, llvm::function_ref<void()> otherwise) {
+  const auto run = [](llvm::function_ref<void()> branch) {
+    if (branch) branch();
+    return Values();
+  };
+  choose(condition, [&] { return run(then); }, [&] { return run(otherwise); });
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/Builders.h>
+
+#include "ir/index.h"
+
+namespace braze::codegen {
+
+using mlir::Value;
+using Values = llvm::SmallVector<Value>;
+
+/// The loop counter of each dim. A null or missing entry stands for zero.
+using Position = llvm::SmallVector<Value>;
+
+/// `element` in the shape of `model`, which is a scalar or a vector type.
+mlir::Type shaped_like(mlir::Type model, mlir::Type element);
+
+/// Writes loops and arithmetic. Indices are i64, or vectors of it.
+class Emitter : public mlir::ImplicitLocOpBuilder {
+ public:
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+
+  template <typename Op, typename... Arguments>
+  Op make(Arguments&&... arguments) {
+    return Op::create(*this, std::forward<Arguments>(arguments)...);
+  }
+
+  /// The scalar `value` in every lane of `type`.
+  Value constant(mlir::Type type, mlir::TypedAttr value);
+  Value number(mlir::Type type, double value);
+  Value index(int64_t value) { return constant(getI64Type(), getI64IntegerAttr(value)); }
+  /// 0, 1, ..., width - 1.
+  Value lane_numbers(int64_t width);
+  /// A vector passes through.
+  Value splat(Value value, int64_t width);
+
+  Value add(Value a, Value b);
+  Value add(Value a, int64_t b) { return b == 0 ? a : add(a, index(b)); }
+  Value subtract(Value a, Value b) { return make<mlir::arith::SubIOp>(a, b); }
+  Value multiply(Value a, int64_t b);
+  /// `a` is not negative.
+  Value divide(Value a, int64_t b);
+  Value remainder(Value a, int64_t b);
+  Value min(Value a, int64_t b) { return make<mlir::arith::MinSIOp>(a, index(b)); }
+  Value compare(mlir::arith::CmpIPredicate predicate, Value a, int64_t b);
+  Value equals(Value a, int64_t b) { return compare(mlir::arith::CmpIPredicate::eq, a, b); }
+  /// A null condition is true.
+  Value both(Value a, Value b);
+
+  Value evaluate(const ir::Index& index, const Position& position);
+  /// Splits a count into one counter for each size; the last runs fastest.
+  Values unflatten(Value count, ir::Ints sizes);
+  /// The same, into the given dims of a position.
+  void unflatten_into(Position& position, Value count, ir::Ints dims, ir::Ints sizes_by_dim);
+
+  Values fold(Value begin, Value end, const Values& initial,
+              llvm::function_ref<Values(Value, const Values&)> body);
+  void loop(Value begin, Value end, int64_t step, llvm::function_ref<void(Value)> body);
+  Values choose(Value condition, llvm::function_ref<Values()> then, llvm::function_ref<Values()> otherwise);
+  void when(Value condition, llvm::function_ref<void()> then, llvm::function_ref<void()> otherwise = {});
+
+ private:
+  Value evaluate(const ir::Linear& form, const Position& position);
+  Value index_like(Value model, int64_t value) { return constant(model.getType(), getI64IntegerAttr(value)); }
+  void match_widths(Value& a, Value& b);
+};
+
+}  // namespace braze::codegen

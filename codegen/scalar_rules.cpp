@@ -1,0 +1,134 @@
+#include "codegen/scalar_rules.h"
+
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include "codegen/math_functions.h"
+
+namespace braze::codegen {
+namespace {
+
+namespace arith = mlir::arith;
+namespace math = mlir::math;
+using arith::CmpFPredicate;
+using arith::CmpIPredicate;
+using ir::MapKind;
+
+mlir::Type element(Value value) { return mlir::getElementTypeOrSelf(value); }
+bool is_real(Value value) { return llvm::isa<mlir::FloatType>(element(value)); }
+
+template <typename RealOp, typename IntegerOp, typename... Operands>
+Value by_type(Emitter& emit, Value first, Operands... others) {
+  if (is_real(first)) return emit.make<RealOp>(first, others...);
+  return emit.make<IntegerOp>(first, others...);
+}
+
+Value compare(Emitter& emit, Value a, Value b, CmpFPredicate real, CmpIPredicate integer,
+              CmpIPredicate boolean) {
+  if (is_real(a)) return emit.make<arith::CmpFOp>(real, a, b);
+  return emit.make<arith::CmpIOp>(element(a).isInteger(1) ? boolean : integer, a, b);
+}
+
+Value less(Emitter& emit, Value a, Value b) {
+  return compare(emit, a, b, CmpFPredicate::OLT, CmpIPredicate::slt, CmpIPredicate::ult);
+}
+
+Value unequal(Emitter& emit, Value a, Value b) {
+  return compare(emit, a, b, CmpFPredicate::UNE, CmpIPredicate::ne, CmpIPredicate::ne);
+}
+
+/// `a` if it wins or is NaN; a NaN in `b` makes the comparison false, and so is kept too.
+Value extremum(Emitter& emit, Value a_wins, Value a, Value b) {
+  if (is_real(a)) a_wins = emit.make<arith::OrIOp>(a_wins, unequal(emit, a, a));
+  return emit.make<arith::SelectOp>(a_wins, a, b);
+}
+
+/// float32 is computed inline; float64 goes to the C library.
+template <typename LibraryOp>
+Value transcendental(Emitter& emit, Value x, Value (*inline_float32)(Emitter&, Value)) {
+  return element(x).isF32() ? inline_float32(emit, x) : emit.make<LibraryOp>(x);
+}
+
+/// C++ leaves NaN and values out of range undefined. Like x86, this gives the lowest integer for them.
+Value truncate_to_integer(Emitter& emit, Value input, mlir::Type type) {
+  const double limit =
+      std::ldexp(1.0, static_cast<int>(mlir::getElementTypeOrSelf(type).getIntOrFloatBitWidth()) - 1);
+  const Value fits = less(emit, emit.make<math::AbsFOp>(input), emit.number(input.getType(), limit));
+  return emit.make<arith::FPToSIOp>(
+      type, emit.make<arith::SelectOp>(fits, input, emit.number(input.getType(), -limit)));
+}
+
+}  // namespace
+
+Value emit_cast(Emitter& emit, Value input, mlir::Type to) {
+  const mlir::Type from = element(input);
+  const mlir::Type type = shaped_like(input.getType(), to);
+  if (from == to) return input;
+  if (to.isInteger(1)) return unequal(emit, input, emit.number(input.getType(), 0));
+  if (from.isInteger(1)) return emit.make<arith::SelectOp>(input, emit.number(type, 1), emit.number(type, 0));
+  if (from.isInteger() != to.isInteger()) {
+    return to.isInteger() ? truncate_to_integer(emit, input, type) : emit.make<arith::SIToFPOp>(type, input);
+  }
+  if (from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth()) {
+    return to.isInteger() ? Value(emit.make<arith::ExtSIOp>(type, input))
+                          : emit.make<arith::ExtFOp>(type, input);
+  }
+  return to.isInteger() ? Value(emit.make<arith::TruncIOp>(type, input))
+                        : emit.make<arith::TruncFOp>(type, input);
+}
+
+Value emit_map(Emitter& emit, MapKind kind, const Values& inputs, mlir::Type result_element) {
+  const Value a = inputs.front();
+  const Value b = inputs.size() > 1 ? inputs[1] : nullptr;
+  // clang-format off
+  switch (kind) {
+    case MapKind::Add: return by_type<arith::AddFOp, arith::AddIOp>(emit, a, b);
+    case MapKind::Sub: return by_type<arith::SubFOp, arith::SubIOp>(emit, a, b);
+    case MapKind::Mul: return by_type<arith::MulFOp, arith::MulIOp>(emit, a, b);
+    case MapKind::Div: return emit.make<arith::DivFOp>(a, b);
+    case MapKind::Max: return extremum(emit, less(emit, b, a), a, b);
+    case MapKind::Min: return extremum(emit, less(emit, a, b), a, b);
+    case MapKind::And: return emit.make<arith::AndIOp>(a, b);
+    case MapKind::Or: return emit.make<arith::OrIOp>(a, b);
+    case MapKind::Xor: return emit.make<arith::XOrIOp>(a, b);
+    case MapKind::Eq: return compare(emit, a, b, CmpFPredicate::OEQ, CmpIPredicate::eq, CmpIPredicate::eq);
+    case MapKind::Ne: return unequal(emit, a, b);
+    case MapKind::Lt: return less(emit, a, b);
+    case MapKind::Le: return compare(emit, a, b, CmpFPredicate::OLE, CmpIPredicate::sle, CmpIPredicate::ule);
+    case MapKind::Select: return emit.make<arith::SelectOp>(a, b, inputs[2]);
+    case MapKind::Fma: return emit.make<math::FmaOp>(a, b, inputs[2]);
+    case MapKind::Cast: return emit_cast(emit, a, result_element);
+    case MapKind::Neg:
+      if (is_real(a)) return emit.make<arith::NegFOp>(a);
+      return emit.subtract(emit.number(a.getType(), 0), a);
+    case MapKind::Abs: return by_type<math::AbsFOp, math::AbsIOp>(emit, a);
+    case MapKind::Sqrt: return emit.make<math::SqrtOp>(a);
+    case MapKind::Floor: return emit.make<math::FloorOp>(a);
+    case MapKind::Ceil: return emit.make<math::CeilOp>(a);
+    case MapKind::Trunc: return emit.make<math::TruncOp>(a);
+    case MapKind::Round: return emit.make<math::RoundEvenOp>(a);
+    case MapKind::Exp: return transcendental<math::ExpOp>(emit, a, exp_float32);
+    case MapKind::Log: return transcendental<math::LogOp>(emit, a, log_float32);
+    case MapKind::Tanh: return transcendental<math::TanhOp>(emit, a, tanh_float32);
+    case MapKind::Erf: return element(a).isF32() ? erf_float32(emit, a) : erf_float64(emit, a);
+  }
+  // clang-format on
+  llvm_unreachable("every kind has a rule");
+}
+
+Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type) {
+  if (kind == ir::ReduceKind::Sum) return emit.number(type, 0);
+  const mlir::Type scalar = mlir::getElementTypeOrSelf(type);
+  const bool lowest = kind == ir::ReduceKind::Max;
+  if (!scalar.isInteger()) return emit.number(type, lowest ? -HUGE_VAL : HUGE_VAL);
+  const unsigned bits = scalar.getIntOrFloatBitWidth();
+  return emit.constant(type, emit.getIntegerAttr(scalar, lowest ? llvm::APInt::getSignedMinValue(bits)
+                                                                : llvm::APInt::getSignedMaxValue(bits)));
+}
+
+Value emit_combine(Emitter& emit, ir::ReduceKind kind, Value a, Value b) {
+  const MapKind extreme = kind == ir::ReduceKind::Max ? MapKind::Max : MapKind::Min;
+  return emit_map(emit, kind == ir::ReduceKind::Sum ? MapKind::Add : extreme, {a, b}, element(a));
+}
+
+}  // namespace braze::codegen

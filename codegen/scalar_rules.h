@@ -1,0 +1,16 @@
+#pragma once
+
+#include "codegen/emitter.h"
+#include "ir/ops.h"
+
+// The arithmetic of each op, written once for every back end. It applies to scalars and vectors alike.
+namespace braze::codegen {
+
+Value emit_map(Emitter& emit, ir::MapKind kind, const Values& inputs, mlir::Type result_element);
+Value emit_cast(Emitter& emit, Value input, mlir::Type element);
+
+/// What a reduction starts from.
+Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type);
+Value emit_combine(Emitter& emit, ir::ReduceKind kind, Value a, Value b);
+
+}  // namespace braze::codegen
