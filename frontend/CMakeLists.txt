@@ -1,0 +1,21 @@
+add_library(braze_frontend OBJECT
+  api.cpp function.cpp report.cpp settings.cpp
+  capture/backward.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp capture/op_table.cpp
+  capture/record.cpp capture/session.cpp capture/slots.cpp
+  execution/executable.cpp execution/libtorch_ops.cpp execution/output_pool.cpp execution/threads.cpp
+  lowering/activations.cpp lowering/convolution.cpp lowering/elementwise.cpp lowering/losses.cpp
+  lowering/lower.cpp lowering/matmul.cpp lowering/normalization.cpp lowering/op.cpp lowering/pooling.cpp
+  lowering/reductions.cpp lowering/rules.cpp)
+braze_configure(braze_frontend)
+target_include_directories(braze_frontend PRIVATE include)
+target_link_libraries(braze_frontend PRIVATE Braze::libtorch)
+target_precompile_headers(braze_frontend PRIVATE <torch/torch.h> <torch/script.h>)
+
+add_library(braze SHARED $<TARGET_OBJECTS:braze_frontend>)
+add_library(Braze::braze ALIAS braze)
+set_target_properties(braze PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(braze PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(braze PUBLIC Braze::libtorch PRIVATE braze_codegen ${CMAKE_DL_LIBS})
+# LibTorch keeps pointers into the library, so it must never be unloaded.
+target_link_options(braze PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-z,defs)

@@ -1,0 +1,114 @@
+// LibTorch's own hook, the materializer, misses read-only access. But every path from a tensor to its memory
+// calls one of two virtual functions of TensorImpl, so these are replaced in its vtable. A subclass would not
+// do: it cannot cover the user's own tensors, nor their views.
+#include "frontend/capture/data_hooks.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <ATen/ops/ones.h>
+
+#include "frontend/capture/dispatch.h"
+#include "frontend/capture/session.h"
+
+namespace braze::internal {
+namespace {
+
+using c10::TensorImpl;
+
+bool (*original_has_storage)(const TensorImpl*) = nullptr;
+const c10::Storage& (*original_storage)(const TensorImpl*) = nullptr;
+
+thread_local bool muted = false;
+thread_local bool calibrating = false;
+std::atomic<bool> hooks_ready = false;
+
+/// Places in autograd that ask for a storage only to count its references.
+std::vector<const void*>& harmless_callers() {
+  static auto* const callers = new std::vector<const void*>();
+  return *callers;
+}
+
+void report_access(const TensorImpl* tensor, const void* caller) {
+  if (!hooks_ready.load(std::memory_order_acquire)) {
+    if (calibrating && is_recorder_on()) harmless_callers().push_back(caller);
+    return;
+  }
+  if (!Session::any_open() || muted || !tensor->unsafe_storage()) return;
+  if (std::ranges::find(harmless_callers(), caller) != harmless_callers().end()) return;
+  c10::StorageImpl* storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+  if (Session* session = Session::current()) session->before_host_access(storage);
+  if (storage->has_materializer()) Session::flush_writer_of(storage);
+}
+
+[[gnu::noinline]] bool hooked_has_storage(const TensorImpl* tensor) {
+  report_access(tensor, __builtin_return_address(0));
+  return original_has_storage(tensor);
+}
+
+[[gnu::noinline]] const c10::Storage& hooked_storage(const TensorImpl* tensor) {
+  report_access(tensor, __builtin_return_address(0));
+  return original_storage(tensor);
+}
+
+/// In the Itanium C++ ABI, a pointer to a virtual function starts with its byte offset in the vtable; x86
+/// adds one.
+template <typename Method, typename Hook>
+bool replace_virtual(const TensorImpl& instance, Method method, Hook hook, Hook& original) {
+  const uintptr_t offset = std::bit_cast<std::array<uintptr_t, 2>>(method).front() & ~uintptr_t{1};
+  auto* entry = reinterpret_cast<Hook*>(*reinterpret_cast<char* const*>(&instance) + offset);
+  const auto page_size = static_cast<uintptr_t>(getpagesize());
+  char* page = reinterpret_cast<char*>(entry) - (reinterpret_cast<uintptr_t>(entry) % page_size);
+  // The page stays writable: depending on how LibTorch was linked, other data on it may need to be.
+  if (mprotect(page, page_size, PROT_READ | PROT_WRITE) != 0) return false;
+  original = *entry;
+  std::atomic_ref(*entry).store(hook, std::memory_order_release);
+  return true;
+}
+
+/// Runs a backward pass that adds up two gradients, and notes who asks for a storage outside the kernels.
+/// Missing a harmless caller would cost a graph break, never a wrong value.
+void find_harmless_callers() {
+  const at::Tensor leaf = at::ones({2}).requires_grad_();
+  const at::Tensor gradient = at::ones({2});
+  const at::Tensor sum = leaf.neg() + leaf.neg();
+  const c10::impl::IncludeDispatchKeyGuard on(kRecorderKey);
+  calibrating = true;
+  sum.backward(gradient);
+  calibrating = false;
+}
+
+bool install() {
+  const c10::InferenceMode ordinary_mode(false);
+  const c10::impl::ForceDispatchKeyGuard ordinary_keys(c10::default_included_set, c10::default_excluded_set);
+  const at::Tensor instance = at::ones({1});
+  if (!replace_virtual(*instance.unsafeGetTensorImpl(), &TensorImpl::has_storage, &hooked_has_storage,
+                       original_has_storage) ||
+      !replace_virtual(*instance.unsafeGetTensorImpl(), &TensorImpl::storage, &hooked_storage,
+                       original_storage)) {
+    return false;
+  }
+  const Session::Counted counted;
+  register_recorder();
+  find_harmless_callers();
+  hooks_ready.store(true, std::memory_order_release);
+  return true;
+}
+
+}  // namespace
+
+bool install_data_hooks() {
+  static const bool installed = install();
+  return installed;
+}
+
+void mark_pending(c10::StorageImpl& storage) {
+  // A storage that an op only read so far may have been cloned lazily since.
+  storage.mutable_data();
+  storage.set_materializer(&Session::flush_writer_of);
+}
+
+MuteDataHooks::MuteDataHooks() : was_muted_(std::exchange(muted, true)) {}
+MuteDataHooks::~MuteDataHooks() { muted = was_muted_; }
+
+}  // namespace braze::internal

@@ -1,0 +1,266 @@
+#include "frontend/capture/describe.h"
+
+#include <bit>
+
+#include <c10/core/CPUAllocator.h>
+
+namespace braze::internal {
+namespace {
+
+enum Token : int8_t {
+  kNone,
+  kBool,
+  kInt,
+  kReal,
+  kComplex,
+  kText,
+  kDevice,
+  kList,
+  kTensor,
+  kVariable,
+  kWrapped
+};
+
+/// A scalar argument, whether it is passed as such or wrapped in a tensor.
+std::optional<c10::IValue> unwrap(const c10::IValue& value) {
+  if (!value.isTensor() || !value.toTensor().defined() || !is_wrapped_number(value.toTensor()))
+    return std::nullopt;
+  const at::Tensor& tensor = value.toTensor();
+  if (tensor.scalar_type() == c10::kDouble) return *tensor.const_data_ptr<double>();
+  if (tensor.scalar_type() == c10::kLong) return *tensor.const_data_ptr<int64_t>();
+  return tensor.item();
+}
+
+/// The size up to which a scalar surely converts to the op's type. Eager raises an error for one that does
+/// not.
+double safe_magnitude(Arguments arguments, bool integer) {
+  const auto first = std::ranges::find_if(arguments, [](const c10::IValue& value) {
+    return value.isTensor() && value.toTensor().defined() && !is_wrapped_number(value.toTensor());
+  });
+  // clang-format off
+  switch (first == arguments.end() ? c10::ScalarType::Undefined : first->toTensor().scalar_type()) {
+    case c10::kDouble: return HUGE_VAL;
+    case c10::kFloat: return std::numeric_limits<float>::max();
+    case c10::kHalf: case c10::kBFloat16: return std::numeric_limits<c10::Half>::max();
+    case c10::kLong: return integer ? HUGE_VAL : -1;
+    case c10::kInt: return integer ? std::numeric_limits<int32_t>::max() : -1;
+    default: return -1;
+  }
+  // clang-format on
+}
+
+/// Whether a scalar is an argument of the program rather than a constant in it.
+bool is_variable(const OpInfo& info, Arguments arguments, size_t position, const c10::IValue& scalar) {
+  if (!info.numbers_vary) return false;
+  if (scalar.isDouble()) return std::abs(scalar.toDouble()) <= safe_magnitude(arguments, false);
+  // An integer 0 or 1 is nearly always a default, and worth folding.
+  return scalar.isInt() && scalar.toInt() != 0 && scalar.toInt() != 1 &&
+         (has_bit(info.scalars, position) || arguments[position].isTensor()) &&
+         std::abs(static_cast<double>(scalar.toInt())) <= safe_magnitude(arguments, true);
+}
+
+bool sign_tensor(const at::Tensor& tensor, SlotTable& slots, Signature& signature) {
+  int32_t number = TensorRef::kEmpty;
+  int64_t offset = 0;
+  if (tensor.numel() > 0) {
+    number = slots.find(storage_of(tensor));
+    if (number < 0) number = slots.add_input(tensor);
+    if (slots[number].dtype != tensor.scalar_type() || is_wrapped_number(tensor)) return false;
+    offset = tensor.storage_offset() - slots[number].origin;
+  }
+  signature.insert(signature.end(),
+                   {kTensor, number, static_cast<int64_t>(tensor.scalar_type()), offset, tensor.dim()});
+  signature.insert(signature.end(), tensor.sizes().begin(), tensor.sizes().end());
+  signature.insert(signature.end(), tensor.strides().begin(), tensor.strides().end());
+  return true;
+}
+
+bool sign_value(const c10::IValue& value, SlotTable& slots, Signature& signature) {
+  const auto append = [&](std::initializer_list<int64_t> tokens) {
+    signature.insert(signature.end(), tokens);
+    return true;
+  };
+  if (value.isTensor()) {
+    return value.toTensor().defined() ? sign_tensor(value.toTensor(), slots, signature)
+                                      : append({kTensor, TensorRef::kUndefined});
+  }
+  if (value.isInt()) return append({kInt, value.toInt()});
+  if (value.isNone()) return append({kNone});
+  if (value.isBool()) return append({kBool, value.toBool() ? 1 : 0});
+  if (value.isDouble()) return append({kReal, std::bit_cast<int64_t>(value.toDouble())});
+  if (value.isDevice())
+    return append({kDevice, static_cast<int64_t>(value.toDevice().type()), value.toDevice().index()});
+  if (value.isComplexDouble()) {
+    const c10::complex<double> number = value.toComplexDouble();
+    return append({kComplex, std::bit_cast<int64_t>(number.real()), std::bit_cast<int64_t>(number.imag())});
+  }
+  if (value.isString()) {
+    const std::string& text = value.toStringRef();
+    append({kText, std::ssize(text)});
+    signature.insert(signature.end(), text.begin(), text.end());
+    return true;
+  }
+  return value.isList() && append({kList, std::ssize(value.toListRef())}) &&
+         std::ranges::all_of(value.toListRef(),
+                             [&](const c10::IValue& item) { return sign_value(item, slots, signature); });
+}
+
+TensorRef reference_to(const c10::IValue& value, SlotTable& slots) {
+  if (!value.isTensor() || !value.toTensor().defined()) return {};
+  const at::Tensor& tensor = value.toTensor();
+  TensorRef reference{
+      TensorRef::kEmpty, tensor.scalar_type(), tensor.sizes().vec(), {0, tensor.strides().vec()}};
+  if (tensor.numel() > 0) {
+    reference.slot = slots.find(storage_of(tensor));
+    if (reference.has_data())
+      reference.placement.offset = tensor.storage_offset() - slots[reference.slot].origin;
+  }
+  return reference;
+}
+
+Item describe_value(const c10::IValue& value, SlotTable& slots) {
+  if (value.isTensor()) return {.kind = Item::Kind::Tensor, .tensors = {reference_to(value, slots)}};
+  if (!value.isTensorList() && !value.isOptionalTensorList())
+    return {.constant = value.isList() ? value.deepcopy() : value};
+  Item list{.kind = value.isTensorList() ? Item::Kind::TensorList : Item::Kind::OptionalTensorList};
+  for (const c10::IValue& item : value.toListRef()) list.tensors.push_back(reference_to(item, slots));
+  return list;
+}
+
+bool same_metadata(const Item& a, const Item& b) {
+  return std::ranges::equal(a.tensors, b.tensors, [](const TensorRef& x, const TensorRef& y) {
+    return x.slot == y.slot && x.sizes == y.sizes && x.placement.offset == y.placement.offset &&
+           x.placement.steps == y.placement.steps;
+  });
+}
+
+template <typename Integer>
+bool all_in_range(const at::Tensor& indices, int64_t size, std::optional<int64_t> ignored) {
+  const std::span values(indices.const_data_ptr<Integer>(), indices.numel());
+  return std::ranges::all_of(values,
+                             [&](int64_t value) { return (value >= 0 && value < size) || value == ignored; });
+}
+
+}  // namespace
+
+bool is_plain(const at::Tensor& tensor) {
+  static const c10::DispatchKeySet kHarmless =
+      c10::DispatchKeySet({c10::DispatchKey::CPU, c10::DispatchKey::ADInplaceOrView,
+                           c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutocastCPU});
+  return kHarmless.isSupersetOf(tensor.key_set()) && storage_of(tensor) != nullptr;
+}
+
+bool sign(const OpInfo& info, Arguments arguments, SlotTable& slots, std::vector<Number>& numbers,
+          Signature& signature) {
+  signature.insert(signature.end(), {reinterpret_cast<int64_t>(&info), c10::GradMode::is_enabled() ? 1 : 0,
+                                     static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::optional<c10::IValue> wrapped = unwrap(arguments[i]);
+    const c10::IValue& value = wrapped ? *wrapped : arguments[i];
+    if (wrapped && has_bit(info.written, i)) return false;
+    if (wrapped) signature.push_back(kWrapped);
+    if (is_variable(info, arguments, i, value)) {
+      signature.insert(signature.end(), {kVariable, value.isDouble() ? kReal : kInt});
+      numbers.push_back(value.isDouble() ? Number{.real = value.toDouble()}
+                                         : Number{.integer = value.toInt()});
+    } else if (!sign_value(value, slots, signature)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+RecordedOp describe_call(const OpInfo& info, Arguments arguments, SlotTable& slots, size_t first_number) {
+  RecordedOp op{.info = &info,
+                .written = info.written_by(arguments),
+                .grad_mode = c10::GradMode::is_enabled(),
+                .default_dtype = c10::get_default_dtype_as_scalartype()};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::optional<c10::IValue> wrapped = unwrap(arguments[i]);
+    const c10::IValue& value = wrapped ? *wrapped : arguments[i];
+    Item& item = op.arguments.emplace_back(describe_value(value, slots));
+    item.wrapped = wrapped.has_value();
+    if (is_variable(info, arguments, i, value)) {
+      item.kind = Item::Kind::Number;
+      item.position = first_number++;
+    }
+  }
+  return op;
+}
+
+const char* describe_results(RecordedOp& op, Arguments arguments, Arguments results, SlotTable& slots) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (has_bit(op.written, i) && !same_metadata(op.arguments[i], describe_value(arguments[i], slots))) {
+      return "it resizes a tensor";
+    }
+  }
+  const char* problem = nullptr;
+  for (const c10::IValue& result : results) {
+    const auto same = std::ranges::find_if(arguments, [&](const c10::IValue& argument) {
+      return argument.isTensor() && argument.toTensor().defined() && argument.is(result);
+    });
+    if (same != arguments.end()) {
+      const auto position = static_cast<size_t>(same - arguments.begin());
+      op.results.push_back({.kind = Item::Kind::SameAsArgument, .position = position});
+      continue;
+    }
+    for_each_tensor(result, [&](const at::Tensor& tensor, size_t) {
+      if (!is_plain(tensor) || tensor.is_pinned()) {
+        problem = "its result is not a dense CPU tensor";
+      } else if (slots.find(storage_of(tensor)) >= 0 || !is_owned(*storage_of(tensor))) {
+        problem = "its result shares memory with another tensor";
+      } else if (tensor.numel() > 0) {
+        slots.add_result(tensor);
+        op.result_bytes.push_back(storage_of(tensor)->nbytes());
+      }
+    });
+    if (problem != nullptr) break;
+    op.results.push_back(describe_value(result, slots));
+  }
+  return problem;
+}
+
+void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable& slots) {
+  auto next_bytes = op.result_bytes.begin();
+  const auto placeholder = [&](const TensorRef& reference) {
+    if (reference.slot == TensorRef::kUndefined) return at::Tensor();
+    c10::Storage storage(c10::Storage::use_byte_size_t(), reference.has_data() ? *next_bytes++ : 0,
+                         c10::DataPtr(nullptr, c10::kCPU), c10::GetCPUAllocator(), /*resizable=*/true);
+    at::Tensor tensor = tensor_on(std::move(storage), reference.dtype, reference.sizes,
+                                  reference.placement.steps, reference.placement.offset);
+    if (reference.has_data()) slots.add_result(tensor);
+    return tensor;
+  };
+  const size_t first = stack.size() - op.arguments.size();
+  c10::SmallVector<c10::IValue, 4> results;
+  for (const Item& result : op.results) {
+    if (result.kind == Item::Kind::SameAsArgument) {
+      results.push_back(stack[first + result.position]);
+    } else if (result.kind == Item::Kind::Tensor) {
+      results.emplace_back(placeholder(result.tensors.front()));
+    } else if (result.kind == Item::Kind::TensorList) {
+      c10::List<at::Tensor> list;
+      for (const TensorRef& reference : result.tensors) list.push_back(placeholder(reference));
+      results.emplace_back(std::move(list));
+    } else {
+      results.push_back(result.constant);
+    }
+  }
+  stack.resize(first);
+  std::ranges::move(results, std::back_inserter(stack));
+}
+
+bool indices_in_range(const IndexArgument& index, Arguments arguments) {
+  const at::Tensor& indexed = arguments[index.indexed].toTensor();
+  int64_t dim = index.dim_argument ? arguments[*index.dim_argument].toInt() : index.dim;
+  if (dim < 0) dim += indexed.dim();
+  if (dim < 0 || dim >= indexed.dim()) return false;
+  std::optional<int64_t> ignored;
+  if (index.ignored_argument) ignored = arguments[*index.ignored_argument].toInt();
+  const at::Tensor indices = arguments[index.indices].toTensor().contiguous();
+  if (indices.scalar_type() == c10::kInt) return all_in_range<int32_t>(indices, indexed.size(dim), ignored);
+  if (indices.scalar_type() == c10::kByte) return all_in_range<uint8_t>(indices, indexed.size(dim), ignored);
+  return indices.scalar_type() == c10::kLong && all_in_range<int64_t>(indices, indexed.size(dim), ignored);
+}
+
+}  // namespace braze::internal

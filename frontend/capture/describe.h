@@ -1,0 +1,48 @@
+#pragma once
+
+#include "frontend/capture/slots.h"
+
+// Translates between the values that an op is called with and their form in a record.
+namespace braze::internal {
+
+using Arguments = c10::ArrayRef<c10::IValue>;
+
+/// Calls `visit(tensor, argument_position)` for each defined tensor, within lists too.
+template <typename Visit>
+void for_each_tensor(Arguments arguments, const Visit& visit) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].isTensor()) {
+      if (arguments[i].toTensor().defined()) visit(arguments[i].toTensor(), i);
+    } else if (arguments[i].isList()) {
+      for (const c10::IValue& item : arguments[i].toListRef()) {
+        if (item.isTensor() && item.toTensor().defined()) visit(item.toTensor(), i);
+      }
+    }
+  }
+}
+
+/// A dense CPU tensor whose memory holds its values as they are.
+bool is_plain(const at::Tensor& tensor);
+inline bool is_wrapped_number(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
+/// Appends to `signature`, gives new storages slots, and collects the run-time numbers.
+/// Returns false for a call that a record cannot express.
+bool sign(const OpInfo& info, Arguments arguments, SlotTable& slots, std::vector<Number>& numbers,
+          Signature& signature);
+
+/// The arguments of a call that was just signed; its numbers start at `first_number`.
+RecordedOp describe_call(const OpInfo& info, Arguments arguments, SlotTable& slots, size_t first_number);
+
+/// Adds the results of the call, which has run, and gives them slots. Returns why placeholders could not
+/// stand in for them, or null.
+const char* describe_results(RecordedOp& op, Arguments arguments, Arguments results, SlotTable& slots);
+
+/// Replaces the arguments on the stack by placeholders: tensors with the recorded metadata and no memory yet.
+void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable& slots);
+
+/// Whether the op's indices, which must have values, are valid.
+bool indices_in_range(const IndexArgument& index, Arguments arguments);
+
+}  // namespace braze::internal

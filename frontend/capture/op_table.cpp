@@ -1,0 +1,192 @@
+#include "frontend/capture/op_table.h"
+
+#include <c10/util/flat_hash_map.h>
+
+#include "frontend/lowering/rules.h"
+
+namespace braze::internal {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+// They call other ops for all of their work, or use only the metadata of their tensors.
+constexpr Names kInline = {"binary_cross_entropy_with_logits",
+                           "diagonal_backward",
+                           "empty_like",
+                           "full",
+                           "full_like",
+                           "new_empty",
+                           "new_empty_strided",
+                           "new_full",
+                           "new_ones",
+                           "new_zeros",
+                           "ones",
+                           "rand_like",
+                           "randn_like",
+                           "select_backward",
+                           "slice_backward",
+                           "stack",
+                           "zeros"};
+
+constexpr Names kMetadata = {"_assert_tensor_metadata",
+                             "_has_same_storage_numel",
+                             "_unsafe_view",
+                             "as_strided_",
+                             "dense_dim",
+                             "detach_",
+                             "empty",
+                             "empty_permuted",
+                             "empty_strided",
+                             "is_pinned",
+                             "is_same_size",
+                             "is_set_to",
+                             "lift",
+                             "sparse_dim",
+                             "squeeze_",
+                             "t_",
+                             "transpose_",
+                             "unsafe_split",
+                             "unsafe_split_with_sizes",
+                             "unsqueeze_"};
+
+// By name, since LibTorch tags only some overloads of these, or none.
+constexpr Names kValueDependentShape = {"_convert_indices_from_csr_to_coo",
+                                        "_ctc_loss",
+                                        "_jagged_to_padded_dense_forward",
+                                        "_pack_padded_sequence",
+                                        "_padded_dense_to_jagged_forward",
+                                        "_unique",
+                                        "_unique2",
+                                        "bincount",
+                                        "repeat_interleave",
+                                        "unique_consecutive",
+                                        "unique_dim",
+                                        "unique_dim_consecutive"};
+
+// They look at whole storages, or write more than they declare.
+constexpr Names kUndeclaredEffects = {"_lazy_clone",
+                                      "_print",
+                                      "as_strided_copy",
+                                      "as_strided_scatter",
+                                      "batch_norm_update_stats",
+                                      "resize",
+                                      "resize_as",
+                                      "set",
+                                      "set_"};
+
+bool contains(Names names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
+
+bool holds_tensors(const c10::Argument& argument) {
+  c10::TypePtr type = argument.type();
+  while (type->kind() == c10::TypeKind::ListType || type->kind() == c10::TypeKind::OptionalType) {
+    type = type->containedType(0);
+  }
+  return type->kind() == c10::TypeKind::TensorType;
+}
+
+bool is_composite(const c10::OperatorHandle& op) {
+  using c10::DispatchKey;
+  return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(DispatchKey::CPU) &&
+         !op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) &&
+         !op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
+}
+
+bool is_view(const c10::FunctionSchema& schema) {
+  return std::ranges::count_if(schema.arguments(), holds_tensors) == 1 && !schema.is_mutable() &&
+         std::ranges::any_of(schema.returns(),
+                             [](const c10::Argument& r) { return r.alias_info() != nullptr; });
+}
+
+std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view name) {
+  const c10::OperatorHandle& op = info.handle;
+  const c10::FunctionSchema& schema = op.schema();
+  if (is_composite(op)) return {Treatment::Inline, ""};
+  if (info.name.starts_with("profiler::")) return {Treatment::Metadata, ""};
+  if (!info.name.starts_with("aten::") || info.argument_count > 64) {
+    return {Treatment::Opaque, "it is a custom op, which may have outside effects"};
+  }
+  if (contains(kUndeclaredEffects, name)) return {Treatment::Opaque, "it has effects beyond its schema"};
+  if (contains(kInline, name) || name.starts_with("_foreach_")) return {Treatment::Inline, ""};
+  if (contains(kMetadata, name) || is_view(schema)) return {Treatment::Metadata, ""};
+  if (op.hasTag(at::Tag::inplace_view)) return {Treatment::Read, "it resizes a tensor"};
+  if (!std::ranges::all_of(schema.returns(), holds_tensors) ||
+      (schema.returns().empty() && !schema.is_mutable())) {
+    return {Treatment::Read, "the host needs a tensor's value"};
+  }
+  // Fused attention carries the tag, but its CPU kernel refuses dropout.
+  if (op.hasTag(at::Tag::nondeterministic_seeded) && name != "_scaled_dot_product_flash_attention_for_cpu") {
+    return {Treatment::Compute, "it draws random numbers"};
+  }
+  if (contains(kValueDependentShape, name) ||
+      (op.hasTag(at::Tag::dynamic_output_shape) && !info.may_take_masks)) {
+    return {Treatment::Compute, "the shape of its result depends on values"};
+  }
+  if (name == "scalar_tensor") return {Treatment::Metadata, ""};
+  if (std::ranges::none_of(schema.arguments(), holds_tensors))
+    return {Treatment::Compute, "it has no decomposition"};
+  return {Treatment::Defer, ""};
+}
+
+std::optional<IndexArgument> index_argument(std::string_view name) {
+  if (name == "nll_loss_forward")
+    return IndexArgument{.indices = 1, .indexed = 0, .dim = -1, .ignored_argument = 4};
+  if (name == "nll_loss2d_forward")
+    return IndexArgument{.indices = 1, .indexed = 0, .dim = 1, .ignored_argument = 4};
+  if (name == "nll_loss_backward")
+    return IndexArgument{.indices = 2, .indexed = 1, .dim = -1, .ignored_argument = 5};
+  if (name == "embedding") return IndexArgument{.indices = 1, .indexed = 0};
+  if (contains({"gather", "index_select", "scatter", "scatter_", "scatter_add", "scatter_add_"}, name)) {
+    return IndexArgument{.indices = 2, .indexed = 0, .dim_argument = 1};
+  }
+  return std::nullopt;
+}
+
+OpInfo describe(const c10::OperatorHandle& op) {
+  const c10::FunctionSchema& schema = op.schema();
+  OpInfo info{.handle = op, .name = schema.name(), .argument_count = schema.arguments().size()};
+  for (size_t i = 0; i < std::min<size_t>(info.argument_count, 64); ++i) {
+    const c10::Argument& argument = schema.arguments()[i];
+    if (argument.alias_info() != nullptr && argument.alias_info()->isWrite())
+      info.written |= uint64_t{1} << i;
+    c10::TypePtr type = argument.type();
+    if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0);
+    if (type->kind() == c10::TypeKind::NumberType) info.scalars |= uint64_t{1} << i;
+  }
+  const std::string_view name = std::string_view(info.name).substr(info.name.find("::") + 2);
+  info.may_take_masks = name == "index" || name == "_unsafe_index";
+  std::tie(info.treatment, info.reason) = classify(info, name);
+  if (info.treatment == Treatment::Defer) {
+    info.rule = find_rule(name, schema.overload_name());
+    info.numbers_vary = info.rule != nullptr ? !info.rule->needs_constants : op.hasTag(at::Tag::pointwise);
+    info.updates_statistics = name == "native_batch_norm";
+    info.index = index_argument(name);
+  }
+  return info;
+}
+
+const OpInfo& shared_info(const c10::OperatorHandle& op) {
+  // Never destroyed, since records point into it.
+  static auto* const table = new std::unordered_map<c10::OperatorHandle, OpInfo>();
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const auto entry = table->find(op);
+  return entry != table->end() ? entry->second : table->emplace(op, describe(op)).first->second;
+}
+
+}  // namespace
+
+uint64_t OpInfo::written_by(c10::ArrayRef<c10::IValue> arguments) const {
+  constexpr uint64_t kRunningStatistics = 0b11000;
+  constexpr size_t kTraining = 5;
+  return updates_statistics && arguments[kTraining].toBool() ? written | kRunningStatistics : written;
+}
+
+const OpInfo& op_info(const c10::OperatorHandle& op) {
+  thread_local ska::flat_hash_map<c10::OperatorHandle, const OpInfo*> cache;
+  const OpInfo*& info = cache[op];
+  if (info == nullptr) info = &shared_info(op);
+  return *info;
+}
+
+}  // namespace braze::internal

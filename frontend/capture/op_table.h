@@ -1,0 +1,53 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+namespace braze::internal {
+
+struct Rule;
+
+/// What the recorder does with an op.
+enum class Treatment : uint8_t {
+  Defer,     ///< Record it, and leave it pending.
+  Inline,    ///< Run its kernel with the recorder on: it is made of other ops.
+  Metadata,  ///< Run it at once; it touches no data.
+  Read,      ///< Run it at once, after the pending ops that it depends on: the host wants its answer.
+  Compute,   ///< The same, for an op whose tensors cannot be promised in advance.
+  Opaque,    ///< Run it at once, after all pending ops: it may touch anything.
+};
+
+/// An argument that holds positions along one dim of another.
+struct IndexArgument {
+  size_t indices = 0;
+  size_t indexed = 0;
+  int64_t dim = 0;
+  std::optional<size_t> dim_argument;
+  std::optional<size_t> ignored_argument;
+};
+
+struct OpInfo {
+  c10::OperatorHandle handle;
+  std::string name;  ///< Without the overload: "aten::add".
+  Treatment treatment = Treatment::Defer;
+  const char* reason = "";  ///< Why it is not deferred.
+  const Rule* rule = nullptr;
+  size_t argument_count = 0;
+  /// Bit i is set if argument i is written, or is a Scalar.
+  uint64_t written = 0;
+  uint64_t scalars = 0;
+  bool numbers_vary = false;  ///< Whether its numbers can be run-time arguments of a program.
+  bool updates_statistics = false;
+  bool may_take_masks = false;
+  std::optional<IndexArgument> index;
+
+  /// The written arguments of one call, with those that the schema does not declare.
+  uint64_t written_by(c10::ArrayRef<c10::IValue> arguments) const;
+};
+
+constexpr bool has_bit(uint64_t bits, size_t position) {
+  return position < 64 && (bits >> position & 1) != 0;
+}
+
+const OpInfo& op_info(const c10::OperatorHandle& op);
+
+}  // namespace braze::internal

@@ -1,0 +1,59 @@
+#include "frontend/capture/record.h"
+
+namespace braze::internal {
+
+void RecordedOp::for_each_tensor(c10::function_ref<void(const TensorRef&)> visit) const {
+  for (const std::vector<Item>* items : {&arguments, &results}) {
+    for (const Item& item : *items) {
+      for (const TensorRef& tensor : item.tensors) {
+        if (tensor.has_data()) visit(tensor);
+      }
+    }
+  }
+}
+
+void RecordedOp::for_each_written(c10::function_ref<void(const TensorRef&)> visit) const {
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    for (const TensorRef& tensor : arguments[position].tensors) {
+      if (tensor.has_data() && has_bit(written, position)) visit(tensor);
+    }
+  }
+}
+
+void RecordedOp::for_each_result(c10::function_ref<void(int32_t, size_t)> visit) const {
+  auto bytes = result_bytes.begin();
+  for (const Item& result : results) {
+    for (const TensorRef& tensor : result.tensors) {
+      if (tensor.has_data()) visit(tensor.slot, *bytes++);
+    }
+  }
+}
+
+std::vector<const RecordedOp*> Node::path() const {
+  std::vector<const RecordedOp*> ops(depth);
+  for (const Node* node = this; node->depth > 0; node = node->parent) ops[node->depth - 1] = &node->op;
+  return ops;
+}
+
+size_t RecordTree::Hash::operator()(const Signature& signature) const {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(signature.data()), signature.size() * sizeof(int64_t)});
+}
+
+Node* RecordTree::find(Node* parent, const Signature& signature) {
+  if (parent->last_child != nullptr && *parent->last_child->signature == signature) return parent->last_child;
+  const auto entry = children_.find(signature);
+  return entry == children_.end() ? nullptr : parent->last_child = entry->second;
+}
+
+Node* RecordTree::add(const Signature& signature, Node node) {
+  // Another thread may have recorded the same op meanwhile.
+  const auto [entry, is_new] = children_.try_emplace(signature);
+  if (is_new) {
+    node.signature = &entry->first;
+    entry->second = &nodes_.emplace_back(std::move(node));
+  }
+  return entry->second;
+}
+
+}  // namespace braze::internal

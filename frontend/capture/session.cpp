@@ -1,0 +1,314 @@
+#include "frontend/capture/session.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/util/ScopeExit.h>
+
+#include "frontend/capture/data_hooks.h"
+#include "frontend/capture/dispatch.h"
+#include "frontend/execution/executable.h"
+
+namespace braze::internal {
+namespace {
+
+constexpr size_t kMaxRecordOps = 20000;
+constexpr size_t kMaxExposedBeforeSweep = 4096;
+constexpr const char* kHostAccess = "the host reads or writes a tensor's memory";
+
+thread_local std::atomic<Session*> current_session = nullptr;
+
+/// The open sessions of all threads.
+class OpenSessions {
+ public:
+  static OpenSessions& instance() {
+    static auto* const sessions = new OpenSessions();
+    return *sessions;
+  }
+  void add(std::shared_ptr<Session> session) {
+    const std::scoped_lock lock(mutex_);
+    sessions_.push_back(std::move(session));
+  }
+  void remove(const Session* session) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(sessions_, [&](const std::shared_ptr<Session>& open) { return open.get() == session; });
+  }
+  std::vector<std::shared_ptr<Session>> all() {
+    const std::scoped_lock lock(mutex_);
+    return sessions_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Session>> sessions_;
+};
+
+bool has_data(const at::Tensor& tensor) { return tensor.numel() > 0 && !is_wrapped_number(tensor); }
+
+bool all_tensors(Arguments arguments, c10::function_ref<bool(const at::Tensor&)> holds) {
+  bool all = true;
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) { all = all && holds(tensor); });
+  return all;
+}
+
+/// A copy of the memory that the tensor spans, with the same strides.
+at::Tensor snapshot(const at::Tensor& tensor) {
+  const size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), /*resizable=*/true);
+  std::memcpy(storage.mutable_data(), tensor.const_data_ptr(), bytes);
+  return tensor_on(std::move(storage), tensor.scalar_type(), tensor.sizes(), tensor.strides(), 0);
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<Function> function)
+    : function_(std::move(function)), node_(function_->root()) {}
+
+std::shared_ptr<Session> Session::open(std::shared_ptr<Function> function) {
+  register_recorder();
+  auto session = std::make_shared<Session>(std::move(function));
+  OpenSessions::instance().add(session);
+  session->counted_.emplace();
+  session->thread_entry_ = &current_session;
+  current_session = session.get();
+  return session;
+}
+
+void Session::close() {
+  const std::scoped_lock lock(mutex_);
+  if (!counted_) return;
+  const auto unregister = c10::make_scope_exit([&] {
+    *thread_entry_ = nullptr;
+    counted_.reset();
+    OpenSessions::instance().remove(this);
+    function_->note_immediate_fallbacks(fallbacks_);
+  });
+  flush(nullptr);
+}
+
+Session* Session::current() { return current_session.load(std::memory_order_relaxed); }
+
+void Session::flush_writer_of(c10::StorageImpl* storage) {
+  for (const std::shared_ptr<Session>& session : OpenSessions::instance().all()) {
+    const std::scoped_lock lock(session->mutex_);
+    if (session->slots_.is_written(storage)) session->flush(kHostAccess);
+    if (!storage->has_materializer()) return;
+  }
+}
+
+void Session::before_host_access(c10::StorageImpl* storage) {
+  if (storage->device_type() != c10::kCPU) return;
+  const std::scoped_lock lock(mutex_);
+  if (slots_.is_pending(storage, /*for_writing=*/true)) flush(kHostAccess);
+  // With the recorder off, the caller is one of LibTorch's kernels, which keep no pointers.
+  if (!is_recorder_on()) return;
+  if (exposed_.size() % kMaxExposedBeforeSweep == kMaxExposedBeforeSweep - 1) {
+    for (auto entry = exposed_.begin(); entry != exposed_.end();) {
+      entry = entry->second.expired() ? exposed_.erase(entry) : std::next(entry);
+    }
+  }
+  exposed_.emplace(storage, weak_reference(storage));
+}
+
+void Session::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
+  if (op.treatment == Treatment::Inline) return call_kernel(op.handle, keys, stack);
+  const c10::impl::ExcludeDispatchKeyGuard off(kRecorderKey);
+  const Dispatch call{op, keys, stack};
+  const bool plain = all_tensors(call.arguments(), is_plain);
+  if (op.treatment == Treatment::Opaque || !plain) {
+    const char* reason = plain ? op.reason : "it takes a tensor that is not a dense CPU tensor";
+    {
+      const std::scoped_lock lock(mutex_);
+      flush(reason, &op);
+      if (op.treatment != Treatment::Metadata) fallbacks_.push_back({&op, reason});
+    }
+    return call_kernel(op.handle, keys, stack);
+  }
+  const MuteDataHooks mute;
+  if (op.treatment == Treatment::Metadata) return call_kernel(op.handle, keys, stack);
+  const std::scoped_lock lock(mutex_);
+  if (op.treatment == Treatment::Defer) return defer(call);
+  run_now(call, op.reason, op.treatment == Treatment::Compute);
+}
+
+bool Session::is_foreign(const c10::StorageImpl* storage) const {
+  return !is_owned(*storage) || (!exposed_.empty() && exposed_.count(storage) != 0);
+}
+
+bool Session::depends_on_pending(const Dispatch& call) const {
+  const uint64_t written = call.op.written_by(call.arguments());
+  bool depends = false;
+  for_each_tensor(call.arguments(), [&](const at::Tensor& tensor, size_t position) {
+    depends = depends || slots_.is_pending(storage_of(tensor), has_bit(written, position));
+  });
+  return depends;
+}
+
+void Session::run_now(const Dispatch& call, const char* reason, bool is_fallback) {
+  if (depends_on_pending(call)) flush(reason, &call.op);
+  for_each_tensor(call.arguments(), [](const at::Tensor& tensor, size_t) {
+    if (storage_of(tensor)->has_materializer()) flush_writer_of(storage_of(tensor));
+  });
+  if (is_fallback) fallbacks_.push_back({&call.op, reason});
+  call_kernel(call.op.handle, call.keys, call.stack);
+}
+
+/// Memory that the host can change unseen is read now, into a copy. Returns false if that does not suffice.
+bool Session::copy_foreign_inputs(const Dispatch& call) {
+  const size_t first = call.stack.size() - call.op.argument_count;
+  const uint64_t written = call.op.written_by(call.arguments());
+  uint64_t foreign = 0;
+  bool aliases_pending = false;
+  for_each_tensor(call.arguments(), [&](const at::Tensor& tensor, size_t position) {
+    if (!has_data(tensor) || !is_foreign(storage_of(tensor))) return;
+    foreign |= uint64_t{1} << position;
+    aliases_pending = aliases_pending || slots_.is_pending(storage_of(tensor), /*for_writing=*/false);
+  });
+  if (foreign == 0) return true;
+  if ((foreign & written) != 0 || aliases_pending) return false;
+
+  const auto copy = [&](c10::IValue& value) {
+    if (value.isTensor() && value.toTensor().defined() && has_data(value.toTensor()) &&
+        is_foreign(storage_of(value.toTensor()))) {
+      value = snapshot(value.toTensor());
+    }
+  };
+  for (size_t position = 0; position < call.op.argument_count; ++position) {
+    if (!has_bit(foreign, position)) continue;
+    c10::IValue& argument = call.stack[first + position];
+    copy(argument);
+    if (!argument.isList()) continue;
+    c10::impl::GenericList list = argument.toList().copy();
+    for (size_t i = 0; i < list.size(); ++i) {
+      c10::IValue item = list[i];
+      copy(item);
+      list[i] = std::move(item);
+    }
+    argument = std::move(list);
+  }
+  return true;
+}
+
+void Session::defer(const Dispatch& call) {
+  const OpInfo& op = call.op;
+  // Step counters and the like: deferring them would only make a later item() break the graph.
+  if (all_tensors(call.arguments(), [](const at::Tensor& t) { return t.dim() == 0; }) &&
+      !depends_on_pending(call)) {
+    return run_now(call, "", false);
+  }
+  const auto is_no_mask = [](const at::Tensor& t) {
+    return t.scalar_type() != c10::kBool && t.scalar_type() != c10::kByte;
+  };
+  if (op.may_take_masks && !all_tensors(call.arguments()[1], is_no_mask)) {
+    return run_now(call, "the shape of its result depends on values", true);
+  }
+  if (node_->depth >= kMaxRecordOps) flush("the record has reached its greatest length");
+  if (!copy_foreign_inputs(call))
+    return run_now(call, "it writes or aliases memory that the host has a pointer to", true);
+
+  const size_t first_number = numbers_.size();
+  signature_.assign(1, reinterpret_cast<int64_t>(node_));
+  if (!sign(op, call.arguments(), slots_, numbers_, signature_)) {
+    constexpr const char* kReason = "it reinterprets memory, or takes an argument that cannot be recorded";
+    flush(kReason, &op);
+    return run_now(call, kReason, true);
+  }
+  const bool indices_known =
+      op.index && !slots_.is_written(storage_of(call.arguments()[op.index->indices].toTensor()));
+  if (indices_known && !indices_in_range(*op.index, call.arguments())) {
+    // LibTorch raises its own error, here, as it would in eager.
+    flush(nullptr);
+    return run_now(call, "", false);
+  }
+
+  Node* next = function_->find(node_, signature_);
+  if (next != nullptr && next->runs_at_once != nullptr) {
+    flush(next->runs_at_once, &op);
+    return run_now(call, next->runs_at_once, true);
+  }
+  if (next != nullptr && !recording_) {
+    push_placeholders(next->op, call.stack, slots_);
+    return advance(next);
+  }
+  if (!recording_) catch_up();
+  record(call, first_number, indices_known);
+}
+
+/// The op's results must have their slots already.
+void Session::advance(Node* node) {
+  node->op.for_each_tensor([&](const TensorRef& tensor) { slots_[tensor.slot].read = true; });
+  const auto note_write = [&](int32_t number) {
+    Slot& slot = slots_[number];
+    if (!std::exchange(slot.written, true) && !recording_) mark_pending(*slot.storage._unsafe_get_target());
+  };
+  node->op.for_each_written([&](const TensorRef& tensor) { note_write(tensor.slot); });
+  node->op.for_each_result([&](int32_t slot, size_t) { note_write(slot); });
+  node_ = node;
+}
+
+void Session::record(const Dispatch& call, size_t first_number, bool indices_checked) {
+  const std::vector<c10::IValue> arguments = call.arguments().vec();
+  const size_t first_result = call.stack.size() - arguments.size();
+  Node node{.parent = node_,
+            .op = describe_call(call.op, arguments, slots_, first_number),
+            .depth = node_->depth + 1};
+  node.op.indices_checked = indices_checked;
+  try {
+    call_kernel(call.op.handle, call.keys, call.stack);
+  } catch (...) {
+    // The op has taken slots but left no node, so the record cannot go on.
+    flush(nullptr);
+    throw;
+  }
+  node.runs_at_once = describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_);
+  node.slot_count = slots_.size();
+  Node* added = function_->add(signature_, std::move(node));
+  if (added == nullptr || added->runs_at_once != nullptr) return flush(nullptr);
+  advance(added);
+}
+
+void Session::unmark_pending() {
+  for (size_t number = 0; number < slots_.size(); ++number) {
+    if (slots_[number].written) slots_[number].storage._unsafe_get_target()->clear_materializer();
+  }
+}
+
+/// Runs the pending ops through LibTorch, and goes on with the same record.
+void Session::catch_up() {
+  recording_ = true;
+  try {
+    const auto unmark = c10::make_scope_exit([&] { unmark_pending(); });
+    interpret(node_->path(), slots_.hold(node_->slot_count), numbers_);
+  } catch (...) {
+    flush(nullptr);
+    throw;
+  }
+}
+
+void Session::flush(const char* cause, const OpInfo* op) {
+  Node* end = std::exchange(node_, function_->root());
+  const bool pending = !std::exchange(recording_, false) && end->depth > 0;
+  // The marks stay until the values are there, so that other threads wait for them.
+  const auto reset = c10::make_scope_exit([&] {
+    if (pending) unmark_pending();
+    slots_.clear();
+    numbers_.clear();
+  });
+  if (!pending) {
+    if (end->depth > 0) function_->end_record(end);
+    return;
+  }
+  const MuteDataHooks mute;
+  const std::vector<SlotMemory> memory = slots_.hold(end->slot_count);
+  if (cause != nullptr) function_->note_break(end, cause, op);
+  std::shared_ptr<Executable> executable;
+  try {
+    executable = function_->executable_for(end, memory);
+  } catch (...) {
+    interpret(end->path(), memory, numbers_);
+    throw;
+  }
+  if (!executable) return interpret(end->path(), memory, numbers_);
+  ran_kernels_ = ran_kernels_ || executable->kernels() > 0;
+  executable->run(memory, numbers_);
+}
+
+}  // namespace braze::internal

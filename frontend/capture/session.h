@@ -1,0 +1,85 @@
+#pragma once
+
+#include "frontend/capture/describe.h"
+#include "frontend/function.h"
+
+namespace braze::internal {
+
+/// One call of a compiled function, or one backward pass through it, on one thread.
+///
+/// It follows the function's records op by op, handing out placeholders and leaving the work pending. From
+/// the first op that no record has, it runs the ops for real and records them. A flush ends either kind of
+/// run, and the next op starts again from the root of the tree.
+class Session {
+ public:
+  /// Makes a new session the current one of this thread, which must have none.
+  static std::shared_ptr<Session> open(std::shared_ptr<Function> function);
+  /// Runs the pending ops. The session is closed even if they throw.
+  void close();
+
+  static Session* current();
+  static bool any_open() { return open_count_.load(std::memory_order_relaxed) > 0; }
+  /// Flushes whichever session has writes to `storage` pending.
+  static void flush_writer_of(c10::StorageImpl* storage);
+
+  /// Counts as an open session while it lives.
+  struct Counted {
+    Counted() { ++open_count_; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    ~Counted() { --open_count_; }
+  };
+
+  explicit Session(std::shared_ptr<Function> function);
+
+  const std::shared_ptr<Function>& function() const { return function_; }
+  bool ran_kernels() const { return ran_kernels_; }
+
+  void handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+  /// The host is about to read or write the storage, and may keep the pointer.
+  void before_host_access(c10::StorageImpl* storage);
+
+ private:
+  struct Dispatch {
+    const OpInfo& op;
+    c10::DispatchKeySet keys;
+    torch::jit::Stack& stack;
+
+    Arguments arguments() const { return torch::jit::last(stack, op.argument_count); }
+  };
+
+  void defer(const Dispatch& call);
+  void record(const Dispatch& call, size_t first_number, bool indices_checked);
+  void run_now(const Dispatch& call, const char* reason, bool is_fallback);
+  void advance(Node* node);
+
+  bool is_foreign(const c10::StorageImpl* storage) const;
+  bool depends_on_pending(const Dispatch& call) const;
+  bool copy_foreign_inputs(const Dispatch& call);
+
+  /// `cause` is null at the end of the session.
+  void flush(const char* cause, const OpInfo* op = nullptr);
+  void catch_up();
+  void unmark_pending();
+
+  static inline std::atomic<int> open_count_ = 0;
+
+  std::shared_ptr<Function> function_;
+  std::optional<Counted> counted_;
+  std::atomic<Session*>* thread_entry_ = nullptr;
+  /// Other threads flush a session when they need a tensor that it has pending.
+  std::recursive_mutex mutex_;
+
+  Node* node_;
+  bool recording_ = false;
+  SlotTable slots_;
+  std::vector<Number> numbers_;
+  Signature signature_;
+
+  /// Storages that the host may hold a pointer into.
+  ska::flat_hash_map<const c10::StorageImpl*, WeakStorage> exposed_;
+  std::vector<Fallback> fallbacks_;
+  bool ran_kernels_ = false;
+};
+
+}  // namespace braze::internal

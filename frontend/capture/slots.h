@@ -1,0 +1,68 @@
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include "frontend/capture/record.h"
+
+namespace braze::internal {
+
+using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+inline c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+WeakStorage weak_reference(c10::StorageImpl* storage);
+
+/// A tensor on existing memory, made without the dispatcher.
+at::Tensor tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes,
+                     c10::IntArrayRef strides, int64_t offset);
+
+/// Whether LibTorch allocated the memory. Any other may change or vanish behind its back.
+bool is_owned(const c10::StorageImpl& storage);
+
+/// One storage that the pending ops use.
+struct Slot {
+  /// Weak, because autograd steals or copies a gradient depending on its reference counts.
+  WeakStorage storage;
+  /// Set if the storage is older than the ops: they need its contents even if the host lets go of it.
+  c10::Storage input;
+  int64_t origin = 0;
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  bool read = false;
+  bool written = false;
+};
+
+/// The memory behind a slot while its ops run. Element `origin` of the storage has offset 0 in the record.
+struct SlotMemory {
+  c10::Storage storage;  ///< Null for a result that nobody kept.
+  int64_t origin = 0;
+  bool is_input = false;
+  bool is_live = false;  ///< Whether the ops write it and the host can still see it.
+};
+
+class SlotTable {
+ public:
+  size_t size() const { return slots_.size(); }
+  Slot& operator[](size_t number) { return slots_[number]; }
+
+  /// -1 if the storage has no slot.
+  int32_t find(const c10::StorageImpl* storage) const;
+  int32_t add_input(const at::Tensor& tensor);
+  int32_t add_result(const at::Tensor& tensor);
+
+  bool is_written(const c10::StorageImpl* storage) const;
+  /// Whether a pending op writes the memory or, if `for_writing`, reads it.
+  bool is_pending(const c10::StorageImpl* storage, bool for_writing) const;
+
+  /// Takes hold of the memory of the first `count` slots.
+  std::vector<SlotMemory> hold(size_t count) const;
+  void clear();
+
+ private:
+  int32_t add(const at::Tensor& tensor, Slot slot);
+
+  std::vector<Slot> slots_;
+  ska::flat_hash_map<const c10::StorageImpl*, int32_t> numbers_;
+};
+
+}  // namespace braze::internal

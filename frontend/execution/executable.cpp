@@ -1,0 +1,99 @@
+#include "frontend/execution/executable.h"
+
+#include <chrono>
+
+#include <c10/util/ScopeExit.h>
+
+#include "codegen/compile.h"
+#include "frontend/execution/threads.h"
+
+namespace braze::internal {
+
+std::unique_ptr<runtime::Arena> ArenaPool::take() {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.empty()) return std::make_unique<runtime::Arena>();
+  std::unique_ptr<runtime::Arena> arena = std::move(idle_.back());
+  idle_.pop_back();
+  return arena;
+}
+
+void ArenaPool::give_back(std::unique_ptr<runtime::Arena> arena) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(arena));
+}
+
+Executable::Executable(Record record, std::span<const SlotMemory> memory, const Settings& settings,
+                       std::shared_ptr<ArenaPool> arenas)
+    : record_(std::move(record)), arenas_(std::move(arenas)) {
+  const auto start = std::chrono::steady_clock::now();
+  ir::Graph graph;
+  lowering_ = lower(record_, memory, graph);
+  codegen::Compilation compilation =
+      codegen::compile(graph, {libtorch_host().max_threads, settings.cpu, settings.dump_folder});
+  program_ = std::move(compilation.program);
+
+  size_t output_bytes = 0;
+  for (const SlotBuffer& buffer : lowering_.slots) output_bytes += buffer.result_bytes;
+  outputs_ = std::make_shared<OutputPool>(output_bytes);
+  summary_ = {
+      .ops = std::ssize(record_),
+      .kernels = compilation.kernels,
+      .reused_kernels = compilation.reused_kernels,
+      .arena_bytes = program_.arena_bytes,
+      .compile_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+      .fallbacks = std::move(lowering_.fallbacks)};
+}
+
+void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers) const {
+  size_t first_unfinished = 0;
+  std::unique_ptr<runtime::Arena> arena = arenas_->take();
+  const auto give_back = c10::make_scope_exit([&] { arenas_->give_back(std::move(arena)); });
+  try {
+    // The program may store results that this call has dropped.
+    std::vector<c10::DataPtr> unwanted;
+    std::vector<void*> arguments;
+    arguments.reserve(lowering_.arguments.size());
+    for (const Binding& binding : lowering_.arguments) {
+      if (binding.is_number) {
+        arguments.push_back(&numbers[binding.position]);
+        continue;
+      }
+      const SlotMemory& slot = memory[binding.position];
+      const SlotBuffer& buffer = lowering_.slots[binding.position];
+      if (!slot.is_input) {
+        c10::DataPtr data = outputs_->allocate(buffer.result_bytes);
+        slot.storage ? give_memory(slot.storage, std::move(data)) : unwanted.push_back(std::move(data));
+      }
+      auto* start = static_cast<std::byte*>(slot.storage ? data_of(slot.storage) : unwanted.back().get());
+      arguments.push_back(start + ((slot.origin + buffer.extent.low) * buffer.item_bytes));
+    }
+
+    runtime::Host host = libtorch_host();
+    host.call = [&](int64_t call, std::span<void* const> operands) {
+      first_unfinished = lowering_.calls[call].op;
+      perform(lowering_.calls[call], operands, numbers);
+    };
+    runtime::execute(program_, arguments, *arena, host);
+  } catch (...) {
+    invalidate_results(record_, first_unfinished, memory);
+    throw;
+  }
+}
+
+void Executable::perform(const CallSite& site, std::span<void* const> operands,
+                         std::span<const Number> numbers) const {
+  if (site.check) return site.check(*static_cast<const int32_t*>(operands.front()) == 0);
+  // Tensors of one slot share a storage, so that the op sees their overlap as it did in eager.
+  c10::SmallVector<c10::Storage, 8> storages;
+  for (size_t i = 0; i < site.slots.size(); ++i) {
+    const SlotBuffer& buffer = lowering_.slots[site.slots[i]];
+    storages.push_back(borrow(operands[i], buffer.size() * buffer.item_bytes));
+  }
+  const auto memory_of = [&](int32_t slot) {
+    const auto position = std::ranges::find(site.slots, slot) - site.slots.begin();
+    return SlotMemory{storages[position], -lowering_.slots[slot].extent.low};
+  };
+  run_op(*record_[site.op], memory_of, numbers);
+}
+
+}  // namespace braze::internal

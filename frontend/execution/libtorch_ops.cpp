@@ -1,0 +1,135 @@
+#include "frontend/execution/libtorch_ops.h"
+
+#include <ATen/ScalarOps.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/CPUAllocator.h>
+
+namespace braze::internal {
+namespace {
+
+using MemoryOf = c10::function_ref<SlotMemory(int32_t)>;
+
+at::Tensor tensor_for(const TensorRef& reference, MemoryOf memory_of) {
+  if (reference.slot == TensorRef::kUndefined) return {};
+  if (!reference.has_data())
+    return at::empty_strided(reference.sizes, reference.placement.steps, reference.dtype);
+  SlotMemory memory = memory_of(reference.slot);
+  return tensor_on(std::move(memory.storage), reference.dtype, reference.sizes, reference.placement.steps,
+                   memory.origin + reference.placement.offset);
+}
+
+c10::IValue value_for(const Item& item, MemoryOf memory_of, std::span<const Number> numbers) {
+  if (item.kind == Item::Kind::Tensor) return tensor_for(item.tensors.front(), memory_of);
+  if (item.kind == Item::Kind::TensorList) {
+    c10::List<at::Tensor> list;
+    for (const TensorRef& reference : item.tensors) list.push_back(tensor_for(reference, memory_of));
+    return list;
+  }
+  if (item.kind == Item::Kind::OptionalTensorList) {
+    c10::List<std::optional<at::Tensor>> list;
+    for (const TensorRef& reference : item.tensors) {
+      at::Tensor tensor = tensor_for(reference, memory_of);
+      list.push_back(tensor.defined() ? std::optional(std::move(tensor)) : std::nullopt);
+    }
+    return list;
+  }
+  c10::IValue value = item.constant;
+  if (item.kind == Item::Kind::Number) {
+    value = value.isDouble() ? c10::IValue(numbers[item.position].real)
+                             : c10::IValue(numbers[item.position].integer);
+  }
+  return item.wrapped ? at::native::wrapped_scalar_tensor(value.toScalar()) : value;
+}
+
+void store_result(const RecordedOp& op, const TensorRef& reference, const at::Tensor& result,
+                  MemoryOf memory_of) {
+  if (reference.slot == TensorRef::kUndefined) return;
+  TORCH_CHECK(
+      result.defined() && result.sizes() == reference.sizes && result.scalar_type() == reference.dtype,
+      "Braze: ", op.info->name, " was recorded with a result of shape ", c10::IntArrayRef(reference.sizes),
+      " and now gives another for inputs of the same shapes. Move it out of the compiled function.");
+  if (!reference.has_data()) return;
+  at::Tensor target = tensor_for(reference, memory_of);
+  at::Tensor source = result;
+  // An expanded result holds each element once.
+  for (int64_t dim = 0; dim < target.dim(); ++dim) {
+    if (target.stride(dim) != 0) continue;
+    target = target.narrow(dim, 0, 1);
+    source = source.narrow(dim, 0, 1);
+  }
+  target.copy_(source);
+}
+
+}  // namespace
+
+c10::Storage borrow(void* data, size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, c10::kCPU), nullptr,
+          /*resizable=*/false};
+}
+
+void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> numbers) {
+  // Autograd and autocast have had their turn. Some kernels look at the grad mode to size their workspaces.
+  const c10::impl::ForceDispatchKeyGuard kernels_only(
+      c10::default_included_set,
+      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const c10::AutoGradMode grad_mode(op.grad_mode);
+  torch::jit::Stack stack;
+  stack.reserve(op.arguments.size());
+  for (const Item& argument : op.arguments) stack.push_back(value_for(argument, memory_of, numbers));
+  op.info->handle.callBoxed(stack);
+
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    const Item& result = op.results[i];
+    for (size_t k = 0; k < result.tensors.size(); ++k) {
+      store_result(op, result.tensors[k],
+                   stack[i].isTensor() ? stack[i].toTensor() : stack[i].toListRef()[k].toTensor(), memory_of);
+    }
+  }
+}
+
+void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers) {
+  std::vector<size_t> last_use(memory.size());
+  for (size_t i = 0; i < record.size(); ++i)
+    record[i]->for_each_tensor([&](const TensorRef& t) { last_use[t.slot] = i; });
+  std::vector<c10::Storage> working(memory.size());
+  for (size_t slot = 0; slot < memory.size(); ++slot) {
+    if (memory[slot].is_input)
+      working[slot] = borrow(data_of(memory[slot].storage), memory[slot].storage.nbytes());
+  }
+
+  for (size_t i = 0; i < record.size(); ++i) {
+    try {
+      record[i]->for_each_result([&](int32_t slot, size_t bytes) {
+        if (const c10::Storage& placeholder = memory[slot].storage) {
+          give_memory(placeholder, c10::GetCPUAllocator()->allocate(bytes));
+          working[slot] = borrow(data_of(placeholder), bytes);
+        } else {
+          working[slot] = c10::Storage(c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator());
+        }
+      });
+      run_op(
+          *record[i], [&](int32_t slot) { return SlotMemory{working[slot], memory[slot].origin}; }, numbers);
+    } catch (...) {
+      invalidate_results(record, i, memory);
+      throw;
+    }
+    record[i]->for_each_tensor([&](const TensorRef& tensor) {
+      if (last_use[tensor.slot] == i) working[tensor.slot] = {};
+    });
+  }
+}
+
+void invalidate_results(const Record& record, size_t first, std::span<const SlotMemory> memory) {
+  const std::string message =
+      "Braze: this tensor has no value, because " + record[first]->info->name +
+      " failed before it was computed. Compute it again; for a gradient, call zero_grad().";
+  for (const RecordedOp* op : std::span(record).subspan(first)) {
+    op->for_each_result([&](int32_t slot, size_t) {
+      if (const c10::Storage& storage = memory[slot].storage) {
+        storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(message);
+      }
+    });
+  }
+}
+
+}  // namespace braze::internal

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include <c10/core/Allocator.h>
+
+namespace braze::internal {
+
+/// Memory for the tensors that a program hands to the caller. The caller owns it; once freed, it comes back
+/// here. The system allocator would return large blocks to the kernel, and every step would fault their pages
+/// in again.
+class OutputPool : public std::enable_shared_from_this<OutputPool> {
+ public:
+  /// Keeps at most `capacity` bytes that are not in use.
+  explicit OutputPool(size_t capacity) : capacity_(capacity) {}
+  OutputPool(const OutputPool&) = delete;
+  OutputPool& operator=(const OutputPool&) = delete;
+  ~OutputPool();
+
+  c10::DataPtr allocate(size_t bytes);
+
+ private:
+  static void release(void* data);
+  bool keep(void* block, size_t bytes);
+
+  std::mutex mutex_;
+  size_t capacity_;
+  size_t idle_bytes_ = 0;
+  std::map<size_t, std::vector<void*>> idle_;
+};
+
+}  // namespace braze::internal

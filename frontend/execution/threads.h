@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/cpu/executor.h"
+
+namespace braze::internal {
+
+/// A host whose team is LibTorch's own OpenMP threads; a second pool would fight their spinning. With any
+/// other threading library it has one thread.
+runtime::Host libtorch_host();
+
+}  // namespace braze::internal

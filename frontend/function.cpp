@@ -1,0 +1,120 @@
+#include "frontend/function.h"
+
+#include "frontend/capture/data_hooks.h"
+#include "frontend/execution/executable.h"
+
+namespace braze::internal {
+namespace {
+
+constexpr size_t kMaxRecordedOps = 200000;
+constexpr size_t kMaxGraphs = 256;
+
+/// Whether a program that stores the slots of `stored` can serve when those of `needed` are live.
+bool serves(const Liveness& stored, const Liveness& needed) {
+  return std::ranges::equal(stored, needed,
+                            [](bool is_stored, bool is_needed) { return is_stored || !is_needed; });
+}
+
+}  // namespace
+
+Function::Function(const Options& options) : arenas_(std::make_shared<ArenaPool>()) {
+  TORCH_CHECK(options.mode <= Mode::MaxAutotune, "braze::compile: ", static_cast<int>(options.mode),
+              " is not a mode. Use Mode::Default, Mode::ReduceOverhead or Mode::MaxAutotune.");
+  for (size_t i = 0; i < options.watch.size(); ++i) {
+    TORCH_CHECK(static_cast<bool>(options.watch[i]), "braze::compile: entry ", i,
+                " of Options::watch is an empty module. Construct the module first.");
+  }
+  if (options.mode != Mode::Default)
+    report_.add_note("The chosen mode runs as Mode::Default: host code runs on every call.");
+  if (settings_.disabled) {
+    enabled_ = false;
+    report_.add_note("BRAZE_DISABLE is set, so every call runs eagerly.");
+  } else if (!install_data_hooks()) {
+    give_up("the system does not let Braze watch accesses to tensor memory");
+  }
+}
+
+Node* Function::find(Node* parent, const Signature& signature) {
+  const std::scoped_lock lock(mutex_);
+  return tree_.find(parent, signature);
+}
+
+Node* Function::add(const Signature& signature, Node node) {
+  const std::scoped_lock lock(mutex_);
+  if (tree_.size() < kMaxRecordedOps) return tree_.add(signature, std::move(node));
+  report_.add_note(
+      c10::str("The records have reached their limit of ", kMaxRecordedOps,
+               " ops, so new ones run eagerly. Shapes or constants seem to change from call to call."));
+  return nullptr;
+}
+
+void Function::end_record(Node* end) {
+  const std::scoped_lock lock(mutex_);
+  end->ends_record = true;
+}
+
+void Function::note_break(Node* end, const char* cause, const OpInfo* op) {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(end->counted_as_break, true)) return;
+  report_.add_break(
+      c10::str("after ", end->op.info->name, op != nullptr ? ", at " + op->name : "", ": ", cause));
+}
+
+void Function::note_immediate_fallbacks(std::span<const Fallback> fallbacks) {
+  if (fallbacks.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  report_.add_immediate_fallbacks(fallbacks);
+}
+
+std::shared_ptr<Executable> Function::find_executable(const Node* end, const Liveness& liveness) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Executable> serving;
+  for (const auto& [stored, executable] : end->executables) {
+    if (stored == liveness) return executable;
+    if (serves(stored, liveness)) serving = executable;
+  }
+  return serving;
+}
+
+std::shared_ptr<Executable> Function::executable_for(Node* end, std::span<const SlotMemory> memory) {
+  Liveness liveness(memory.size());
+  for (size_t slot = 0; slot < memory.size(); ++slot) liveness[slot] = memory[slot].is_live;
+  if (auto known = find_executable(end, liveness)) return known;
+
+  const std::scoped_lock one_at_a_time(compile_mutex_);
+  if (auto known = find_executable(end, liveness)) return known;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!std::exchange(end->ends_record, true) || !is_enabled()) return nullptr;
+    if (report_.graph_count() >= kMaxGraphs) {
+      report_.add_note(
+          c10::str("The limit of ", kMaxGraphs, " graphs is reached, so LibTorch runs further ones."));
+      return nullptr;
+    }
+  }
+  return compile(end, memory, liveness);
+}
+
+std::shared_ptr<Executable> Function::compile(Node* end, std::span<const SlotMemory> memory,
+                                              const Liveness& liveness) {
+  std::shared_ptr<Executable> executable;
+  try {
+    executable = std::make_shared<Executable>(end->path(), memory, settings_, arenas_);
+  } catch (const std::exception& error) {
+    give_up(c10::str("compiling failed: ", error.what()));
+    return nullptr;
+  }
+  const std::scoped_lock lock(mutex_);
+  end->executables.emplace_back(liveness, executable);
+  report_.add_graph(executable->summary());
+  return executable;
+}
+
+void Function::give_up(const std::string& why) {
+  enabled_ = false;
+  with_report([&](Report& report) { report.add_note("Every call now runs eagerly, because " + why + "."); });
+  TORCH_CHECK(!settings_.strict, "Braze: ", why, ". This is an error because BRAZE_STRICT is set.");
+  TORCH_WARN("Braze: ", why, ". This function runs eagerly from now on.");
+}
+
+}  // namespace braze::internal

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <braze/options.h>
+
+#include "frontend/capture/slots.h"
+#include "frontend/report.h"
+#include "frontend/settings.h"
+
+namespace braze::internal {
+
+class ArenaPool;
+
+/// What the calls of one compiled function share: records, programs and the report. Safe to use from any
+/// thread.
+class Function {
+ public:
+  explicit Function(const Options& options);
+
+  /// False if calls should simply run eagerly.
+  bool is_enabled() const { return enabled_.load(std::memory_order_relaxed); }
+
+  Node* root() { return root_; }
+  Node* find(Node* parent, const Signature& signature);
+  /// Null once the tree is full.
+  Node* add(const Signature& signature, Node node);
+  void end_record(Node* end);
+
+  /// The program for the record that ends at `end`, compiled now if it has been seen before. Null if LibTorch
+  /// should run the ops.
+  std::shared_ptr<Executable> executable_for(Node* end, std::span<const SlotMemory> memory);
+
+  void note_break(Node* end, const char* cause, const OpInfo* op);
+  void note_immediate_fallbacks(std::span<const Fallback> fallbacks);
+
+  template <typename Use>
+  auto with_report(const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    return use(report_);
+  }
+
+ private:
+  std::shared_ptr<Executable> find_executable(const Node* end, const Liveness& liveness);
+  std::shared_ptr<Executable> compile(Node* end, std::span<const SlotMemory> memory,
+                                      const Liveness& liveness);
+  void give_up(const std::string& why);
+
+  const Settings settings_ = Settings::from_environment();
+  std::atomic<bool> enabled_ = true;
+  std::shared_ptr<ArenaPool> arenas_;
+  std::mutex compile_mutex_;
+  std::mutex mutex_;  ///< Guards the report, the tree, and the parts of its nodes that change.
+  RecordTree tree_;
+  Node* root_ = tree_.root();
+  Report report_;
+};
+
+}  // namespace braze::internal

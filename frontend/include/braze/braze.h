@@ -1,0 +1,56 @@
+#pragma once
+
+#include <braze/internal/call.h>
+#include <braze/internal/model.h>
+#include <braze/options.h>
+#include <braze/stats.h>
+
+namespace braze {
+
+/// A model or function that is called like the original and has the same effects. Copies share their
+/// compiled code and statistics.
+template <typename Model>
+class Compiled {
+ public:
+  Compiled(Model model, const Options& options)
+      : model_(internal::require_defined(std::move(model))), function_(internal::create_function(options)) {}
+
+  template <typename... Arguments>
+  decltype(auto) operator()(Arguments&&... arguments) const {
+    return internal::capture(function_, [&]() -> decltype(auto) {
+      return internal::invoke(model_, std::forward<Arguments>(arguments)...);
+    });
+  }
+
+  /// The same as calling it.
+  template <typename... Arguments>
+  decltype(auto) forward(Arguments&&... arguments) const {
+    return (*this)(std::forward<Arguments>(arguments)...);
+  }
+
+  /// For `forward({x, y})`, as a torch::jit::Module is called.
+  c10::IValue forward(std::vector<c10::IValue> inputs) const
+    requires std::same_as<Model, torch::jit::Module>
+  {
+    return (*this)(std::move(inputs));
+  }
+
+  Stats stats() const { return internal::stats(function_); }
+
+  /// Says what was compiled, what was not, and why.
+  std::string explain() const { return internal::explain(function_); }
+
+ private:
+  mutable Model model_;
+  std::shared_ptr<internal::Function> function_;
+};
+
+/// Compiles a torch::nn module holder, a torch::jit::Module or any callable. The first calls run eagerly and
+/// are recorded; with steady shapes, compiled code runs by the fourth. A backward pass is compiled too,
+/// whether it runs inside the call or later. A module keeps its own parameters.
+template <typename Model>
+Compiled<Model> compile(Model model, const Options& options = {}) {
+  return {std::move(model), options};
+}
+
+}  // namespace braze

@@ -1,0 +1,155 @@
+#include "frontend/lowering/op.h"
+
+namespace braze::internal {
+namespace {
+
+/// The first argument in the result's type, which is a float even for an integer input.
+Value input(Op& op) { return op.value(0, op.result_element()); }
+
+/// The first two arguments in their common type.
+std::pair<Value, Value> operands(Op& op) {
+  const Element element = op.promoted({0, 1});
+  return {op.value(0, element), op.value(1, element)};
+}
+
+Value binary(Op& op, std::string_view kind, bool reversed = false) {
+  const auto [a, b] = operands(op);
+  return reversed ? ir::map(kind, {b, a}) : ir::map(kind, {a, b});
+}
+
+Value multiply_add(Value a, Value b, Value c) { return is_float(a.element()) ? fma(a, b, c) : a * b + c; }
+
+/// a + alpha * b, or a - alpha * b
+Value scaled_sum(Op& op, Value a, Value b, bool subtract) {
+  if (op.is_constant(2, 1)) return subtract ? a - b : a + b;
+  const Value alpha = op.value(2, a.element());
+  return multiply_add(subtract ? -alpha : alpha, b, a);
+}
+
+Value divide(Op& op) {
+  const Element promoted = op.promoted({0, 1});
+  const Element element = is_float(promoted) ? promoted : op.result_element();
+  return op.value(0, element) / op.value(1, element);
+}
+
+Value power(Op& op) {
+  const Value x = input(op);
+  if (op.is_constant(1, 0)) return op.graph().constant(x.element(), 1);
+  if (op.is_constant(1, 1)) return x;
+  if (op.is_constant(1, 2)) return x * x;
+  if (op.is_constant(1, 3)) return x * x * x;
+  if (op.is_constant(1, 0.5)) return sqrt(x);
+  if (op.is_constant(1, -0.5)) return 1 / sqrt(x);
+  if (op.is_constant(1, -1)) return 1 / x;
+  require(op.is_constant(1, -2), "only small whole exponents and square roots are generated");
+  return 1 / (x * x);
+}
+
+Value rounded(Op& op, std::string_view kind) {
+  const Value x = input(op);
+  return is_float(x.element()) ? ir::map(kind, {x}) : x;
+}
+
+Value clamp(Op& op, std::optional<size_t> low, std::optional<size_t> high) {
+  const Element element = op.promoted({0, low.value_or(0), high.value_or(0)});
+  Value x = op.value(0, element);
+  // With the bound first, a tie keeps x, and so the sign of its zero.
+  if (low && op.has(*low)) x = maximum(op.value(*low, element), x);
+  if (high && op.has(*high)) x = minimum(op.value(*high, element), x);
+  return x;
+}
+
+Value lerp(Op& op) {
+  const Element element = op.promoted({0, 1, 2});
+  const Value start = op.value(0, element);
+  const Value end = op.value(1, element);
+  const Value weight = op.value(2, element);
+  // From the nearer end, so that both ends are exact.
+  const Value near_start = abs(weight) < 0.5;
+  return fma(where(near_start, weight, weight - 1), end - start, where(near_start, start, end));
+}
+
+/// self + value * first (kind) second
+Value add_scaled(Op& op, std::string_view kind) {
+  const Element element = op.promoted({0, 1, 2});
+  return op.value(0, element) +
+         ir::map(kind, {op.value(3, element) * op.value(1, element), op.value(2, element)});
+}
+
+Value truth(Op& op, size_t position) { return op.value(position, Element::Bool); }
+
+Value concatenate(Op& op) {
+  TensorRef piece = op.result();
+  const int64_t dim = c10::maybe_wrap_dim(op.integer(1), std::ssize(piece.sizes));
+  for (const TensorRef& tensor : op.tensors(0)) {
+    if (!tensor.has_data()) continue;
+    piece.sizes[dim] = tensor.sizes[dim];
+    op.write(op.read(tensor), piece);
+    piece.placement.offset += tensor.sizes[dim] * piece.placement.step(dim);
+  }
+  return {};
+}
+
+// clang-format off
+constexpr Rule kRules[] = {
+    {"add.Tensor add.Scalar add.out", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, a, b, false); }},
+    {"sub.Tensor sub.Scalar sub.out", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, a, b, true); }},
+    {"rsub.Tensor rsub.Scalar", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, b, a, true); }},
+    {"mul.Tensor mul.Scalar mul.out", [](Op& op) { return binary(op, op.promoted({0, 1}) == Element::Bool ? "and" : "mul"); }},
+    {"div.Tensor div.Scalar", divide},
+    {"addcmul", [](Op& op) { return add_scaled(op, "mul"); }},
+    {"addcdiv", [](Op& op) { return add_scaled(op, "div"); }},
+    {"lerp.Scalar lerp.Tensor", lerp},
+    {"pow.Tensor_Scalar", power, /*needs_constants=*/true},
+    {"maximum maximum.out", [](Op& op) { return binary(op, "max"); }},
+    {"minimum minimum.out", [](Op& op) { return binary(op, "min"); }},
+    {"clamp clamp.Tensor", [](Op& op) { return clamp(op, 1, 2); }},
+    {"clamp_min clamp_min.Tensor", [](Op& op) { return clamp(op, 1, std::nullopt); }},
+    {"clamp_max clamp_max.Tensor", [](Op& op) { return clamp(op, std::nullopt, 1); }},
+
+    {"neg", [](Op& op) { return -input(op); }},
+    {"abs", [](Op& op) { return abs(input(op)); }},
+    {"sign sgn", [](Op& op) { const Value x = input(op); return cast(x > 0, x.element()) - cast(x < 0, x.element()); }},
+    {"reciprocal", [](Op& op) { return 1 / input(op); }},
+    {"sqrt", [](Op& op) { return sqrt(input(op)); }},
+    {"rsqrt", [](Op& op) { return 1 / sqrt(input(op)); }},
+    {"exp", [](Op& op) { return exp(input(op)); }},
+    {"log", [](Op& op) { return log(input(op)); }},
+    {"log1p", [](Op& op) { return log1p(input(op)); }},
+    {"tanh", [](Op& op) { return tanh(input(op)); }},
+    {"erf", [](Op& op) { return erf(input(op)); }},
+    {"floor", [](Op& op) { return rounded(op, "floor"); }},
+    {"ceil", [](Op& op) { return rounded(op, "ceil"); }},
+    {"trunc", [](Op& op) { return rounded(op, "trunc"); }},
+    {"round", [](Op& op) { return rounded(op, "round"); }},
+
+    {"eq.Tensor eq.Scalar", [](Op& op) { return binary(op, "eq"); }},
+    {"ne.Tensor ne.Scalar", [](Op& op) { return binary(op, "ne"); }},
+    {"lt.Tensor lt.Scalar", [](Op& op) { return binary(op, "lt"); }},
+    {"le.Tensor le.Scalar", [](Op& op) { return binary(op, "le"); }},
+    {"gt.Tensor gt.Scalar", [](Op& op) { return binary(op, "lt", /*reversed=*/true); }},
+    {"ge.Tensor ge.Scalar", [](Op& op) { return binary(op, "le", /*reversed=*/true); }},
+    {"isnan", [](Op& op) { return is_nan(op.value(0)); }},
+    {"bitwise_and.Tensor bitwise_and.Scalar", [](Op& op) { return binary(op, "and"); }},
+    {"bitwise_or.Tensor bitwise_or.Scalar", [](Op& op) { return binary(op, "or"); }},
+    {"bitwise_xor.Tensor bitwise_xor.Scalar", [](Op& op) { return binary(op, "xor"); }},
+    {"bitwise_not", [](Op& op) { return ~op.value(0); }},
+    {"logical_and", [](Op& op) { return truth(op, 0) & truth(op, 1); }},
+    {"logical_or", [](Op& op) { return truth(op, 0) | truth(op, 1); }},
+    {"logical_not", [](Op& op) { return ~truth(op, 0); }},
+    {"where.self", [](Op& op) { return where(truth(op, 0), op.value(1, op.result_element()), op.value(2, op.result_element())); }},
+    {"masked_fill.Scalar", [](Op& op) { return where(truth(op, 1), op.value(2, op.result_element()), input(op)); }},
+
+    {"clone _to_copy lift_fresh_copy", input},
+    {"copy fill.Scalar", [](Op& op) { return op.value(1); }},
+    {"zero zeros_like", [](Op& op) { return op.graph().constant(op.result_element(), 0); }},
+    {"ones_like", [](Op& op) { return op.graph().constant(op.result_element(), 1); }},
+    {"cat", concatenate},
+};
+// clang-format on
+
+}  // namespace
+
+Rules elementwise_rules() { return kRules; }
+
+}  // namespace braze::internal

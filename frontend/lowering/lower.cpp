@@ -1,0 +1,114 @@
+#include "frontend/lowering/lower.h"
+
+#include "frontend/lowering/op.h"
+
+namespace braze::internal {
+namespace {
+
+std::vector<SlotBuffer> measure_slots(const Record& record, std::span<const SlotMemory> memory) {
+  std::vector<SlotBuffer> slots(memory.size());
+  for (const RecordedOp* op : record) {
+    op->for_each_tensor([&](const TensorRef& tensor) {
+      SlotBuffer& slot = slots[tensor.slot];
+      slot.extent = {std::min(slot.extent.low, tensor.extent().low),
+                     std::max(slot.extent.high, tensor.extent().high)};
+      slot.dtype = tensor.dtype;
+      slot.item_bytes = static_cast<int64_t>(c10::elementSize(tensor.dtype));
+    });
+    op->for_each_result(
+        [&](int32_t slot, size_t bytes) { slots[slot].result_bytes = memory[slot].is_live ? bytes : 0; });
+  }
+  return slots;
+}
+
+}  // namespace
+
+std::optional<ir::Element> element_for(c10::ScalarType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case c10::kBool: return ir::Element::Bool;
+    case c10::kInt: return ir::Element::I32;
+    case c10::kLong: return ir::Element::I64;
+    case c10::kFloat: return ir::Element::F32;
+    case c10::kDouble: return ir::Element::F64;
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
+
+GraphMemory::GraphMemory(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph)
+    : graph_(graph), lowering_{.slots = measure_slots(record, memory)} {
+  for (size_t number = 0; number < memory.size(); ++number) {
+    const SlotBuffer& slot = lowering_.slots[number];
+    const ir::Graph::BufferType type{element_for(slot.dtype), slot.item_bytes, slot.size()};
+    if (memory[number].is_input || memory[number].is_live) {
+      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live));
+      lowering_.arguments.push_back({.position = number});
+    } else {
+      buffers_.push_back(graph.temporary(type));
+    }
+  }
+}
+
+ir::Linear GraphMemory::placement_of(const TensorRef& tensor) const {
+  return {tensor.placement.offset - lowering_.slots[tensor.slot].extent.low, tensor.placement.steps};
+}
+
+ir::Value GraphMemory::read(const TensorRef& tensor) {
+  return graph_.read(buffers_[tensor.slot], tensor.sizes, placement_of(tensor));
+}
+
+void GraphMemory::write(ir::Value value, const TensorRef& tensor) {
+  graph_.write(value, buffers_[tensor.slot], placement_of(tensor));
+}
+
+ir::Value GraphMemory::read_number(size_t position, ir::Element element) {
+  const auto [entry, is_new] = numbers_.try_emplace(position);
+  if (is_new) {
+    entry->second = graph_.argument({element, sizeof(Number), 1}, /*scratch=*/true);
+    lowering_.arguments.push_back({.is_number = true, .position = position});
+  }
+  return graph_.read(entry->second, {}, {});
+}
+
+void GraphMemory::add_check(size_t op, ir::Value invalid, Check check) {
+  const ir::Buffer verdict = graph_.temporary({ir::Element::I32, sizeof(int32_t), 1});
+  graph_.write(ir::max(cast(invalid, ir::Element::I32), ir::sequence(invalid.rank())), verdict, {});
+  graph_.call("check", std::ssize(lowering_.calls), {&verdict, 1}, {});
+  lowering_.calls.push_back({.op = op, .check = check});
+}
+
+void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string reason) {
+  CallSite site{.op = number};
+  std::vector<ir::Buffer> buffers;
+  op.for_each_tensor([&](const TensorRef& tensor) {
+    if (std::ranges::find(site.slots, tensor.slot) != site.slots.end()) return;
+    site.slots.push_back(tensor.slot);
+    buffers.push_back(buffers_[tensor.slot]);
+  });
+  ir::Shape written;
+  const auto note_written = [&](int32_t slot) {
+    written.push_back(std::ranges::find(site.slots, slot) - site.slots.begin());
+  };
+  op.for_each_written([&](const TensorRef& tensor) { note_written(tensor.slot); });
+  op.for_each_result([&](int32_t slot, size_t) { note_written(slot); });
+  graph_.call(op.info->name, std::ssize(lowering_.calls), buffers, written);
+  lowering_.calls.push_back(std::move(site));
+  lowering_.fallbacks.push_back({op.info, std::move(reason)});
+}
+
+Lowering lower(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph) {
+  GraphMemory graph_memory(record, memory, graph);
+  for (size_t number = 0; number < record.size(); ++number) {
+    graph.set_origin(record[number]->info->name);
+    try {
+      Op(*record[number], number, graph_memory).apply_rule();
+    } catch (const std::invalid_argument& refusal) {
+      // The rule has written nothing, so what it built is dead code.
+      graph_memory.add_fallback(number, *record[number], refusal.what());
+    }
+  }
+  return graph_memory.finish();
+}
+
+}  // namespace braze::internal

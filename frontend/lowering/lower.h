@@ -1,0 +1,70 @@
+#pragma once
+
+#include "frontend/execution/libtorch_ops.h"
+#include "frontend/report.h"
+#include "ir/builder.h"
+
+namespace braze::internal {
+
+/// The part of a slot that a record touches; it becomes one buffer of the graph.
+struct SlotBuffer {
+  ir::Interval extent{std::numeric_limits<int64_t>::max(), std::numeric_limits<int64_t>::min()};
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  int64_t item_bytes = 0;
+  size_t result_bytes = 0;  ///< The size of its storage, if the program has to provide that.
+
+  int64_t size() const { return extent.high - extent.low + 1; }
+};
+
+/// What to pass for one argument of the program: a slot, or a run-time number.
+struct Binding {
+  bool is_number = false;
+  size_t position = 0;
+};
+
+/// Raises the op's error unless its inputs were valid.
+using Check = void (*)(bool valid);
+
+/// A call step: an op that LibTorch computes on some slots, or the verdict of a check.
+struct CallSite {
+  size_t op = 0;
+  std::vector<int32_t> slots;
+  Check check = nullptr;
+};
+
+struct Lowering {
+  std::vector<SlotBuffer> slots;
+  std::vector<Binding> arguments;
+  std::vector<CallSite> calls;
+  std::vector<Fallback> fallbacks;
+};
+
+/// Translates a record op by op: each reads its arguments from buffers and writes its results to buffers.
+Lowering lower(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph);
+
+/// The graph being built, as the ops of a record see it.
+class GraphMemory {
+ public:
+  GraphMemory(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph);
+
+  ir::Graph& graph() const { return graph_; }
+  ir::Value read(const TensorRef& tensor);
+  void write(ir::Value value, const TensorRef& tensor);
+  ir::Value read_number(size_t position, ir::Element element);
+  void add_check(size_t op, ir::Value invalid, Check check);
+  void add_fallback(size_t number, const RecordedOp& op, std::string reason);
+  Lowering finish() { return std::move(lowering_); }
+
+ private:
+  ir::Linear placement_of(const TensorRef& tensor) const;
+
+  ir::Graph& graph_;
+  std::vector<ir::Buffer> buffers_;
+  std::unordered_map<size_t, ir::Buffer> numbers_;
+  Lowering lowering_;
+};
+
+/// Null for the types that only LibTorch computes with.
+std::optional<ir::Element> element_for(c10::ScalarType dtype);
+
+}  // namespace braze::internal

@@ -1,0 +1,107 @@
+#include "frontend/lowering/reductions.h"
+
+namespace braze::internal {
+namespace {
+
+/// Statistics that are taken over some axes of one shape.
+struct Statistics {
+  Shape shape;
+  Shape axes;
+
+  Value all_over(Value statistic) const { return spread(statistic, shape, axes); }
+  double count() const { return static_cast<double>(ir::product(ir::select(shape, axes))); }
+
+  /// The gradient with respect to x of (x - mean) * scale, where the mean and the scale come from x.
+  Value gradient(Value upstream, Value deviation, Value inverse_std, Value scale) const {
+    const Value slope = sum(upstream * deviation, axes) * inverse_std * inverse_std / count();
+    return (upstream - all_over(mean(upstream, axes)) - deviation * all_over(slope)) * all_over(scale);
+  }
+};
+
+Statistics per_channel(const Shape& shape) {
+  Shape axes = ir::sequence(std::ssize(shape));
+  axes.erase(axes.begin() + 1);
+  return {shape, axes};
+}
+
+Statistics per_row(const Shape& shape, size_t trailing_dims) {
+  const Shape dims = ir::sequence(std::ssize(shape));
+  return {shape, Shape(dims.end() - static_cast<int64_t>(trailing_dims), dims.end())};
+}
+
+Value batch_norm(Op& op) {
+  const Value x = op.value(0);
+  const Element element = x.element();
+  const Statistics channels = per_channel(x.shape());
+  const Value weight = op.value_or(1, element, 1);
+  const Value bias = op.value_or(2, element, 0);
+  const Value epsilon = op.value(7, element);
+  if (!op.flag(5)) {
+    const Value scale = weight / sqrt(op.value(4) + epsilon);
+    return fma(x, channels.all_over(scale), channels.all_over(bias - op.value(3) * scale));
+  }
+  const Value center = mean(x, channels.axes);
+  const Value squares = squared_deviations(x, center, channels.axes);
+  const Value variance = squares / channels.count() + epsilon;
+  const Value inverse_std = where(equal(variance, 0), 0, 1 / sqrt(variance));
+  op.set(1, center);
+  op.set(2, inverse_std);
+  const Value momentum = op.value(6, element);
+  const Value inertia = cast(1 - op.value(6), element);
+  if (op.has(3)) op.update(3, momentum * center + inertia * op.value(3));
+  if (op.has(4)) op.update(4, momentum * (squares / (channels.count() - 1)) + inertia * op.value(4));
+  return fma(x - channels.all_over(center), channels.all_over(inverse_std * weight),
+             channels.all_over(broadcast(bias, center.shape())));
+}
+
+Value batch_norm_backward(Op& op) {
+  const Value upstream = op.value(0);
+  const Element element = upstream.element();
+  const Statistics channels = per_channel(upstream.shape());
+  const bool training = op.flag(7);
+  const Value deviation = op.value(1) - channels.all_over(op.value(training ? 5 : 3));
+  const Value inverse_std = training ? op.value(6) : 1 / sqrt(op.value(4) + op.value(8, element));
+  const Value scale = inverse_std * op.value_or(2, element, 1);
+  op.set(1, sum(upstream * deviation, channels.axes) * inverse_std);
+  op.set(2, sum(upstream, channels.axes));
+  return training ? channels.gradient(upstream, deviation, inverse_std, scale)
+                  : upstream * channels.all_over(scale);
+}
+
+Value layer_norm(Op& op) {
+  const Value x = op.value(0);
+  const Statistics rows = per_row(x.shape(), op.constant(1).toListRef().size());
+  const Value center = mean(x, rows.axes);
+  const Value inverse_std =
+      1 / sqrt(squared_deviations(x, center, rows.axes) / rows.count() + op.value(4, x.element()));
+  op.set(1, center);
+  op.set(2, inverse_std);
+  const Value scaled =
+      (x - rows.all_over(center)) * rows.all_over(inverse_std) * op.value_or(2, x.element(), 1);
+  return op.has(3) ? scaled + op.value(3) : scaled;
+}
+
+Value layer_norm_backward(Op& op) {
+  const Value upstream = op.value(0);
+  const Statistics rows = per_row(upstream.shape(), op.constant(2).toListRef().size());
+  const Shape leading = ir::sequence(upstream.rank() - std::ssize(rows.axes));
+  const Shape row_shape = ir::select(rows.shape, leading);
+  const Value deviation = op.value(1) - rows.all_over(with_unit_dims(op.value(3), row_shape));
+  const Value inverse_std = with_unit_dims(op.value(4), row_shape);
+  op.set(1, sum(upstream * deviation * rows.all_over(inverse_std), leading));
+  op.set(2, sum(upstream, leading));
+  return rows.gradient(upstream * op.value_or(5, upstream.element(), 1), deviation, inverse_std, inverse_std);
+}
+
+constexpr Rule kRules[] = {
+    {"native_batch_norm", batch_norm},
+    {"native_batch_norm_backward", batch_norm_backward},
+    {"native_layer_norm", layer_norm},
+    {"native_layer_norm_backward", layer_norm_backward},
+};
+
+}  // namespace
+
+Rules normalization_rules() { return kRules; }
+
+}  // namespace braze::internal

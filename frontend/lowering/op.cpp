@@ -1,0 +1,162 @@
+#include "frontend/lowering/op.h"
+
+namespace braze::internal {
+namespace {
+
+Element require_element(c10::ScalarType dtype) {
+  const std::optional<Element> element = element_for(dtype);
+  if (!element) throw std::invalid_argument(c10::str("no code is generated for ", dtype));
+  return *element;
+}
+
+/// PyTorch's promotion: an operand of a lower category only counts if it is of a wider kind of number.
+c10::ScalarType combine_categories(c10::ScalarType higher, c10::ScalarType lower) {
+  if (higher == c10::ScalarType::Undefined) return lower;
+  if (lower == c10::ScalarType::Undefined || c10::isFloatingType(higher)) return higher;
+  return higher == c10::kBool || c10::isFloatingType(lower) ? c10::promoteTypes(higher, lower) : higher;
+}
+
+bool same_elements(const TensorRef& a, const TensorRef& b) {
+  return a.sizes == b.sizes && same_over(a.sizes, Index(a.placement), Index(b.placement));
+}
+
+bool repeats_elements(const TensorRef& tensor) {
+  Shape dims = ir::sequence(std::ssize(tensor.sizes));
+  std::ranges::sort(dims, {}, [&](int64_t dim) { return tensor.placement.step(dim); });
+  int64_t reach = 0;
+  for (const int64_t dim : dims) {
+    if (tensor.sizes[dim] > 1 && tensor.placement.step(dim) <= reach) return true;
+    reach += tensor.placement.step(dim) * (tensor.sizes[dim] - 1);
+  }
+  return false;
+}
+
+}  // namespace
+
+void require(bool condition, const char* reason) {
+  if (!condition) throw std::invalid_argument(reason);
+}
+
+double count_over(const Value& value, const Shape& axes) {
+  return static_cast<double>(ir::product(ir::select(value.shape(), axes)));
+}
+
+void Op::apply_rule() {
+  require(op_.info->rule != nullptr, "it has no decomposition");
+  require_no_partial_overlap();
+  if (const Value first = op_.info->rule->build(*this)) set(0, first);
+  for (const auto& [invalid, raise] : checks_) memory_.add_check(number_, invalid, raise);
+  for (const auto& [value, target] : writes_) memory_.write(value, target);
+}
+
+/// Where operands overlap in part, eager's answer depends on the order in which it visits them.
+void Op::require_no_partial_overlap() const {
+  op_.for_each_written([&](const TensorRef& target) {
+    op_.for_each_tensor([&](const TensorRef& other) {
+      require(other.slot != target.slot || !other.extent().overlaps(target.extent()) ||
+                  same_elements(other, target),
+              "it writes to memory that it also reads in another order");
+    });
+  });
+}
+
+bool Op::has(size_t position) const {
+  if (position >= op_.arguments.size()) return false;
+  const Item& item = op_.arguments[position];
+  if (item.kind == Item::Kind::Tensor) return item.tensors.front().slot != TensorRef::kUndefined;
+  return item.kind != Item::Kind::Constant || !item.constant.isNone();
+}
+
+Value Op::read(const TensorRef& tensor) {
+  require(tensor.has_data(), "it takes a tensor without elements");
+  require_element(tensor.dtype);
+  return memory_.read(tensor);
+}
+
+Value Op::value(size_t position) {
+  const Item& item = op_.arguments[position];
+  if (item.kind == Item::Kind::Tensor) return read(item.tensors.front());
+  const c10::IValue& scalar = item.constant;
+  if (item.kind == Item::Kind::Number)
+    return memory_.read_number(item.position, scalar.isDouble() ? Element::F64 : Element::I64);
+  if (scalar.isBool()) return graph().constant(Element::Bool, scalar.toBool() ? 1 : 0);
+  if (scalar.isInt()) return graph().integer(Element::I64, scalar.toInt());
+  require(scalar.isDouble(), "it takes a scalar that is not a real number");
+  return graph().constant(Element::F64, scalar.toDouble());
+}
+
+Value Op::value_or(size_t position, Element element, double otherwise) {
+  return has(position) ? value(position, element) : graph().constant(element, otherwise);
+}
+
+const Shape& Op::shape(size_t position) const {
+  require(op_.arguments[position].kind == Item::Kind::Tensor, "it takes a plain number as a tensor");
+  return op_.arguments[position].tensors.front().sizes;
+}
+
+Element Op::promoted(std::initializer_list<size_t> positions) const {
+  // Tensors with dims, tensors without, and scalars.
+  std::array<c10::ScalarType, 3> categories{};
+  categories.fill(c10::ScalarType::Undefined);
+  for (const size_t position : positions) {
+    if (!has(position)) continue;
+    const Item& item = op_.arguments[position];
+    size_t category = 2;
+    c10::ScalarType dtype = item.constant.isBool() ? c10::kBool : c10::kLong;
+    if (item.constant.isDouble()) dtype = op_.default_dtype;
+    if (item.kind == Item::Kind::Tensor) {
+      category = item.tensors.front().sizes.empty() ? 1 : 0;
+      dtype = item.tensors.front().dtype;
+    }
+    c10::ScalarType& so_far = categories.at(category);
+    so_far = so_far == c10::ScalarType::Undefined ? dtype : c10::promoteTypes(so_far, dtype);
+  }
+  return require_element(combine_categories(categories[0], combine_categories(categories[1], categories[2])));
+}
+
+bool Op::is_constant(size_t position, double number) const {
+  const Item& item = op_.arguments[position];
+  return item.kind == Item::Kind::Constant && item.constant.isScalar() &&
+         item.constant.toScalar().equal(number);
+}
+
+Shape Op::integers(size_t position, size_t count) const {
+  Shape values = constant(position).toIntVector();
+  if (values.size() == 1) values.resize(count, values.front());
+  require(values.size() == count, "it takes a list of an unusual length");
+  return values;
+}
+
+Shape Op::axes(size_t position) const {
+  const int64_t rank = std::ssize(shape(0));
+  Shape dims;
+  if (has(position))
+    dims = constant(position).isInt() ? Shape{integer(position)} : constant(position).toIntVector();
+  if (dims.empty() || rank == 0) return ir::sequence(rank);
+  for (int64_t& dim : dims) dim = c10::maybe_wrap_dim(dim, rank);
+  std::ranges::sort(dims);
+  return dims;
+}
+
+const TensorRef& Op::result(size_t number) const {
+  const Item& item = op_.results[number];
+  const Item& tensor = item.kind == Item::Kind::SameAsArgument ? op_.arguments[item.position] : item;
+  static const TensorRef kNone;
+  return tensor.tensors.empty() ? kNone : tensor.tensors.front();
+}
+
+Element Op::result_element(size_t number) const { return require_element(result(number).dtype); }
+
+void Op::set(size_t number, Value value) {
+  if (has_result(number)) write(value, result(number));
+}
+
+void Op::write(Value value, const TensorRef& target) {
+  require(!repeats_elements(target), "it writes to a tensor whose elements overlap");
+  value = cast(value, require_element(target.dtype));
+  const bool same_size = ir::product(value.shape()) == ir::product(target.sizes);
+  writes_.emplace_back(same_size ? with_unit_dims(value, target.sizes) : broadcast(value, target.sizes),
+                       target);
+}
+
+}  // namespace braze::internal

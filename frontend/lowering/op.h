@@ -1,0 +1,75 @@
+#pragma once
+
+#include "frontend/lowering/lower.h"
+#include "frontend/lowering/rules.h"
+
+namespace braze::internal {
+
+using ir::Element;
+using ir::Index;
+using ir::IndexMap;
+using ir::Shape;
+using ir::Value;
+
+/// Unless `condition` holds, leaves the op to LibTorch; explain() gives the reason.
+void require(bool condition, const char* reason);
+
+/// One recorded op, as its rule sees it. Arguments go by their position in the schema.
+class Op {
+ public:
+  Op(const RecordedOp& op, size_t number, GraphMemory& memory) : op_(op), number_(number), memory_(memory) {}
+
+  /// Throws std::invalid_argument, having written nothing, if the op cannot be generated.
+  void apply_rule();
+
+  ir::Graph& graph() const { return memory_.graph(); }
+
+  /// False for None, an undefined tensor, and a position past the last argument.
+  bool has(size_t position) const;
+  /// A tensor, or a scalar as a tensor without dims.
+  Value value(size_t position);
+  Value value(size_t position, Element element) { return cast(value(position), element); }
+  /// The argument, or `otherwise` if it is absent.
+  Value value_or(size_t position, Element element, double otherwise);
+  std::vector<TensorRef> tensors(size_t position) const { return op_.arguments[position].tensors; }
+  Value read(const TensorRef& tensor);
+  /// Available even for a tensor whose type cannot be read.
+  const Shape& shape(size_t position) const;
+
+  /// The type that eager computes in, given these arguments.
+  Element promoted(std::initializer_list<size_t> positions) const;
+
+  const c10::IValue& constant(size_t position) const { return op_.arguments[position].constant; }
+  bool is_constant(size_t position, double number) const;
+  int64_t integer(size_t position) const { return constant(position).toInt(); }
+  bool flag(size_t position) const { return constant(position).toBool(); }
+  /// A list of `count` integers, which may be given as one for all.
+  Shape integers(size_t position, size_t count) const;
+  /// Dims of the first argument in increasing order. None or an empty list means all.
+  Shape axes(size_t position) const;
+  bool indices_checked() const { return op_.indices_checked; }
+
+  bool has_result(size_t number) const { return number < op_.results.size() && result(number).has_data(); }
+  const TensorRef& result(size_t number = 0) const;
+  Element result_element(size_t number = 0) const;
+  /// The value is cast, and broadcast or given unit dims, to fit. A result that is not wanted is ignored.
+  void set(size_t number, Value value);
+  void update(size_t position, Value value) { write(value, op_.arguments[position].tensors.front()); }
+  void write(Value value, const TensorRef& target);
+  /// Stops the program, before any later write, if an element of `invalid` is true.
+  void check(Value invalid, Check raise) { checks_.emplace_back(invalid, raise); }
+
+ private:
+  void require_no_partial_overlap() const;
+
+  const RecordedOp& op_;
+  size_t number_;
+  GraphMemory& memory_;
+  std::vector<std::pair<Value, TensorRef>> writes_;
+  std::vector<std::pair<Value, Check>> checks_;
+};
+
+/// The number of elements that a reduction of `value` over `axes` combines.
+double count_over(const Value& value, const Shape& axes);
+
+}  // namespace braze::internal

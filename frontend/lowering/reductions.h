@@ -1,0 +1,12 @@
+#pragma once
+
+#include "frontend/lowering/op.h"
+
+namespace braze::internal {
+
+Value mean(Value x, const Shape& axes);
+
+/// The sum of squared distances from `center`. Two passes keep a large mean from drowning the variance.
+Value squared_deviations(Value x, Value center, const Shape& axes);
+
+}  // namespace braze::internal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+namespace braze::internal {
+
+/// The environment variables, as they were when a function was compiled.
+struct Settings {
+  bool disabled = false;    ///< BRAZE_DISABLE
+  bool strict = false;      ///< BRAZE_STRICT: a failure of the compiler is an error
+  std::string dump_folder;  ///< BRAZE_DUMP
+  std::string cpu;          ///< BRAZE_CPU
+
+  static Settings from_environment();
+};
+
+}  // namespace braze::internal
