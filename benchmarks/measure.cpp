@@ -1,0 +1,91 @@
+#include "benchmarks/measure.h"
+
+#include <braze/braze.h>
+
+#include "benchmarks/fma_peak.h"
+#include "benchmarks/timing.h"
+
+namespace braze::benchmarks {
+namespace {
+
+constexpr int kWarmUpSteps = 4;
+constexpr int kCheckedSteps = 3;
+constexpr double kTurnMilliseconds = 150;
+constexpr int kPeakTries = 5;
+
+/// Runs steps for one turn, and returns the median time of one in milliseconds. Each gets a new batch, so
+/// that no model overfits into denormals.
+double time_turn(const Step& step, const Workload& workload) {
+  std::vector<double> times;
+  for (double total = 0; times.size() < 3 || total < kTurnMilliseconds; total += times.back()) {
+    const Batch batch = workload.batch();
+    times.push_back(milliseconds_of([&] { step(batch); }));
+  }
+  return median(times);
+}
+
+/// The best of several tries: noise can only lower the figure, which would flatter the share of it.
+double best_peak() {
+  double best = 0;
+  for (int i = 0; i < kPeakTries; ++i) best = std::max(best, measure_fma_peak());
+  return best;
+}
+
+void time_rounds(const Workload& workload, const Step& eager, const Step& compiled, int rounds,
+                 Measurement& result) {
+  std::vector<double> eager_ms;
+  std::vector<double> compiled_ms;
+  std::vector<double> speedups;
+  std::vector<double> peaks;
+  std::vector<double> shares;
+  for (int round = 0; round < rounds; ++round) {
+    eager_ms.push_back(time_turn(eager, workload));
+    compiled_ms.push_back(time_turn(compiled, workload));
+    peaks.push_back(best_peak());
+    speedups.push_back(eager_ms.back() / compiled_ms.back());
+    shares.push_back(peaks.back() > 0 ? 1e3 * workload.gflop / compiled_ms.back() / peaks.back() : 0);
+  }
+  result.eager_ms = median(eager_ms);
+  result.compiled_ms = median(compiled_ms);
+  result.speedup = median(speedups);
+  result.lowest_speedup = std::ranges::min(speedups);
+  result.highest_speedup = std::ranges::max(speedups);
+  result.peak_gflops = median(peaks);
+  result.share_of_peak = median(shares);
+}
+
+}  // namespace
+
+Measurement measure(const Workload& workload, const Settings& settings) {
+  Trainer baseline(workload, 0);
+  Trainer subject(workload, 0);
+  const auto whole_step = compile([&](const Batch& batch) { return subject.step(batch); });
+  const auto model = compile(subject.model);
+  const auto stats = [&] { return settings.model_alone ? model.stats() : whole_step.stats(); };
+  const Step eager = [&](const Batch& batch) { return baseline.step(batch); };
+  const Step compiled = [&](const Batch& batch) {
+    return settings.model_alone ? subject.step_with(batch, model) : whole_step(batch);
+  };
+  for (int i = 0; i < kWarmUpSteps; ++i) {
+    const Batch batch = workload.batch();
+    eager(batch);
+    compiled(batch);
+  }
+
+  const int64_t eager_calls = stats().calls - stats().compiled_calls;
+  std::vector<Batch> batches(kCheckedSteps);
+  std::ranges::generate(batches, workload.batch);
+  Measurement result{.errors = measure_errors(workload, subject, compiled, batches)};
+  for (const Error& error : result.errors) {
+    TORCH_CHECK(error.is_acceptable(), workload.name, ": the compiled ", error.kind, " are off by ",
+                error.compiled, " from float64, and eager's by ", error.eager);
+  }
+  time_rounds(workload, eager, compiled, settings.rounds, result);
+  result.stats = stats();
+  TORCH_CHECK(result.stats.calls - result.stats.compiled_calls == eager_calls, workload.name,
+              ": some steps ran no compiled code. ",
+              settings.model_alone ? model.explain() : whole_step.explain());
+  return result;
+}
+
+}  // namespace braze::benchmarks

@@ -1,0 +1,1 @@
+braze_program(braze-example train.cpp)

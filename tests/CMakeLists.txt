@@ -1,0 +1,43 @@
+find_package(GTest REQUIRED)
+
+# The layers without LibTorch.
+add_executable(braze-core-tests ir/index_test.cpp runtime/executor_test.cpp)
+braze_configure(braze-core-tests)
+target_link_libraries(braze-core-tests PRIVATE braze_ir braze_runtime GTest::gmock_main)
+add_test(NAME core COMMAND braze-core-tests)
+
+# Compiled against eager, through the public API.
+add_executable(braze-tests
+  codegen/contraction_test.cpp codegen/math_test.cpp codegen/random_program_test.cpp
+  frontend/api_test.cpp frontend/backward_test.cpp frontend/capture_test.cpp frontend/errors_test.cpp
+  frontend/host_memory_test.cpp frontend/lowering/rules_test.cpp frontend/settings_test.cpp
+  frontend/training_test.cpp support/lockstep.cpp support/main.cpp)
+braze_configure(braze-tests)
+target_link_libraries(braze-tests PRIVATE braze_workloads GTest::gmock)
+target_precompile_headers(braze-tests PRIVATE <torch/torch.h> <torch/script.h> <gmock/gmock.h>)
+# Tests spend their time in LibTorch and in generated code; unoptimised, they build much sooner.
+target_compile_options(braze-tests PRIVATE -O0)
+add_test(NAME eager COMMAND braze-tests)
+
+set(kernel_tests --gtest_filter=Contraction.*:Math.*:RandomProgram.*)
+add_test(NAME more-threads-than-cores COMMAND braze-tests --threads=7 ${kernel_tests})
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_test(NAME avx2 COMMAND braze-tests ${kernel_tests})
+  set_tests_properties(avx2 PROPERTIES ENVIRONMENT BRAZE_CPU=x86-64-v3)
+endif()
+
+find_program(BRAZE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+add_test(NAME lit COMMAND ${BRAZE_LIT} --verbose ${CMAKE_CURRENT_SOURCE_DIR}
+  --path ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} --path ${LLVM_TOOLS_BINARY_DIR} -Doutput=${CMAKE_CURRENT_BINARY_DIR}/lit)
+
+add_test(NAME benchmark COMMAND braze-bench --rounds 1 house-mlp)
+set_tests_properties(benchmark PROPERTIES PASS_REGULAR_EXPRESSION "\"graphs\":1,\"graph_breaks\":0")
+
+find_program(BRAZE_GCC g++)
+find_program(BRAZE_CLANG NAMES clang++-22 clang++)
+foreach(compiler GCC CLANG)
+  if(BRAZE_${compiler})
+    string(TOLOWER installed-${compiler} name)
+    add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/run ${PROJECT_BINARY_DIR} ${BRAZE_${compiler}})
+  endif()
+endforeach()

@@ -1,0 +1,99 @@
+#include "tests/support/lockstep.h"
+
+namespace braze::test {
+namespace {
+
+using testing::HasSubstr;
+using X = const Tensors&;
+
+TEST(Errors, OpsBeforeAnExceptionStillRun) {
+  const auto fast = compile([](const Tensor& x, bool fail) {
+    x.add_(1);
+    if (fail) throw std::runtime_error("host error");
+    x.mul_(2);
+  });
+  const Tensor x = torch::zeros({9});
+  for (int call = 0; call < 3; ++call) fast(x, false);
+  for (int call = 0; call < 3; ++call) EXPECT_THROW(fast(x, true), std::runtime_error);
+  fast(x, false);
+  EXPECT_TRUE(matches(x, torch::full({9}, 36.0)));
+  EXPECT_GE(fast.stats().compiled_calls, 3);
+}
+
+TEST(Errors, ShapeErrorsComeWhereEagersDo) {
+  lockstep(
+      [](X x) {
+        const Tensor y = x[0].mul_(2).exp();
+        try {
+          return Tensors{y.mm(x[1]) + 1};
+        } catch (const c10::Error&) {
+          return Tensors{y + x[1].sum()};
+        }
+      },
+      [](int call) { return Tensors{torch::randn({3, 4}), torch::randn({call % 4 == 3 ? 5 : 4, 6})}; }, 12);
+}
+
+TEST(Errors, BadLabelsAreRefusedAtTheCall) {
+  int reached_end = 0;
+  lockstep(
+      [&](X x) {
+        const Tensor loss = torch::nll_loss(x[0].mul_(2), x[1]);
+        x[0].add_(1);
+        ++reached_end;
+        return Tensors{loss};
+      },
+      [](int call) { return Tensors{torch::randn({4, 3}), torch::tensor({0, 2, call == 4 ? 3 : 1, -100})}; });
+  EXPECT_EQ(reached_end, 2 * (kCalls - 1));
+}
+
+TEST(Errors, ScalarsThatOverflowAreRefused) {
+  lockstep([](X x) { return Tensors{x[0].exp().fill_(x[1].item<double>())}; },
+           [](int call) {
+             return Tensors{torch::randn({9}), torch::tensor(call == 4 ? 1e300 : 0.5, torch::kDouble)};
+           });
+}
+
+// In these, the error comes at the flush. The arguments must still end as eager leaves them.
+TEST(Errors, AFailedCheckStopsLaterWrites) {
+  const auto inputs = [](int call) {
+    return Tensors{torch::rand({4, 3}) * (call == 4 ? 9 : 0.5), torch::zeros({4, 3})};
+  };
+  lockstep([](X x) { return Tensors{torch::binary_cross_entropy(x[0].mul_(2), x[1] + 0.5), x[1].add_(1)}; },
+           inputs);
+  lockstep(
+      [](X x) { return Tensors{torch::nll_loss(x[0].mul_(2), x[0].amax(1).to(torch::kLong)), x[1].add_(1)}; },
+      inputs);
+  lockstep([](X x) { return Tensors{x[1].gather(1, x[0].mul_(2).to(torch::kLong)), x[1].add_(1)}; }, inputs);
+}
+
+TEST(Errors, WritesBeforeAFailureSurviveLaterOverwrites) {
+  const auto inputs = [](int call) {
+    return Tensors{torch::rand({9}) * (call == 4 ? 9 : 0.5), torch::zeros({9})};
+  };
+  lockstep(
+      [](X x) {
+        x[1].add_(1);
+        const Tensor loss = torch::binary_cross_entropy(x[0] * 2, x[0]);
+        return Tensors{loss, x[1].mul_(5)};
+      },
+      inputs);
+}
+
+TEST(Errors, ResultsThatWereNeverComputedThrow) {
+  Tensor early;
+  Tensor late;
+  const auto fast = compile([&](const Tensor& x) {
+    early = x * 2;
+    late = torch::binary_cross_entropy(early, x) + 1;
+  });
+  for (int call = 0; call < 3; ++call) fast(torch::full({5}, 0.25));
+  EXPECT_THAT(error_of([&] { fast(torch::ones({5})); }), HasSubstr("between 0 and 1"));
+  EXPECT_TRUE(matches(early, torch::full({5}, 2.0)));
+  EXPECT_THAT(error_of([&] { late.item(); }), HasSubstr("has no value"));
+  fast(torch::full({5}, 0.25));
+  EXPECT_NEAR(late.item<double>(), 1 + std::numbers::ln2, 1e-6);
+  EXPECT_EQ(fast.stats().compiled_calls, 4);
+}
+
+}  // namespace
+}  // namespace braze::test

@@ -1,0 +1,66 @@
+#include "runtime/cpu/executor.h"
+
+#include <numeric>
+#include <thread>
+
+#include <gmock/gmock.h>
+
+namespace braze::runtime {
+namespace {
+
+constexpr int64_t kSize = 1000;
+
+/// Reads what other threads wrote in the step before, and would show a task that ran twice.
+void add_reversed(void* const* operands, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i)
+    static_cast<uint64_t*>(operands[1])[i] += static_cast<uint64_t*>(operands[0])[kSize - 1 - i];
+}
+
+Host host_with(int max_threads, int team_size) {
+  return {.max_threads = max_threads, .run_team = [=](const std::function<void(int, int)>& work) {
+            std::vector<std::jthread> team;
+            team.reserve(team_size);
+            for (int thread = 0; thread < team_size; ++thread) team.emplace_back(work, thread, team_size);
+          }};
+}
+
+std::vector<uint64_t> run_chain(const Host& host) {
+  Program program{.argument_count = 1, .temporary_offsets = {64}, .arena_bytes = 64 + (kSize * 8)};
+  for (int32_t i = 0; i < 40; ++i) {
+    program.steps.push_back(
+        {.kernel = add_reversed, .tasks = kSize, .parallel = i % 7 > 1, .operands = {i % 2, 1 - (i % 2)}});
+  }
+  std::vector<uint64_t> data(kSize);
+  std::iota(data.begin(), data.end(), 0);
+  Arena arena;
+  execute(program, std::vector<void*>{data.data()}, arena, host);
+  return data;
+}
+
+TEST(Executor, AnyTeamGivesTheSerialResult) {
+  const std::vector<uint64_t> serial = run_chain(host_with(1, 1));
+  EXPECT_GT(serial.back(), kSize);
+  EXPECT_EQ(run_chain(host_with(2, 2)), serial);
+  EXPECT_EQ(run_chain(host_with(9, 9)), serial);
+  EXPECT_EQ(run_chain(host_with(9, 4)), serial);
+}
+
+TEST(Executor, AFailingCallStopsTheProgram) {
+  const Step kernel{.kernel = add_reversed, .tasks = kSize, .parallel = true, .operands = {0, 1}};
+  const Program program{.argument_count = 2, .steps = {kernel, {.call = 7, .operands = {1}}, kernel}};
+  std::vector<uint64_t> ones(kSize, 1);
+  std::vector<uint64_t> sums(kSize);
+  Host host = host_with(2, 2);
+  host.call = [&](int64_t call, std::span<void* const> operands) {
+    EXPECT_EQ(call, 7);
+    EXPECT_THAT(operands, testing::ElementsAre(sums.data()));
+    throw std::runtime_error("failed");
+  };
+  Arena arena;
+  EXPECT_THROW(execute(program, std::vector<void*>{ones.data(), sums.data()}, arena, host),
+               std::runtime_error);
+  EXPECT_EQ(sums, ones);
+}
+
+}  // namespace
+}  // namespace braze::runtime
