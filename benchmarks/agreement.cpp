@@ -11,7 +11,9 @@ using torch::Tensor;
 // Two float32 runs round differently, so neither can be asked to be the closer one.
 constexpr double kTimesEagerError = 4;
 constexpr double kRoundingFloor = 1e-6;
-constexpr double kFlippedRelus = 2e-3;
+constexpr double kWorstRounding = 1e-5;
+// One flip among the 16,384 activations of a late ResNet layer moves its gradient by about a hundredth.
+constexpr double kFlippedRelus = 3e-2;
 
 std::unique_ptr<optim::OptimizerParamState> converted(const optim::OptimizerParamState& state,
                                                       torch::Dtype dtype) {
@@ -102,12 +104,9 @@ std::map<std::string, double> errors_of_step(const Trainer& trainer, const Step&
 }  // namespace
 
 bool Error::is_acceptable() const {
-  return median(compiled) <=
-         (kTimesEagerError * median(eager)) + (kind == "gradients" ? kFlippedRelus : kRoundingFloor);
-}
-
-bool Error::is_rounding_at_best() const {
-  return std::ranges::min(compiled) <= (kTimesEagerError * std::ranges::min(eager)) + kRoundingFloor;
+  const double worst_allowance = kind == "gradients" ? kFlippedRelus : kWorstRounding;
+  return std::ranges::min(compiled) <= (kTimesEagerError * median(eager)) + kRoundingFloor &&
+         std::ranges::max(compiled) <= (kTimesEagerError * std::ranges::max(eager)) + worst_allowance;
 }
 
 std::vector<Error> measure_errors(const Workload& workload, Trainer& subject, const Step& step,

@@ -11,11 +11,10 @@ struct Error {
   std::vector<double> eager;
   std::vector<double> compiled;
 
-  /// Whether the median step is about as close as eager's. A ReLU whose input rounds to the other side of
-  /// zero moves the gradients, in eager too, and this allows for a few such.
+  /// A fault would show in every step, so the best one must be about as close as eager's typical one. The
+  /// others may be further off: a ReLU whose input rounds to the other side of zero moves the gradients, in
+  /// eager too.
   bool is_acceptable() const;
-  /// The same for the closest step, without that allowance. A fault would show in every step.
-  bool is_rounding_at_best() const;
 };
 
 using Step = std::function<torch::Tensor(const Batch&)>;

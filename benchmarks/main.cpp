@@ -64,7 +64,7 @@ nlohmann::ordered_json to_json(const Workload& workload, const Measurement& m) {
           {"compiled_ms", m.compiled_ms},
           {"speedup", m.speedup},
           {"speedup_range", {m.lowest_speedup, m.highest_speedup}},
-          {"gflops", 1e3 * workload.gflop / m.compiled_ms},
+          {"gflops", m.gflops},
           {"fma_peak_gflops", m.peak_gflops},
           {"share_of_peak", m.share_of_peak},
           {"compile_seconds", m.stats.compile_seconds},
@@ -84,8 +84,7 @@ void run(const Request& request) {
     const Measurement m = measure(*workload, request.settings);
     std::fprintf(table, "%-18s %9.3f %9.3f %7.2fx %6.2f-%-5.2f %8.0f %6.0f %7.0f%% %10.2f\n",
                  workload->name.c_str(), m.eager_ms, m.compiled_ms, m.speedup, m.lowest_speedup,
-                 m.highest_speedup, 1e3 * workload->gflop / m.compiled_ms, m.peak_gflops,
-                 100 * m.share_of_peak, m.stats.compile_seconds);
+                 m.highest_speedup, m.gflops, m.peak_gflops, 100 * m.share_of_peak, m.stats.compile_seconds);
     std::fflush(table);
     rows.push_back(to_json(*workload, m));
   }

@@ -9,7 +9,7 @@ namespace braze::benchmarks {
 namespace {
 
 constexpr int kWarmUpSteps = 4;
-constexpr int kCheckedSteps = 3;
+constexpr int kCheckedSteps = 6;
 constexpr double kTurnMilliseconds = 150;
 constexpr int kPeakTries = 5;
 
@@ -24,34 +24,27 @@ double time_turn(const Step& step, const Workload& workload) {
   return median(times);
 }
 
-/// The best of several tries: noise can only lower the figure, which would flatter the share of it.
-double best_peak() {
-  double best = 0;
-  for (int i = 0; i < kPeakTries; ++i) best = std::max(best, measure_fma_peak());
-  return best;
-}
-
 void time_rounds(const Workload& workload, const Step& eager, const Step& compiled, int rounds,
                  Measurement& result) {
   std::vector<double> eager_ms;
   std::vector<double> compiled_ms;
   std::vector<double> speedups;
-  std::vector<double> peaks;
-  std::vector<double> shares;
+
   for (int round = 0; round < rounds; ++round) {
     eager_ms.push_back(time_turn(eager, workload));
     compiled_ms.push_back(time_turn(compiled, workload));
-    peaks.push_back(best_peak());
+    // Noise can only lower the peak, which would flatter the share of it, so the best try counts.
+    for (int i = 0; i < kPeakTries; ++i)
+      result.peak_gflops = std::max(result.peak_gflops, measure_fma_peak());
     speedups.push_back(eager_ms.back() / compiled_ms.back());
-    shares.push_back(peaks.back() > 0 ? 1e3 * workload.gflop / compiled_ms.back() / peaks.back() : 0);
   }
   result.eager_ms = median(eager_ms);
   result.compiled_ms = median(compiled_ms);
   result.speedup = median(speedups);
   result.lowest_speedup = std::ranges::min(speedups);
   result.highest_speedup = std::ranges::max(speedups);
-  result.peak_gflops = median(peaks);
-  result.share_of_peak = median(shares);
+  result.gflops = 1e3 * workload.gflop / result.compiled_ms;
+  result.share_of_peak = result.peak_gflops > 0 ? result.gflops / result.peak_gflops : 0;
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ struct Measurement {
   double speedup = 0;
   double lowest_speedup = 0;
   double highest_speedup = 0;
+  double gflops = 0;
   double peak_gflops = 0;
   double share_of_peak = 0;
 };

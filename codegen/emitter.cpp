@@ -16,6 +16,14 @@ mlir::Type shaped_like(mlir::Type model, mlir::Type element) {
   return vector ? vector.clone(element) : element;
 }
 
+Emitter::Emitter(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange parameters)
+    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()), module_(module) {
+  setInsertionPointToEnd(module.getBody());
+  function_ = make<mlir::func::FuncOp>(name, getFunctionType(parameters, {}));
+  setInsertionPointToStart(function_.addEntryBlock());
+  setInsertionPoint(make<mlir::func::ReturnOp>());
+}
+
 Value Emitter::constant(mlir::Type type, mlir::TypedAttr value) {
   if (auto vector = llvm::dyn_cast<mlir::VectorType>(type))
     value = mlir::DenseElementsAttr::get(vector, value);
@@ -132,6 +140,20 @@ void Emitter::when(Value condition, llvm::function_ref<void()> then, llvm::funct
     return Values();
   };
   choose(condition, [&] { return run(then); }, [&] { return run(otherwise); });
+}
+
+Values Emitter::choose_piece(Value start, int64_t size, int64_t piece,
+                             llvm::function_ref<Values(int64_t)> body) {
+  const int64_t rest = size % piece;
+  if (rest == 0 || size < piece) return body(std::min(size, piece));
+  return choose(equals(start, size - rest), [&] { return body(rest); }, [&] { return body(piece); });
+}
+
+void Emitter::for_piece(Value start, int64_t size, int64_t piece, llvm::function_ref<void(int64_t)> body) {
+  choose_piece(start, size, piece, [&](int64_t length) {
+    body(length);
+    return Values();
+  });
 }
 
 }  // namespace braze::codegen

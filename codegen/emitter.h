@@ -1,7 +1,9 @@
 #pragma once
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/Builders.h>
+#include <mlir/IR/BuiltinOps.h>
 
 #include "ir/index.h"
 
@@ -19,7 +21,12 @@ mlir::Type shaped_like(mlir::Type model, mlir::Type element);
 /// Writes loops and arithmetic. Indices are i64, or vectors of it.
 class Emitter : public mlir::ImplicitLocOpBuilder {
  public:
-  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  /// Starts the body of a new function that returns nothing.
+  Emitter(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange parameters);
+
+  // A loop's body has no parent while it is being written, so these cannot be found by walking up.
+  mlir::ModuleOp module() const { return module_; }
+  mlir::func::FuncOp function() const { return function_; }
 
   template <typename Op, typename... Arguments>
   Op make(Arguments&&... arguments) {
@@ -60,10 +67,18 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   Values choose(Value condition, llvm::function_ref<Values()> then, llvm::function_ref<Values()> otherwise);
   void when(Value condition, llvm::function_ref<void()> then, llvm::function_ref<void()> otherwise = {});
 
+  /// The piece at `start`, of `size` things cut into pieces of `piece`. Emits `body` with its length, once
+  /// for a whole piece and once for a short last one.
+  Values choose_piece(Value start, int64_t size, int64_t piece, llvm::function_ref<Values(int64_t)> body);
+  void for_piece(Value start, int64_t size, int64_t piece, llvm::function_ref<void(int64_t)> body);
+
  private:
   Value evaluate(const ir::Linear& form, const Position& position);
   Value index_like(Value model, int64_t value) { return constant(model.getType(), getI64IntegerAttr(value)); }
   void match_widths(Value& a, Value& b);
+
+  mlir::ModuleOp module_;
+  mlir::func::FuncOp function_;
 };
 
 }  // namespace braze::codegen

@@ -140,7 +140,7 @@ Value erf_float64(Emitter& emit, Value input) {
     for (Value& lane : lanes) lane = erf_float64(emit, lane);
     return emit.make<mlir::vector::FromElementsOp>(vector, lanes);
   }
-  auto module = emit.getInsertionBlock()->getParentOp()->getParentOfType<mlir::ModuleOp>();
+  mlir::ModuleOp module = emit.module();
   auto function = module.lookupSymbol<mlir::LLVM::LLVMFuncOp>("erf");
   if (!function) {
     const mlir::OpBuilder::InsertionGuard guard(emit);

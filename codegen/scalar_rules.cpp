@@ -1,6 +1,7 @@
 #include "codegen/scalar_rules.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
 
 #include "codegen/math_functions.h"
@@ -129,6 +130,18 @@ Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type) {
 Value emit_combine(Emitter& emit, ir::ReduceKind kind, Value a, Value b) {
   const MapKind extreme = kind == ir::ReduceKind::Max ? MapKind::Max : MapKind::Min;
   return emit_map(emit, kind == ir::ReduceKind::Sum ? MapKind::Add : extreme, {a, b}, element(a));
+}
+
+Value emit_combine_lanes(Emitter& emit, ir::ReduceKind kind, Value vector) {
+  for (int64_t half = ir::size_of(vector) / 2; half > 0; half /= 2) {
+    const auto part = [&](int64_t first) -> Value {
+      return emit.make<mlir::vector::ShuffleOp>(vector, vector,
+                                                llvm::to_vector(llvm::seq(first, first + half)));
+    };
+    const Value low = part(0);
+    vector = emit_combine(emit, kind, low, part(half));
+  }
+  return vector;
 }
 
 }  // namespace braze::codegen

@@ -12,5 +12,7 @@ Value emit_cast(Emitter& emit, Value input, mlir::Type element);
 /// What a reduction starts from.
 Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type);
 Value emit_combine(Emitter& emit, ir::ReduceKind kind, Value a, Value b);
+/// Halves a vector until one lane is left.
+Value emit_combine_lanes(Emitter& emit, ir::ReduceKind kind, Value vector);
 
 }  // namespace braze::codegen

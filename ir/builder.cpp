@@ -247,7 +247,7 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   shape.resize(dims.result_rank);
   const mlir::IntegerAttr batch = dims.batch ? graph.state().builder.getI64IntegerAttr(*dims.batch) : nullptr;
   return create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs), unwrap(rhs),
-                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, nullptr, nullptr);
+                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, nullptr, nullptr, nullptr);
 }
 
 }  // namespace braze::ir

@@ -22,6 +22,10 @@ Shape select(Ints values, Ints positions) {
   return selected;
 }
 
+void move_inward(Shape& order, int64_t dim) {
+  if (std::erase(order, dim) != 0) order.push_back(dim);
+}
+
 Shape dense_strides(Ints shape, Ints order) {
   Shape strides(shape.size());
   int64_t stride = 1;

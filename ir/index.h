@@ -20,6 +20,9 @@ Shape sequence(int64_t count);
 /// values[p] for each p of `positions`.
 Shape select(Ints values, Ints positions);
 
+/// Moves `dim`, if the order has it, to the innermost place.
+void move_inward(Shape& order, int64_t dim);
+
 /// The strides of a gapless array whose dims lie in `order`, outermost first.
 Shape dense_strides(Ints shape, Ints order);
 Shape dense_strides(Ints shape);

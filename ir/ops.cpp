@@ -266,6 +266,9 @@ LogicalResult ContractOp::verify() {
       (getBatchAttr() && !below(getBatchAttr().getInt(), std::ssize(loops)))) {
     return emitOpError("needs two channel dims, the first in the result, and a batch dim that exists");
   }
+  if (getDotAttr() && !below(getDotAttr().getInt() - rank_of(*this), std::ssize(loops) - rank_of(*this))) {
+    return emitOpError("needs a dot dim that is summed");
+  }
   return verify_order(*this);
 }
 

@@ -116,10 +116,11 @@ def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
     views alone. `channels` names two dims: the one that only `rhs` varies along, then the channel dim of
     `lhs`. A convolution also names its `batch` dim.
 
-    Layout assignment sets `columns`, the width of a register tile along `channels[0]`.
+    Layout assignment sets `columns`, the width of a register tile along `channels[0]`, and
+    `dot` if vectors are to run along that summed dim instead of along the columns.
   }];
   let arguments = (ins Braze_Tensor:$lhs, Braze_Tensor:$rhs, DenseI64ArrayAttr:$channels,
-                       OptionalAttr<I64Attr>:$batch, OptionalAttr<I64Attr>:$columns,
+                       OptionalAttr<I64Attr>:$batch, OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
                        OptionalAttr<DenseI64ArrayAttr>:$order);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat =

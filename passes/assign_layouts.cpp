@@ -1,5 +1,6 @@
 // Contractions choose their own layouts, channels last; every other value follows its operands.
 #include "passes/layout/contraction.h"
+#include "passes/layout/reshapes.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -13,11 +14,11 @@ enum class Origin : uint8_t { Nowhere, Memory, Contraction };
 
 class Propagation {
  public:
-  explicit Propagation(const Target& target) : contractions_(target) {}
+  explicit Propagation(const Target& target) : target_(target) {}
 
   void visit(mlir::Operation* op) {
     if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
-      contractions_.assign(contract);
+      lay_out_contraction(contract, target_, copies_);
       origins_[contract] = Origin::Contraction;
     } else if (auto map = llvm::dyn_cast<MapOp>(op)) {
       const Value leader =
@@ -31,6 +32,9 @@ class Propagation {
       for (int64_t& dim : order) dim -= llvm::lower_bound(axes, dim) - axes.begin();
       reduce.setOrder(llvm::ArrayRef(order));
       origins_[reduce] = origin_of(reduce.getInput());
+    } else if (auto write = llvm::dyn_cast<WriteOp>(op);
+               write && origin_of(write.getValue()) == Origin::Contraction) {
+      match_buffer_to_value(write);
     }
   }
 
@@ -54,7 +58,8 @@ class Propagation {
     return {distinct, origin};
   }
 
-  ContractionLayout contractions_;
+  const Target& target_;
+  Copies copies_;
   llvm::DenseMap<Value, Origin> origins_;
 };
 
@@ -63,10 +68,7 @@ class Propagation {
 void assign_layouts(FuncOp function, const Target& target) {
   Propagation propagation(target);
   for (mlir::Operation& op : function.front()) propagation.visit(&op);
-  // Views of the operands that were copied may be left without users.
-  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
-    if (mlir::isOpTriviallyDead(&op)) op.erase();
-  }
+  remove_dead_writes(function, target);
 }
 
 }  // namespace braze::passes

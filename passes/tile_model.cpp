@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "ir/index.h"
-
 namespace braze::passes {
 namespace {
 
@@ -12,6 +10,8 @@ namespace {
 constexpr double kCyclesPerFma = 0.5;
 constexpr double kCyclesPerLoad = 0.65;
 constexpr double kCyclesPerStreamedVector = 2.5;  // from the second-level cache
+// Every panel fetches the rows again.
+constexpr double kCyclesPerRowStream = 0.1;
 constexpr double kFmaLatency = 4;
 constexpr double kLoopCycles = 0.3;
 constexpr int64_t kMaxRows = 16;
@@ -22,8 +22,15 @@ constexpr double kTailPenalty = 1.01;
 double step_cycles(int64_t rows, int64_t vectors) {
   const auto height = static_cast<double>(rows);
   const auto width = static_cast<double>(vectors);
-  return kLoopCycles + std::max({height * width * kCyclesPerFma, (height + width) * kCyclesPerLoad,
-                                 width * kCyclesPerStreamedVector, kFmaLatency});
+  return kLoopCycles + (height * kCyclesPerRowStream) +
+         std::max({height * width * kCyclesPerFma, (height + width) * kCyclesPerLoad,
+                   width * kCyclesPerStreamedVector, kFmaLatency});
+}
+
+double cycles_for_rows(int64_t row_count, int64_t rows, int64_t vectors) {
+  const int64_t full_tiles = row_count / rows;
+  const double cycles = static_cast<double>(full_tiles) * step_cycles(rows, vectors);
+  return row_count % rows == 0 ? cycles : (cycles + step_cycles(row_count % rows, vectors)) * kTailPenalty;
 }
 
 constexpr Tiling kNoTiling{.cycles = std::numeric_limits<double>::infinity()};
@@ -35,20 +42,21 @@ Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors) {
   const int64_t fitting = (target.vector_registers - vectors - 1) / vectors;
   Tiling best = kNoTiling;
   for (int64_t rows = std::min({fitting, row_count, kMaxRows}); rows > 0; --rows) {
-    const int64_t full_tiles = row_count / rows;
-    double cycles = static_cast<double>(full_tiles) * step_cycles(rows, vectors);
-    if (row_count % rows != 0) cycles = (cycles + step_cycles(row_count % rows, vectors)) * kTailPenalty;
+    const double cycles = cycles_for_rows(row_count, rows, vectors);
     if (cycles < best.cycles) best = {rows, vectors, cycles};
   }
   return best;
 }
 
-Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count) {
+Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors) {
   Tiling best = kNoTiling;
-  for (int64_t vectors = std::min(vector_count, kMaxVectors); vectors > 0; --vectors) {
+  for (int64_t vectors = std::min({vector_count, max_vectors, kMaxVectors}); vectors > 0; --vectors) {
     Tiling tiling = choose_rows(target, row_count, vectors);
-    tiling.cycles *= static_cast<double>(ir::ceil_div(vector_count, vectors));
-    if (vector_count % vectors != 0) tiling.cycles *= kTailPenalty;
+    const int64_t full_panels = vector_count / vectors;
+    tiling.cycles *= static_cast<double>(full_panels);
+    if (const int64_t rest = vector_count % vectors; rest != 0) {
+      tiling.cycles = (tiling.cycles + cycles_for_rows(row_count, tiling.rows, rest)) * kTailPenalty;
+    }
     if (tiling.cycles < best.cycles) best = tiling;
   }
   return best;

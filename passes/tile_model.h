@@ -16,6 +16,6 @@ struct Tiling {
 Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors);
 
 /// The best tile for covering `row_count` rows of `vector_count` vectors.
-Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count);
+Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors);
 
 }  // namespace braze::passes

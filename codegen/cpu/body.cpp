@@ -17,6 +17,7 @@ constexpr double kTransposeCost = 4;
 constexpr double kGatherCost = 16;
 constexpr double kLaneSumCost = 12;
 
+constexpr int64_t kPrefetchedBytes = 512 << 10;
 constexpr int64_t kElementsWorthThreads = 16384;
 constexpr int64_t kProductsWorthThreads = 131072;
 
@@ -65,6 +66,10 @@ Shape Body::loop_sizes(Ints kinds) const {
   }
   for (const IotaOp iota : KernelOp(kernel).getOps<IotaOp>()) list_forms(index_of(iota), forms);
   return coalesce(domain, kinds, forms);
+}
+
+bool is_worth_prefetching(const Transfer& transfer) {
+  return size_of(transfer.buffer) * bytes_of(element_of(transfer.buffer)) >= kPrefetchedBytes;
 }
 
 int64_t transposable_dim(const Transfer& transfer, Ints sizes, int64_t lane) {

@@ -36,6 +36,9 @@ struct Body {
   std::vector<Transfer> reduced_stores;
 };
 
+/// Whether the buffer is too large to count on finding it in a core's own cache.
+bool is_worth_prefetching(const Transfer& transfer);
+
 /// The dim along which an access that is strided along `lane` could be transposed, or -1.
 int64_t transposable_dim(const Transfer& transfer, ir::Ints sizes, int64_t lane);
 

@@ -1,227 +1,223 @@
-// Matmul and the three convolutions. A register tile spans rows of lhs and a panel of rhs's lanes. A task
-// takes a block of tiles through the sum one run at a time, so that the run's part of the panel stays in
-// cache, and applies the fused elementwise ops to each tile as it is finished.
+// Matmul and the three convolutions. A task takes a block of tiles through the sum one run at a time, so that
+// the run's part of the panel stays in cache, and applies the fused elementwise ops to each tile as it is
+// finished.
 #include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
 
 #include "codegen/cpu/blocked_loops.h"
 #include "codegen/cpu/kernel.h"
-#include "passes/tile_model.h"
+#include "codegen/cpu/tile_plan.h"
+#include "codegen/scalar_rules.h"
 
 namespace braze::codegen {
 namespace {
 
-using ir::ceil_div;
 using ir::Shape;
 
-int64_t knob(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : fallback;
-}
-
-const int64_t kRunBytes = knob("RUN_KB", 128) * 1024;
-const int64_t kMaxRunSteps = 1024;
-const int64_t kBlockRows = knob("BLOCK_ROWS", 128);
-constexpr int64_t kTasksPerThread = 4;
-
-class ContractionKernel {
+/// The code of one task, for a panel of a given number of columns.
+class PanelTask {
  public:
-  explicit ContractionKernel(KernelWriter& writer)
-      : writer_(writer),
-        body_(writer.body()),
-        op_(body_.contraction),
-        lhs_(body_.factors[0]),
-        rhs_(body_.factors[1]),
-        element_(ir::element_of(op_)),
-        width_(writer.target().vector_bytes / ir::bytes_of(element_)),
-        lane_(op_.getChannels()[0]),
-        columns_(op_.getColumnsAttr().getInt()),
-        vectors_(ceil_div(columns_, width_)) {
-    Shape kinds(body_.domain.size(), 1);
-    std::fill_n(kinds.begin(), ir::rank_of(op_), 0);
-    kinds[lane_] = 2;
-    sizes_ = body_.loop_sizes(kinds);
-    choose_rows();
-    order_sum();
-    choose_tasks();
-  }
+  PanelTask(const Frame& frame, const Body& body, const TilePlan& plan, int64_t columns, Position position)
+      : frame_(frame),
+        emit_(frame.emit()),
+        body_(body),
+        plan_(plan),
+        sum_(plan.summed, plan.steps, plan.run_steps),
+        element_(ir::element_of(body.factors[0].value)),
+        columns_(columns),
+        vectors_(plan.vectors_for(columns)),
+        position_(std::move(position)) {}
 
-  void write() {
-    const int64_t step_bytes = vectors_ * writer_.target().vector_bytes;
-    const BlockedLoops sum(summed_, sizes_, std::min(kMaxRunSteps, kRunBytes / step_bytes));
-    const int64_t batches = ir::product(ir::select(sizes_, batched_));
-    writer_.add_phase(
-        batches * blocks_ * panels_, body_.is_worth_threads(), [&](const Frame& frame, Value task) {
-          Emitter& emit = frame.emit();
-          const Values counters = emit.unflatten(
-              task, panels_outermost_ ? Shape{batches, panels_, blocks_} : Shape{batches, blocks_, panels_});
-          Position position(sizes_.size());
-          emit.unflatten_into(position, counters[0], batched_, sizes_);
-          position[lane_] = emit.multiply(counters[panels_outermost_ ? 1 : 2], columns_);
-          emit_task(frame, sum, counters[panels_outermost_ ? 2 : 1], position);
-        });
+  void emit(Value block) {
+    const bool one_run = sum_.runs() == 1;
+    const int64_t tile_size = plan_.rows * vectors_ * plan_.width;
+    const Pointer scratch =
+        emit_scratch(emit_, element_, tile_size * (one_run ? 1 : ir::ceil_div(plan_.tiles, plan_.blocks)));
+    const Value first = emit_.divide(emit_.multiply(block, plan_.tiles), plan_.blocks);
+    const Value end = emit_.divide(emit_.multiply(emit_.add(block, 1), plan_.tiles), plan_.blocks);
+    const auto emit_run = [&](Value run) {
+      const auto in_last_run = [&](llvm::function_ref<void()> work) {
+        one_run ? work() : emit_.when(emit_.equals(run, sum_.runs() - 1), work);
+      };
+      emit_.loop(first, end, 1, [&](Value tile) {
+        emit_.unflatten_into(position_, tile, plan_.tiled, plan_.steps);
+        Value& row = position_[plan_.row_dim];
+        row = emit_.multiply(row, plan_.rows);
+        const Pointer sums =
+            one_run ? scratch : scratch.plus(emit_, emit_.multiply(emit_.subtract(tile, first), tile_size));
+        in_last_run([&] { prefetch_epilogue(); });
+        emit_.for_piece(row, plan_.sizes[plan_.row_dim], plan_.rows,
+                        [&](int64_t rows) { emit_tile(run, rows, sums); });
+        in_last_run([&] { emit_epilogue(sums); });
+      });
+    };
+    one_run ? emit_run(emit_.index(0)) : emit_.loop(emit_.index(0), emit_.index(sum_.runs()), 1, emit_run);
   }
 
  private:
-  void choose_rows() {
-    double best = HUGE_VAL;
-    for (const int64_t dim : body_.dims_by_stride(sizes_)) {
-      if (dim == lane_ || dim >= ir::rank_of(op_)) continue;
-      (rhs_.access.depends_on(dim) ? batched_ : tiled_).push_back(dim);
-      if (rhs_.access.depends_on(dim) || lhs_.access.is_irregular_along(dim)) continue;
-      const passes::Tiling tiling = passes::choose_rows(writer_.target(), sizes_[dim], vectors_);
-      const double cycles = tiling.cycles / static_cast<double>(sizes_[dim]);
-      if (cycles <= best) std::tie(best, row_, rows_) = std::tuple(cycles, dim, tiling.rows);
-    }
-    if (row_ < 0) {
-      row_ = std::ssize(sizes_);
-      sizes_.push_back(1);
-    }
-    std::erase(tiled_, row_);
-    tiled_.push_back(row_);
-    tile_counts_ = sizes_;
-    tile_counts_[row_] = ceil_div(sizes_[row_], rows_);
-    tiles_ = ir::product(ir::select(tile_counts_, tiled_));
-  }
-
-  /// Guarded dims go outside, so that one test covers the loops within. The rest follow rhs through memory.
-  void order_sum() {
-    for (int64_t dim = ir::rank_of(op_); dim < std::ssize(sizes_); ++dim) {
-      if (sizes_[dim] > 1) summed_.push_back(dim);
-    }
-    std::ranges::sort(summed_, {}, [&](int64_t dim) {
-      return std::tuple(!lhs_.access.is_irregular_along(dim), -std::abs(rhs_.access.stride(dim)), dim);
-    });
-  }
-
-  void choose_tasks() {
-    panels_ = ceil_div(sizes_[lane_], columns_);
-    const int64_t threads = writer_.target().threads;
-    blocks_ = ceil_div(tiles_, std::max<int64_t>(1, kBlockRows / rows_));
-    while (blocks_ < tiles_ && blocks_ * panels_ < kTasksPerThread * threads &&
-           blocks_ * panels_ % threads != 0)
-      ++blocks_;
-    // The larger operand should come from memory only once.
-    panels_outermost_ = ir::size_of(rhs_.access.source) > ir::size_of(lhs_.access.source);
-  }
-
-  void emit_task(const Frame& frame, const BlockedLoops& sum, Value block, Position& position) {
-    Emitter& emit = frame.emit();
-    const bool one_run = sum.runs() == 1;
-    const int64_t tile_size = rows_ * vectors_ * width_;
-    const Pointer scratch =
-        emit_scratch(emit, element_, tile_size * (one_run ? 1 : ceil_div(tiles_, blocks_)));
-    const Value first = emit.divide(emit.multiply(block, tiles_), blocks_);
-    const Value end = emit.divide(emit.multiply(emit.add(block, 1), tiles_), blocks_);
-    const auto emit_run = [&](Value run) {
-      emit.loop(first, end, 1, [&](Value tile) {
-        emit.unflatten_into(position, tile, tiled_, tile_counts_);
-        position[row_] = emit.multiply(position[row_], rows_);
-        const Pointer sums =
-            one_run ? scratch : scratch.plus(emit, emit.multiply(emit.subtract(tile, first), tile_size));
-        const auto whole = [&] { emit_tile(frame, sum, run, position, rows_, sums); };
-        const int64_t rest = sizes_[row_] % rows_;
-        const auto last = [&] { emit_tile(frame, sum, run, position, rest, sums); };
-        rest == 0 ? whole() : emit.when(emit.equals(position[row_], sizes_[row_] - rest), last, whole);
-        const auto finish = [&] { emit_epilogue(frame, position, sums); };
-        one_run ? finish() : emit.when(emit.equals(run, sum.runs() - 1), finish);
-      });
-    };
-    one_run ? emit_run(emit.index(0)) : emit.loop(emit.index(0), emit.index(sum.runs()), 1, emit_run);
-  }
-
   /// Adds one run of the sum to the tile at `sums`.
-  void emit_tile(const Frame& frame, const BlockedLoops& sum, Value run, Position& position, int64_t rows,
-                 const Pointer& sums) {
-    Emitter& emit = frame.emit();
-    std::vector<ir::Guard> untested = lhs_.access.guards;
+  void emit_tile(Value run, int64_t rows, const Pointer& sums) {
+    std::vector<ir::Guard> untested = plan_.guards;
     const auto test_guards = [&](size_t depth, const Values& tile, BlockedLoops::Continue inside) {
       const auto ready = std::ranges::partition(untested, [&](const ir::Guard& guard) {
-        return llvm::any_of(llvm::drop_begin(summed_, depth),
+        return llvm::any_of(llvm::drop_begin(plan_.summed, depth),
                             [&](int64_t dim) { return guard.index.depends_on(dim); });
       });
-      const Value passes = emit_guards(emit, ready, position);
+      const Value passes = emit_guards(emit_, ready, position_);
       untested.erase(ready.begin(), ready.end());
-      return passes ? emit.choose(passes, [&] { return inside(tile); }, [&] { return tile; }) : inside(tile);
+      return passes ? emit_.choose(passes, [&] { return inside(tile); }, [&] { return tile; }) : inside(tile);
     };
-    const Values zeros(rows * vectors_, emit.number(mlir::VectorType::get({width_}, element_), 0));
-    const Values tile = sum.emit_run(
-        emit, run, position, zeros, [&](const Values& so_far) { return emit_step(frame, position, so_far); },
-        test_guards);
+    const auto step = [&](const Values& tile) {
+      return plan_.is_dot ? emit_dot_step(tile) : emit_step(tile);
+    };
+    const Values zeros(rows * vectors_, emit_.number(mlir::VectorType::get({plan_.width}, element_), 0));
+    const Values tile = sum_.emit_run(emit_, run, position_, zeros, step, test_guards);
 
     const auto keep = [&](bool add) {
       for (int64_t i = 0; i < std::ssize(tile); ++i) {
-        const Pointer slot = sums.plus(emit, i * width_);
+        const Pointer slot = sums.plus(emit_, i * plan_.width);
         store_vector(
-            emit, slot,
-            add ? emit.make<mlir::arith::AddFOp>(load_vector(emit, slot, width_), tile[i]) : tile[i]);
+            emit_, slot,
+            add ? emit_.make<mlir::arith::AddFOp>(load_vector(emit_, slot, plan_.width), tile[i]) : tile[i]);
       }
     };
-    sum.runs() == 1 ? keep(false) : emit.when(emit.equals(run, 0), [&] { keep(false); }, [&] { keep(true); });
+    sum_.runs() == 1 ? keep(false)
+                     : emit_.when(emit_.equals(run, 0), [&] { keep(false); }, [&] { keep(true); });
   }
 
-  Values emit_step(const Frame& frame, const Position& position, Values tile) const {
-    Emitter& emit = frame.emit();
-    const Pointer lhs = frame.pointer(lhs_).plus(emit, emit.evaluate(lhs_.access.address, position));
-    const Pointer rhs = frame.pointer(rhs_).plus(emit, emit.evaluate(rhs_.access.address, position));
-    Values panel;
-    for (int64_t lane = 0; lane < columns_; lane += width_) {
-      const Value mask = emit_mask(emit, {lane_, width_, std::min(width_, columns_ - lane)});
-      panel.push_back(load_vector(emit, rhs.plus(emit, lane), width_, mask));
-    }
+  Pointer address(const Transfer& transfer, const Position& position) const {
+    return frame_.pointer(transfer).plus(emit_, emit_.evaluate(transfer.access.address, position));
+  }
+
+  Values multiply_add(Values tile, const Values& panel, const Position& position,
+                      llvm::function_ref<Value(const Pointer&)> load_row) const {
+    const Transfer& lhs = body_.factors[0];
+    const Pointer first_row = address(lhs, position);
     for (int64_t row = 0; row < std::ssize(tile) / vectors_; ++row) {
-      const Value factor =
-          emit.splat(load_scalar(emit, lhs.plus(emit, row * lhs_.access.stride(row_))), width_);
+      const Value factor = load_row(first_row.plus(emit_, row * lhs.access.stride(plan_.row_dim)));
       for (int64_t vector = 0; vector < vectors_; ++vector) {
         Value& accumulator = tile[(row * vectors_) + vector];
-        accumulator = emit.make<mlir::math::FmaOp>(factor, panel[vector], accumulator);
+        accumulator = emit_.make<mlir::math::FmaOp>(factor, panel[vector], accumulator);
       }
     }
     return tile;
   }
 
-  void emit_epilogue(const Frame& frame, const Position& corner, const Pointer& sums) {
-    Emitter& emit = frame.emit();
-    const Value lane_end = emit.min(emit.add(corner[lane_], columns_), sizes_[lane_]);
-    Position position = corner;
-    emit.loop(corner[row_], emit.min(emit.add(corner[row_], rows_), sizes_[row_]), 1, [&](Value row) {
-      position[row_] = row;
-      const Pointer row_sums =
-          sums.plus(emit, emit.multiply(emit.subtract(row, corner[row_]), vectors_ * width_));
-      for_each_vector(
-          emit, lane_, sizes_[lane_], width_, corner[lane_], lane_end, [&](Value lane, const Lanes& lanes) {
-            position[lane_] = lane;
-            Frame::Known known;
-            known[op_] = load_vector(emit, row_sums.plus(emit, emit.subtract(lane, corner[lane_])), width_);
-            frame.perform(body_.stores, position, lanes, known);
-          });
+  Values emit_step(const Values& tile) const {
+    const int64_t width = plan_.width;
+    const Pointer rhs = address(body_.factors[1], position_);
+    Values panel;
+    for (int64_t lane = 0; lane < columns_; lane += width) {
+      const Value mask = emit_mask(emit_, {plan_.lane_dim, width, std::min(width, columns_ - lane)});
+      panel.push_back(load_vector(emit_, rhs.plus(emit_, lane), width, mask));
+    }
+    return multiply_add(tile, panel, position_,
+                        [&](const Pointer& row) { return emit_.splat(load_scalar(emit_, row), width); });
+  }
+
+  Values emit_dot_step(const Values& tile) const {
+    const int64_t width = plan_.width;
+    Position position = position_;
+    position[plan_.lane_dim] = emit_.multiply(position[plan_.lane_dim], width);
+    return emit_.choose_piece(
+        position[plan_.lane_dim], plan_.sizes[plan_.lane_dim], width, [&](int64_t active) {
+          const Value mask = emit_mask(emit_, {plan_.lane_dim, width, active});
+          const auto load = [&](const Pointer& pointer) { return load_vector(emit_, pointer, width, mask); };
+          const Transfer& rhs = body_.factors[1];
+          const Pointer first_column = address(rhs, position);
+          Values panel;
+          for (int64_t column = 0; column < columns_; ++column) {
+            panel.push_back(load(first_column.plus(emit_, column * rhs.access.stride(plan_.column_dim))));
+          }
+          return multiply_add(tile, panel, position, load);
+        });
+  }
+
+  /// Calls `body(position, row within the tile)` for each row of the current tile.
+  void for_each_row(llvm::function_ref<void(Position&, Value)> body) const {
+    const Value first = position_[plan_.row_dim];
+    emit_.loop(first, emit_.min(emit_.add(first, plan_.rows), plan_.sizes[plan_.row_dim]), 1, [&](Value row) {
+      Position position = position_;
+      position[plan_.row_dim] = row;
+      body(position, emit_.subtract(row, first));
     });
   }
 
-  KernelWriter& writer_;
+  /// A tile touches a few cache lines in each of several rows, which the hardware cannot foresee.
+  void prefetch_epilogue() const {
+    llvm::SmallVector<const Transfer*> streams;
+    for (const Transfer& transfer : llvm::concat<const Transfer>(body_.loads, body_.stores)) {
+      const bool repeats =
+          llvm::any_of(streams, [&](const Transfer* known) { return known->buffer == transfer.buffer; });
+      if (!repeats && transfer.access.stride(plan_.column_dim) == 1 &&
+          transfer.access.depends_on(plan_.row_dim) && is_worth_prefetching(transfer)) {
+        streams.push_back(&transfer);
+      }
+    }
+    if (streams.empty()) return;
+    for_each_row([&](const Position& position, Value) {
+      for (const Transfer* stream : streams) prefetch(emit_, address(*stream, position), columns_);
+    });
+  }
+
+  /// One vector that holds the sum over the lanes of each column's accumulator.
+  Value gather_dots(const Pointer& accumulators) const {
+    const Value zero = emit_.number(element_, 0);
+    Values dots(plan_.width, zero);
+    for (int64_t column = 0; column < columns_; ++column) {
+      const Value partial = load_vector(emit_, accumulators.plus(emit_, column * plan_.width), plan_.width);
+      dots[column] =
+          emit_.make<mlir::vector::ExtractOp>(emit_combine_lanes(emit_, ir::ReduceKind::Sum, partial), 0);
+    }
+    return emit_.make<mlir::vector::FromElementsOp>(mlir::VectorType::get({plan_.width}, element_), dots);
+  }
+
+  void emit_epilogue(const Pointer& sums) const {
+    for_each_row([&](Position& position, Value row) {
+      const Pointer row_sums = sums.plus(emit_, emit_.multiply(row, vectors_ * plan_.width));
+      for_each_vector(emit_, plan_.column_dim, columns_, plan_.width, emit_.index(0), emit_.index(columns_),
+                      [&](Value column, const Lanes& lanes) {
+                        position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
+                        Frame::Known known;
+                        known[ir::ContractOp(body_.contraction)] =
+                            plan_.is_dot ? gather_dots(row_sums)
+                                         : load_vector(emit_, row_sums.plus(emit_, column), plan_.width);
+                        frame_.perform(body_.stores, position, lanes, known);
+                      });
+    });
+  }
+
+  const Frame& frame_;
+  Emitter& emit_;
   const Body& body_;
-  ir::ContractOp op_;
-  const Transfer& lhs_;
-  const Transfer& rhs_;
+  const TilePlan& plan_;
+  BlockedLoops sum_;
   mlir::Type element_;
-  int64_t width_;
-  int64_t lane_;
   int64_t columns_;
   int64_t vectors_;
-  Shape sizes_;
-  int64_t row_ = -1;
-  int64_t rows_ = 1;
-  Shape batched_;  ///< Dims along which both operands change.
-  Shape tiled_;    ///< Dims along which only lhs changes, the row dim last.
-  Shape summed_;
-  Shape tile_counts_;
-  int64_t tiles_ = 1;
-  int64_t blocks_ = 1;
-  int64_t panels_ = 1;
-  bool panels_outermost_ = false;
+  Position position_;
 };
 
 }  // namespace
 
-void write_contraction(KernelWriter& writer) { ContractionKernel(writer).write(); }
+void write_contraction(KernelWriter& writer) {
+  const Body& body = writer.body();
+  const TilePlan plan(body, writer.target());
+  const int64_t batches = ir::product(ir::select(plan.sizes, plan.batched));
+  writer.add_phase(
+      batches * plan.blocks * plan.panels, body.is_worth_threads(), [&](const Frame& frame, Value task) {
+        Emitter& emit = frame.emit();
+        const Values counters =
+            emit.unflatten(task, plan.panels_outermost ? Shape{batches, plan.panels, plan.blocks}
+                                                       : Shape{batches, plan.blocks, plan.panels});
+        const Value column = emit.multiply(counters[plan.panels_outermost ? 1 : 2], plan.columns);
+        Position position(plan.sizes.size());
+        emit.unflatten_into(position, counters[0], plan.batched, plan.sizes);
+        position[plan.column_dim] = column;
+        emit.for_piece(column, plan.sizes[plan.column_dim], plan.columns, [&](int64_t columns) {
+          PanelTask(frame, body, plan, columns, position).emit(counters[plan.panels_outermost ? 2 : 1]);
+        });
+      });
+}
 
 }  // namespace braze::codegen

@@ -11,6 +11,7 @@ using ir::Shape;
 
 constexpr int64_t kTaskElements = 4096;
 constexpr int64_t kStagedLanes = 256;
+constexpr int64_t kPrefetchedElements = 2048;
 
 class ElementwiseKernel {
  public:
@@ -46,11 +47,16 @@ class ElementwiseKernel {
     dims.insert(dims.end(), {row_, lane_});
     writer_.add_phase(ir::product(counts), body_.is_worth_threads(), [&](const Frame& frame, Value task) {
       Emitter& emit = frame.emit();
-      Position corner(sizes_.size());
-      emit.unflatten_into(corner, task, dims, counts);
-      corner[row_] = emit.multiply(corner[row_], block_rows_);
-      corner[lane_] = emit.multiply(corner[lane_], block_lanes_);
-      emit_block(frame, corner);
+      const auto corner_of = [&](Value number) {
+        Position corner(sizes_.size());
+        emit.unflatten_into(corner, number, dims, counts);
+        corner[row_] = emit.multiply(corner[row_], block_rows_);
+        corner[lane_] = emit.multiply(corner[lane_], block_lanes_);
+        return corner;
+      };
+      prefetch_staged(frame,
+                      corner_of(emit.add(task, ceil_div(kPrefetchedElements, block_rows_ * block_lanes_))));
+      emit_block(frame, corner_of(task));
     });
   }
 
@@ -66,6 +72,18 @@ class ElementwiseKernel {
     for (const Transfer& store : body_.stores)
       (is_staged(store) ? staged_stores_ : direct_stores_).push_back(store);
     if (row_ < 0 && !outer_.empty()) row_ = outer_.back();
+  }
+
+  /// A transposed block is many short pieces, more than the hardware can follow.
+  void prefetch_staged(const Frame& frame, const Position& corner) const {
+    Emitter& emit = frame.emit();
+    for (const Transfer& t : llvm::concat<const Transfer>(staged_loads_, staged_stores_)) {
+      if (!is_worth_prefetching(t)) continue;
+      const Pointer start = frame.pointer(t).plus(emit, emit.evaluate(t.access.address, corner));
+      emit.loop(emit.index(0), emit.index(std::min(block_lanes_, sizes_[lane_])), 1, [&](Value lane) {
+        prefetch(emit, start.plus(emit, emit.multiply(lane, t.access.stride(lane_))), block_rows_);
+      });
+    }
   }
 
   void emit_block(const Frame& frame, const Position& corner) {

@@ -1,6 +1,5 @@
 #include "codegen/cpu/kernel.h"
 
-#include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 
 namespace braze::codegen {
@@ -10,15 +9,12 @@ void KernelWriter::add_phase(int64_t tasks, bool parallel,
   const std::string symbol = name_ + "_" + std::to_string(plan_.phases.size());
   plan_.phases.push_back({symbol, tasks, parallel && tasks > 1});
 
-  Emitter emit(mlir::UnknownLoc::get(module_.getContext()), module_.getContext());
-  emit.setInsertionPointToEnd(module_.getBody());
-  const mlir::Type pointer = mlir::LLVM::LLVMPointerType::get(emit.getContext());
-  auto function = emit.make<mlir::func::FuncOp>(
-      symbol, emit.getFunctionType({pointer, emit.getI64Type(), emit.getI64Type()}, {}));
-  emit.setInsertionPointToStart(function.addEntryBlock());
-  const Frame frame(emit, body_, function.getArgument(0));
-  emit.loop(function.getArgument(1), function.getArgument(2), 1, [&](Value number) { task(frame, number); });
-  emit.make<mlir::func::ReturnOp>();
+  const mlir::Type pointer = mlir::LLVM::LLVMPointerType::get(module_.getContext());
+  const mlir::Type integer = mlir::IntegerType::get(module_.getContext(), 64);
+  Emitter emit(module_, symbol, {pointer, integer, integer});
+  const mlir::ValueRange arguments = emit.function().getArguments();
+  const Frame frame(emit, body_, arguments[0]);
+  emit.loop(arguments[1], arguments[2], 1, [&](Value number) { task(frame, number); });
 }
 
 KernelPlan KernelWriter::write() {

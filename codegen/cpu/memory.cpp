@@ -2,7 +2,6 @@
 
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/IR/TypeUtilities.h>
-#include <mlir/Interfaces/FunctionInterfaces.h>
 
 #include "codegen/scalar_rules.h"
 
@@ -12,7 +11,7 @@ namespace {
 namespace LLVM = mlir::LLVM;
 using mlir::arith::CmpIPredicate;
 
-constexpr unsigned kScratchAlignment = 64;
+constexpr unsigned kCacheLine = 64;
 
 mlir::Type stored_type(mlir::Type element) {
   return element.isInteger(1) ? mlir::IntegerType::get(element.getContext(), 8) : element;
@@ -42,11 +41,9 @@ Pointer Pointer::plus(Emitter& emit, Value elements) const {
 
 Pointer emit_scratch(Emitter& emit, mlir::Type element, int64_t size) {
   const mlir::OpBuilder::InsertionGuard guard(emit);
-  auto function = emit.getInsertionBlock()->getParent()->getParentOfType<mlir::FunctionOpInterface>();
-  emit.setInsertionPointToStart(&function.front());
+  emit.setInsertionPointToStart(&emit.function().front());
   const auto pointer = LLVM::LLVMPointerType::get(emit.getContext());
-  return {emit.make<LLVM::AllocaOp>(pointer, stored_type(element), emit.index(size), kScratchAlignment),
-          element};
+  return {emit.make<LLVM::AllocaOp>(pointer, stored_type(element), emit.index(size), kCacheLine), element};
 }
 
 Value emit_mask(Emitter& emit, const Lanes& lanes) {
@@ -96,6 +93,13 @@ void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mas
                                    alignment(pointer));
   } else {
     emit.make<LLVM::StoreOp>(vector, pointer.address, alignment(pointer));
+  }
+}
+
+void prefetch(Emitter& emit, const Pointer& pointer, int64_t count) {
+  constexpr int kIntoAllCaches = 3;
+  for (int64_t offset = 0; offset < count; offset += kCacheLine / ir::bytes_of(pointer.element)) {
+    emit.make<LLVM::Prefetch>(pointer.plus(emit, offset).address, /*rw=*/0, kIntoAllCaches, /*cache=*/1);
   }
 }
 

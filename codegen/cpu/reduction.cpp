@@ -2,8 +2,6 @@
 // is cut into chunks, which a second phase combines. No cut depends on the number of threads.
 #include <bit>
 
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
-
 #include "codegen/cpu/blocked_loops.h"
 #include "codegen/cpu/kernel.h"
 #include "codegen/scalar_rules.h"
@@ -79,13 +77,9 @@ class ReductionKernel {
   /// Turns the lane dim's step number into an element number, and emits `body` for a whole and a last vector.
   Values for_lanes(Emitter& emit, Position position,
                    llvm::function_ref<Values(Position&, const Lanes&)> body) const {
-    const Value step = position[lane_];
-    position[lane_] = emit.multiply(step, width_);
-    const int64_t rest = sizes_[lane_] % width_;
-    const auto whole = [&] { return body(position, {lane_, width_, width_}); };
-    const auto last = [&] { return body(position, {lane_, width_, rest}); };
-    if (rest == 0) return whole();
-    return steps_[lane_] == 1 ? last() : emit.choose(emit.equals(step, steps_[lane_] - 1), last, whole);
+    position[lane_] = emit.multiply(position[lane_], width_);
+    return emit.choose_piece(position[lane_], sizes_[lane_], width_,
+                             [&](int64_t active) { return body(position, {lane_, width_, active}); });
   }
 
   void for_result(Emitter& emit, Value number, llvm::function_ref<void(Position&, const Lanes&)> body) const {
@@ -150,14 +144,8 @@ class ReductionKernel {
                                     identities(emit, width_, true), [&](Value run, const Values& so_far) {
                                       return combine(emit, so_far, reduce_run(run));
                                     });
-    for (int64_t half = width_ / 2; across_lanes_ && half > 0; half /= 2) {
-      const auto part = [&](int64_t first) -> Values {
-        return llvm::map_to_vector(totals, [&](Value total) -> Value {
-          return emit.make<mlir::vector::ShuffleOp>(total, total,
-                                                    llvm::to_vector(llvm::seq(first, first + half)));
-        });
-      };
-      totals = combine(emit, part(0), part(half));
+    for (size_t i = 0; across_lanes_ && i < totals.size(); ++i) {
+      totals[i] = emit_combine_lanes(emit, ReduceOp(reductions_[i]).getKind(), totals[i]);
     }
     return totals;
   }

@@ -65,14 +65,13 @@ void move_tile(Emitter& emit, int64_t side, const Side& from, const Side& to, co
   }
 }
 
-FuncOp define_function(Emitter& emit, mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange types,
-                       mlir::Type element, int64_t side) {
-  const mlir::OpBuilder::InsertionGuard guard(emit);
-  emit.setInsertionPointToStart(module.getBody());
-  auto function = emit.make<FuncOp>(name, emit.getFunctionType(types, {}));
+FuncOp define_function(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange types, mlir::Type element,
+                       int64_t side) {
+  Emitter emit(module, name, types);
+  FuncOp function = emit.function();
   function->setAttr("llvm.linkage",
                     mlir::LLVM::LinkageAttr::get(emit.getContext(), mlir::LLVM::Linkage::Internal));
-  emit.setInsertionPointToStart(function.addEntryBlock());
+
   const Side from{{function.getArgument(0), element}, function.getArgument(1)};
   const Side to{{function.getArgument(2), element}, function.getArgument(3)};
   const Value rows = function.getArgument(4);
@@ -87,7 +86,7 @@ FuncOp define_function(Emitter& emit, mlir::ModuleOp module, llvm::StringRef nam
           [&] { move_tile(emit, side, from, to, {row, column}, left); });
     });
   });
-  emit.make<mlir::func::ReturnOp>();
+
   return function;
 }
 
@@ -99,11 +98,11 @@ void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, con
       from.start.address, emit.index(from.stride), to.start.address, emit.index(to.stride), rows, columns};
   const int64_t item_bytes = ir::bytes_of(from.start.element);
   const std::string name = "transpose_" + std::to_string(item_bytes);
-  auto module = emit.getInsertionBlock()->getParentOp()->getParentOfType<mlir::ModuleOp>();
+  mlir::ModuleOp module = emit.module();
   auto function = module.lookupSymbol<FuncOp>(name);
   if (!function) {
     const mlir::Type element = item_bytes == 4 ? emit.getF32Type() : emit.getF64Type();
-    function = define_function(emit, module, name, mlir::ValueRange(operands).getTypes(), element,
+    function = define_function(module, name, mlir::ValueRange(operands).getTypes(), element,
                                vector_bytes / item_bytes);
   }
   emit.make<mlir::func::CallOp>(function, operands);

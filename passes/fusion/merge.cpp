@@ -95,7 +95,7 @@ class Merger {
     });
     for (const Value input : group.inputs) {
       if (group.contraction || !is_large(group, input)) continue;
-      if (Operation* reader = std::exchange(last_reader_[behind_views(input)], group.ops.back())) {
+      if (Operation* reader = std::exchange(last_reader_[input], group.ops.back())) {
         found.push_back(reader);
       }
     }

@@ -13,218 +13,211 @@ using mlir::Value;
 constexpr int64_t kFewImages = 4;
 constexpr int64_t kFewChannels = 8;
 // Rows this far apart crowd into a few cache sets; packing them pays once enough tiles reuse them.
-constexpr int64_t kFarStrideBytes = 1024;
+constexpr int64_t kFarStrideBytes = 512;
 constexpr int64_t kReusesToPack = 64;
 constexpr double kCyclesPerCopiedElement = 0.15;
-constexpr double kCyclesPerTransposedElement = 0.4;
+constexpr double kCyclesPerTransposedElement = 0.5;
+constexpr double kCyclesPerLaneSum = 5;
+// The estimates leave out what a layout costs its neighbours, so an unusual way has to win clearly.
+constexpr double kUnusualPenalty = 1.25;
 
-void write_zeros(mlir::OpBuilder& builder, Value buffer, Ints shape, int64_t offset, const Shape& strides) {
-  if (product(shape) <= 0) return;
-  const Value zeros = create_constant(builder, buffer.getLoc(), {shape.data(), shape.size()},
-                                      number_attribute(element_of(buffer), 0));
-  WriteOp::create(builder, buffer.getLoc(), zeros, buffer, offset, strides);
-}
+/// What an activation needs innermost in memory.
+enum class Inner : uint8_t { Channel, Batch, Either };
 
-Value read_all(mlir::OpBuilder& builder, Value buffer, const Shape& shape, const Shape& strides) {
-  return ReadOp::create(builder, buffer.getLoc(), mlir::RankedTensorType::get(shape, element_of(buffer)),
-                        buffer, 0, strides);
-}
-
-/// Stores `source` at position `before` of a block of zeros.
-Value store_padded(mlir::OpBuilder& builder, Value source, const Shape& shape, const Shape& before,
-                   Ints order) {
-  const Shape strides = dense_strides(shape, order);
-  const Value buffer = create_alloc(builder, source.getLoc(), element_of(source), product(shape));
-  const int64_t offset = std::inner_product(before.begin(), before.end(), strides.begin(), int64_t{0});
-  WriteOp::create(builder, source.getLoc(), source, buffer, offset, strides);
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    Shape border = shape;
-    border[dim] = before[dim];
-    write_zeros(builder, buffer, border, 0, strides);
-    const int64_t end = before[dim] + shape_of(source)[dim];
-    border[dim] = shape[dim] - end;
-    write_zeros(builder, buffer, border, end * strides[dim], strides);
-  }
-  return read_all(builder, buffer, shape, strides);
-}
-
-/// Moves `dim`, if the order has it, to the innermost place.
-void move_inward(Shape& order, int64_t dim) {
-  if (std::erase(order, dim) != 0) order.push_back(dim);
-}
-
-/// One way to run a contraction: vectors of `rhs` along `lane`, times broadcast numbers of `lhs`.
-struct Orientation {
+/// One way to run a contraction; see braze.contract and TilePlan.
+struct Way {
   Value lhs;
   Value rhs;
-  int64_t lane = 0;
+  int64_t column_dim = 0;
+  int64_t other_channel = 0;
+  std::optional<int64_t> dot_dim;
+  Copies new_copies;
   Shape order;
   int64_t columns = 0;
   bool packs = false;
   double cycles = 0;
 };
 
-/// The most rows that one tile could span at a constant stride.
-int64_t longest_row_run(ContractOp op, const Orientation& way, const Access& lhs, const Access& rhs) {
-  std::vector<Linear> forms = {{0, dense_strides(shape_of(op), way.order)}};
-  lhs.list_forms(forms);
-  rhs.list_forms(forms);
-  Shape kinds(rank_of(op));
-  kinds[way.lane] = 1;
-  int64_t longest = 1;
-  for (const auto [position, size] : llvm::enumerate(coalesce(shape_of(op).vec(), kinds, forms))) {
-    const auto dim = static_cast<int64_t>(position);
-    if (dim != way.lane && !rhs.depends_on(dim) && !lhs.is_irregular_along(dim))
-      longest = std::max(longest, size);
+class Chooser {
+ public:
+  Chooser(ContractOp op, const Target& target, const Copies& copies)
+      : op_(op),
+        target_(target),
+        copies_(copies),
+        loops_(shape_of(op.getLhs())),
+        lanes_(target.vector_bytes / bytes_of(element_of(op))) {
+    if (op.getBatchAttr()) batch_ = op.getBatchAttr().getInt();
   }
-  return longest;
-}
 
-Orientation estimate(const Target& target, ContractOp op, Orientation way) {
-  const llvm::ArrayRef<int64_t> loops = shape_of(way.lhs);
-  const Access lhs = access_of(way.lhs);
-  const Access rhs = access_of(way.rhs);
-  way.order = sequence(rank_of(op));
-  if (op.getBatchAttr()) move_inward(way.order, op.getBatchAttr().getInt());
-  move_inward(way.order, way.lane);
-
-  const int64_t item_bytes = bytes_of(element_of(op));
-  const int64_t lanes = target.vector_bytes / item_bytes;
-  const int64_t width = loops[way.lane];
-  const int64_t rows = longest_row_run(op, way, lhs, rhs);
-  const Tiling tiling = choose_tiling(target, rows, ceil_div(width, lanes));
-  way.columns = std::min(width, tiling.vectors * lanes);
-  const int64_t steps = product(loops) / (rows * width);
-  way.cycles = tiling.cycles * static_cast<double>(steps);
-
-  int64_t rhs_size = 1;
-  int64_t nearest_stride = std::numeric_limits<int64_t>::max();
-  for (int64_t dim = 0; dim < std::ssize(loops); ++dim) {
-    if (!rhs.depends_on(dim) && dim != way.lane) continue;
-    rhs_size *= loops[dim];
-    if (dim >= rank_of(op)) nearest_stride = std::min(nearest_stride, std::abs(rhs.stride(dim)));
+  Way choose() {
+    const Way given{op_.getLhs(), op_.getRhs(), op_.getChannels()[0], op_.getChannels()[1]};
+    const Way swapped{given.rhs, given.lhs, given.other_channel, given.column_dim};
+    const bool can_swap =
+        is_kept_dim(swapped.column_dim) && !access_of(given.rhs).depends_on(swapped.column_dim);
+    consider_columns(given);
+    if (can_swap && access_of(swapped.rhs).is_strided()) consider_columns(swapped);
+    // With few channels, the images fill vectors better.
+    if (batch_ && is_kept_dim(*batch_) && loops_[*batch_] >= lanes_ &&
+        !access_of(given.rhs).depends_on(*batch_)) {
+      consider_images({given.rhs, given.lhs, *batch_, given.column_dim});
+    }
+    consider_dots(given);
+    if (can_swap && !access_of(swapped.rhs).is_irregular_along(swapped.column_dim)) consider_dots(swapped);
+    return std::move(best_);
   }
-  const bool contiguous = rhs.stride(way.lane) == 1;
-  const bool far_apart =
-      nearest_stride >= kFarStrideBytes / item_bytes && product(loops) / rhs_size >= kReusesToPack;
-  way.packs = !contiguous || width % way.columns != 0 || far_apart;
-  if (way.packs) {
-    way.cycles +=
-        static_cast<double>(rhs_size) * (contiguous ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
-  }
-  // The result's users most likely want it row-major.
-  if (product(shape_of(op).drop_front(way.lane + 1)) > 1) {
-    way.cycles += static_cast<double>(size_of(op)) * kCyclesPerTransposedElement;
-  }
-  return way;
-}
 
-Orientation choose_orientation(const Target& target, ContractOp op) {
-  const Orientation given = estimate(target, op, {op.getLhs(), op.getRhs(), op.getChannels()[0]});
-  const int64_t other = op.getChannels()[1];
-  if (other >= rank_of(op) || shape_of(op)[other] == 1 || !access_of(op.getLhs()).is_strided() ||
-      access_of(op.getRhs()).depends_on(other)) {
-    return given;
-  }
-  const Orientation swapped = estimate(target, op, {op.getRhs(), op.getLhs(), other});
-  return swapped.cycles < given.cycles ? swapped : given;
-}
+ private:
+  bool is_kept_dim(int64_t dim) const { return dim < rank_of(op_) && loops_[dim] > 1; }
+  /// A weight gradient sums over the batch, and both of its operands are activations.
+  bool sums_batch() const { return batch_ && *batch_ >= rank_of(op_); }
 
-/// Copies `rhs` into panels of `columns` lanes, each holding its terms in the order in which they are summed.
-Value pack(ContractOp op, const Orientation& way) {
-  mlir::OpBuilder builder(op);
-  const llvm::ArrayRef<int64_t> loops = shape_of(way.rhs);
-  const Access rhs = access_of(way.rhs);
-  const int64_t width = loops[way.lane];
-  const Index panel = floor_div(width == way.columns ? Index() : Index::dim(way.lane), way.columns);
-
-  // The packed dims: the panel, every other dim that rhs varies along, and the column.
-  Shape shape = {ceil_div(width, way.columns)};
-  IndexMap to_packed = {panel};
-  IndexMap from_packed(loops.size());
-  for (int64_t dim = 0; dim < std::ssize(loops); ++dim) {
-    if (dim == way.lane || !rhs.depends_on(dim)) continue;
-    from_packed[dim] = Index::dim(std::ssize(shape));
-    shape.push_back(loops[dim]);
-    to_packed.push_back(Index::dim(dim));
+  void consider_columns(Way way) {
+    if (batch_) way.lhs = arranged(way, way.lhs, way.other_channel, Inner::Either);
+    if (sums_batch()) way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Channel);
+    tile(way);
+    choose_packing(way);
+    offer(std::move(way), 1);
   }
-  from_packed[way.lane] = Index::dim(0) * way.columns + Index::dim(std::ssize(shape));
-  shape.push_back(way.columns);
-  to_packed.push_back(Index::dim(way.lane) - panel * way.columns);
 
-  const Shape strides = dense_strides(shape);
-  const Value buffer = create_alloc(builder, op.getLoc(), element_of(op), product(shape));
-  Shape part = shape;
-  part.front() = width / way.columns;
-  WriteOp::create(builder, op.getLoc(), create_view(builder, way.rhs, part, from_packed), buffer, 0, strides);
-  if (const int64_t rest = width % way.columns; rest != 0) {
-    const int64_t offset = part.front() * strides.front();
-    from_packed[way.lane] = from_packed[way.lane] + (width - rest);
-    part.front() = 1;
-    part.back() = rest;
-    WriteOp::create(builder, op.getLoc(), create_view(builder, way.rhs, part, from_packed), buffer, offset,
-                    strides);
-    // The spare lanes are computed and thrown away; leftover denormals there would be slow.
-    part.back() = way.columns - rest;
-    write_zeros(builder, buffer, part, offset + rest, strides);
+  void consider_images(Way way) {
+    way.rhs = arranged(way, way.rhs, op_.getChannels()[1], Inner::Batch);
+    if (!is_consecutive(way.rhs, way.column_dim)) return;
+    tile(way);
+    offer(std::move(way), kUnusualPenalty);
   }
-  return create_view(builder, read_all(builder, buffer, shape, strides), loops, to_packed);
-}
+
+  void consider_dots(Way way) {
+    const int64_t dim = std::ssize(loops_) - 1;
+    if (loops_[dim] < lanes_ || (batch_ && batch_ != dim)) return;
+    if (batch_) {
+      way.lhs = arranged(way, way.lhs, way.other_channel, Inner::Batch);
+      way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Batch);
+    }
+    if (!is_consecutive(way.lhs, dim) || !is_consecutive(way.rhs, dim)) return;
+    way.dot_dim = dim;
+    tile(way);
+    way.cycles += kCyclesPerLaneSum * static_cast<double>(size_of(op_));
+    offer(std::move(way), kUnusualPenalty);
+  }
+
+  static bool is_consecutive(Value operand, int64_t dim) {
+    const Access access = access_of(operand);
+    return access.stride(dim) == 1 && !access.is_irregular_along(dim);
+  }
+
+  void offer(Way way, double penalty) {
+    way.cycles *= penalty;
+    if (way.cycles < best_.cycles) best_ = std::move(way);
+  }
+
+  /// The activation with the needed dim innermost, and with its padding stored if that is quicker.
+  Value arranged(Way& way, Value operand, int64_t channel, Inner inner) {
+    auto view = operand.getDefiningOp<ViewOp>();
+    if (!view || !batch_) return operand;
+    const int64_t batch = *batch_;
+    const bool few_channels = loops_[channel] < kFewChannels;
+    const bool pads = inner != Inner::Batch && !guards_of(view).empty() && !view.getDilation() &&
+                      (loops_[batch] < kFewImages || few_channels);
+    const bool channel_inside =
+        inner != Inner::Batch && (loops_[channel] == 1 || is_consecutive(operand, channel));
+    const bool batch_inside = inner != Inner::Channel && is_consecutive(operand, batch);
+    if (!pads && (channel_inside || batch_inside)) return operand;
+
+    // With the images next to the channels, each pixel is a matrix. Few channels are better next to their
+    // neighbours in the row, with which they make one run.
+    Shape inner_loops = few_channels ? Shape{channel} : Shape{batch, channel};
+    if (inner == Inner::Batch) inner_loops = {channel, batch};
+    const Copies::key_type key{view.getSource().getAsOpaquePointer(), arrange(view, inner_loops, pads)};
+    mlir::OpBuilder builder(op_);
+    if (!copies_.contains(key)) {
+      way.new_copies[key] = store_arranged(builder, view.getSource(), key.second);
+      way.cycles += static_cast<double>(size_of(view.getSource())) *
+                    (channel_inside ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
+    }
+    return view_arranged(builder, view, (copies_.contains(key) ? copies_ : way.new_copies).at(key),
+                         key.second);
+  }
+
+  /// The most rows that one tile could span at a constant stride.
+  int64_t longest_row_run(const Way& way) const {
+    const Access lhs = access_of(way.lhs);
+    const Access rhs = access_of(way.rhs);
+    std::vector<Linear> forms = {{0, dense_strides(shape_of(op_), way.order)}};
+    lhs.list_forms(forms);
+    rhs.list_forms(forms);
+    Shape kinds(rank_of(op_));
+    kinds[way.column_dim] = 1;
+    const Shape sizes = coalesce(shape_of(op_).vec(), kinds, forms);
+    int64_t longest = 1;
+    for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
+      if (dim != way.column_dim && !rhs.depends_on(dim) && !lhs.is_irregular_along(dim))
+        longest = std::max(longest, sizes[dim]);
+    }
+    return longest;
+  }
+
+  void tile(Way& way) const {
+    way.order = sequence(rank_of(op_));
+    if (batch_ && !sums_batch())
+      move_inward(way.order, way.column_dim == batch_ ? way.other_channel : *batch_);
+    move_inward(way.order, way.column_dim);
+
+    const int64_t width = loops_[way.column_dim];
+    const int64_t rows = longest_row_run(way);
+    int64_t steps = product(loops_) / (rows * width);
+    Tiling tiling;
+    if (way.dot_dim) {
+      // The columns' sums must fit one vector.
+      tiling = choose_tiling(target_, rows, width, lanes_);
+      way.columns = tiling.vectors;
+      steps = steps / loops_[*way.dot_dim] * ceil_div(loops_[*way.dot_dim], lanes_);
+    } else {
+      tiling = choose_tiling(target_, rows, ceil_div(width, lanes_), width);
+      way.columns = std::min(width, tiling.vectors * lanes_);
+    }
+    way.cycles += tiling.cycles * static_cast<double>(steps);
+    // The users of a matmul or a weight gradient most likely want it row-major.
+    if ((!batch_ || sums_batch()) && product(shape_of(op_).drop_front(way.column_dim + 1)) > 1) {
+      way.cycles += static_cast<double>(size_of(op_)) * kCyclesPerTransposedElement;
+    }
+  }
+
+  void choose_packing(Way& way) const {
+    const Access rhs = access_of(way.rhs);
+    int64_t size = 1;
+    int64_t nearest_stride = std::numeric_limits<int64_t>::max();
+    for (int64_t dim = 0; dim < std::ssize(loops_); ++dim) {
+      if (!rhs.depends_on(dim) && dim != way.column_dim) continue;
+      size *= loops_[dim];
+      if (dim >= rank_of(op_)) nearest_stride = std::min(nearest_stride, std::abs(rhs.stride(dim)));
+    }
+    const bool consecutive = rhs.stride(way.column_dim) == 1;
+    const bool far_apart = nearest_stride >= kFarStrideBytes / bytes_of(element_of(op_));
+    way.packs = !consecutive || (far_apart && product(loops_) / size >= kReusesToPack);
+    if (way.packs)
+      way.cycles +=
+          static_cast<double>(size) * (consecutive ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
+  }
+
+  mutable ContractOp op_;
+  const Target& target_;
+  const Copies& copies_;
+  llvm::ArrayRef<int64_t> loops_;
+  int64_t lanes_;
+  std::optional<int64_t> batch_;
+  Way best_{.cycles = HUGE_VAL};
+};
 
 }  // namespace
 
-/// Returns the operand with its channels innermost, and with its padding stored if that is quicker.
-Value ContractionLayout::arrange_activation(ContractOp op, Value operand) {
-  auto view = operand.getDefiningOp<ViewOp>();
-  if (!view) return operand;
-  const llvm::ArrayRef<int64_t> loops = shape_of(operand);
-  const Access access = access_of(operand);
-  const int64_t batch = op.getBatchAttr().getInt();
-  const int64_t channel = op.getChannels()[operand == op.getLhs() ? 1 : 0];
-  const bool few_channels = loops[channel] < kFewChannels;
-  const bool pads =
-      !guards_of(view).empty() && !view.getDilation() && (loops[batch] < kFewImages || few_channels);
-  if (!pads && (loops[channel] == 1 || access.stride(channel) == 1)) return operand;
-
-  const Value source = view.getSource();
-  IndexMap map = map_of(view);
-  Shape order = sequence(rank_of(source));
-  // With the images next to the channels, each pixel is a matrix. Few channels are better next to their
-  // neighbours in the row, with which they make one run.
-  for (const int64_t loop : few_channels ? Shape{channel} : Shape{batch, channel}) {
-    for (int64_t dim = 0; dim < rank_of(source); ++dim) {
-      if (map[dim].depends_on(loop)) move_inward(order, dim);
-    }
-  }
-  Shape shape = shape_of(source).vec();
-  Shape before(shape.size());
-  for (size_t dim = 0; pads && dim < shape.size(); ++dim) {
-    const Interval range = map[dim].range(loops);
-    before[dim] = std::max<int64_t>(0, -range.low);
-    shape[dim] = before[dim] + std::max(shape[dim], range.high + 1);
-    map[dim] = map[dim] + before[dim];
-  }
-
+void lay_out_contraction(ContractOp op, const Target& target, Copies& copies) {
+  Way way = Chooser(op, target, copies).choose();
+  copies.merge(way.new_copies);
   mlir::OpBuilder builder(op);
-  Value& copy = copies_[{source.getAsOpaquePointer(), order, shape, before}];
-  if (!copy) copy = store_padded(builder, source, shape, before, order);
-  if (pads) return create_view(builder, copy, loops, map);
-  mlir::Operation* moved = builder.clone(*view);
-  moved->setOperand(0, copy);
-  return moved->getResult(0);
-}
-
-void ContractionLayout::assign(ContractOp op) {
-  if (op.getBatchAttr()) {
-    // A weight gradient sums over the batch, and both of its operands are activations.
-    if (op.getBatchAttr().getInt() >= rank_of(op))
-      op.getRhsMutable().set(arrange_activation(op, op.getRhs()));
-    op.getLhsMutable().set(arrange_activation(op, op.getLhs()));
-  }
-  const Orientation way = choose_orientation(target_, op);
-  if (way.lane != op.getChannels()[0]) op.setChannels(Shape{way.lane, op.getChannels()[0]});
-  op->setOperands({way.lhs, way.packs ? pack(op, way) : way.rhs});
+  op->setOperands({way.lhs, way.packs ? pack(builder, way.rhs, way.column_dim, way.columns) : way.rhs});
+  op.setChannels(Shape{way.column_dim, way.other_channel});
   op.setColumns(way.columns);
+  op.setDot(way.dot_dim);
   op.setOrder(llvm::ArrayRef(way.order));
 }
 

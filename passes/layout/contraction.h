@@ -2,25 +2,16 @@
 
 #include <map>
 
-#include "ir/access.h"
+#include "passes/layout/copies.h"
 #include "passes/target.h"
 
 namespace braze::passes {
 
-/// Readies contractions for register tiles: picks the dim that vectors run along and the result's order,
-/// and copies operands that lie badly for them.
-class ContractionLayout {
- public:
-  explicit ContractionLayout(const Target& target) : target_(target) {}
+/// Copies made so far, by source and layout: a forward pass and its gradients share them.
+using Copies = std::map<std::pair<void*, Arrangement>, mlir::Value>;
 
-  void assign(ir::ContractOp op);
-
- private:
-  mlir::Value arrange_activation(ir::ContractOp op, mlir::Value operand);
-
-  Target target_;
-  /// Copies made so far, by source and layout: a forward pass and its gradients share them.
-  std::map<std::tuple<void*, ir::Shape, ir::Shape, ir::Shape>, mlir::Value> copies_;
-};
+/// Readies a contraction for register tiles: picks the dim that vectors run along and the result's order, and
+/// copies operands that lie badly for them. Copies made for ways that lost are left behind as dead writes.
+void lay_out_contraction(ir::ContractOp op, const Target& target, Copies& copies);
 
 }  // namespace braze::passes

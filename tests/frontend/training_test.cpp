@@ -161,7 +161,7 @@ TEST(Training, Resnet18UnderAdamAndASchedule) {
   for (const benchmarks::Error& error : errors) {
     const std::string figures = c10::str(error.kind, ": ", error.compiled, "; eager: ", error.eager);
     RecordProperty(error.kind, figures);
-    EXPECT_TRUE(error.is_acceptable() && error.is_rounding_at_best()) << figures;
+    EXPECT_TRUE(error.is_acceptable()) << figures;
   }
   EXPECT_LT(trainer.optimizer->param_groups()[0].options().get_lr(), 2e-4);
   expect_one_graph(step.stats());

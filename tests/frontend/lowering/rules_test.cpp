@@ -30,7 +30,7 @@ const Case kMatrixCases[] = {
     {"clamp", [](X x) { return x[0].clamp(-0.5, 0.7) + x[1].clamp_min(0.1) + x[2].clamp_max(0.2); }},
     {"roots", [](X x) { return above_zero(x[0]).sqrt() - above_zero(x[1]).rsqrt() + above_zero(x[2]).reciprocal(); }},
     {"exp_log", [](X x) { return x[0].exp() + above_zero(x[1]).log() + x[2].abs().log1p(); }},
-    {"tanh_erf", [](X x) { return x[0].tanh() * x[1].erf(); }},
+    {"tanh_erf", [](X x) { return x[0].tanh() * x[1].erf().sum(1, true); }},
     {"rounding", [](X x) { return (x[0] * 4).floor() + x[1].ceil() + x[2].trunc() + x[0].round() + x[1].sign(); }},
     {"where", [](X x) { return torch::where(x[0] > x[3], x[1], -x[2]).masked_fill(x[1] <= 0.1, 4); }},
     {"logic", [](X x) { return ((x[0] > 0) & (x[1] < 0)).logical_or(~(x[2] >= 1)) ^ x[0].ne(x[1]).logical_not(); }, false},

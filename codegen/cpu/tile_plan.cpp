@@ -1,0 +1,92 @@
+#include "codegen/cpu/tile_plan.h"
+
+#include "passes/tile_model.h"
+
+namespace braze::codegen {
+namespace {
+
+using ir::ceil_div;
+
+// The part of a panel that one run reads.
+constexpr int64_t kRunBytes = 64 << 10;
+constexpr int64_t kDotRunBytes = 24 << 10;
+// Longer runs would round visibly worse than eager's.
+constexpr int64_t kMaxRunSteps = 512;
+constexpr int64_t kBlockRows = 384;
+constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kEvenTasksPerThread = 2;
+
+}  // namespace
+
+TilePlan::TilePlan(const Body& body, const passes::Target& target) {
+  ir::ContractOp op = body.contraction;
+  width = target.vector_bytes / ir::bytes_of(ir::element_of(op));
+  column_dim = op.getChannels()[0];
+  is_dot = op.getDotAttr() != nullptr;
+  lane_dim = is_dot ? op.getDotAttr().getInt() : column_dim;
+  columns = op.getColumnsAttr().getInt();
+  for (const Transfer& factor : body.factors) llvm::append_range(guards, factor.access.guards);
+
+  ir::Shape kinds(body.domain.size(), 1);
+  std::fill_n(kinds.begin(), ir::rank_of(op), 0);
+  kinds[column_dim] = 2;
+  sizes = body.loop_sizes(kinds);
+  choose_rows(body, target);
+  order_sum(body, target);
+  choose_tasks(body, target);
+}
+
+bool TilePlan::is_guarded(int64_t dim) const {
+  return llvm::any_of(guards, [&](const ir::Guard& guard) { return guard.index.depends_on(dim); });
+}
+
+void TilePlan::choose_rows(const Body& body, const passes::Target& target) {
+  const ir::Access& lhs = body.factors[0].access;
+  const ir::Access& rhs = body.factors[1].access;
+  double best = HUGE_VAL;
+  for (const int64_t dim : body.dims_by_stride(sizes)) {
+    if (dim == column_dim || dim >= ir::rank_of(ir::ContractOp(body.contraction))) continue;
+    (rhs.depends_on(dim) ? batched : tiled).push_back(dim);
+    if (rhs.depends_on(dim) || lhs.is_irregular_along(dim)) continue;
+    const passes::Tiling tiling = passes::choose_rows(target, sizes[dim], vectors_for(columns));
+    const double cycles = tiling.cycles / static_cast<double>(sizes[dim]);
+    if (cycles <= best) std::tie(best, row_dim, rows) = std::tuple(cycles, dim, tiling.rows);
+  }
+  if (row_dim < 0) {
+    row_dim = std::ssize(sizes);
+    sizes.push_back(1);
+  }
+  std::erase(tiled, row_dim);
+  tiled.push_back(row_dim);
+  steps = sizes;
+  steps[row_dim] = ceil_div(sizes[row_dim], rows);
+  tiles = ir::product(ir::select(steps, tiled));
+}
+
+/// Guarded dims go outside, so that one test covers the loops within. The rest follow rhs through memory.
+void TilePlan::order_sum(const Body& body, const passes::Target& target) {
+  for (int64_t dim = ir::rank_of(ir::ContractOp(body.contraction)); dim < std::ssize(sizes); ++dim) {
+    if (sizes[dim] > 1) summed.push_back(dim);
+  }
+  std::ranges::sort(summed, {}, [&](int64_t dim) {
+    return std::tuple(dim == lane_dim, !is_guarded(dim), -std::abs(body.factors[1].access.stride(dim)), dim);
+  });
+  if (is_dot) steps[lane_dim] = ceil_div(sizes[lane_dim], width);
+  run_steps = std::min(kMaxRunSteps,
+                       (is_dot ? kDotRunBytes : kRunBytes) / (vectors_for(columns) * target.vector_bytes));
+}
+
+void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
+  panels = ceil_div(sizes[column_dim], columns);
+  blocks = ceil_div(tiles, std::max<int64_t>(1, kBlockRows / rows));
+  const auto tasks = [&] { return ir::product(ir::select(sizes, batched)) * blocks * panels; };
+  const auto is_balanced = [&] {
+    return tasks() >=
+           target.threads * (tasks() % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
+  };
+  while (target.threads > 1 && blocks < tiles && !is_balanced()) ++blocks;
+  // The larger operand should come from memory only once.
+  panels_outermost = ir::size_of(body.factors[1].access.source) > ir::size_of(body.factors[0].access.source);
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "codegen/cpu/body.h"
+#include "passes/target.h"
+
+namespace braze::codegen {
+
+/// How a contraction's loops are divided among registers, tiles and tasks.
+///
+/// A tile spans rows of lhs and a panel of columns of rhs. Usually vectors run along the columns, and each
+/// number of lhs is broadcast. In the dot form they run along a summed dim of both, and each column has its
+/// own.
+struct TilePlan {
+  TilePlan(const Body& body, const passes::Target& target);
+
+  /// The accumulators that one row needs for this many columns.
+  int64_t vectors_for(int64_t count) const { return is_dot ? count : ir::ceil_div(count, width); }
+
+  int64_t width;  ///< Lanes in a register.
+  int64_t column_dim;
+  int64_t lane_dim;
+  int64_t row_dim = -1;
+  bool is_dot;
+  int64_t columns;
+  int64_t rows = 1;
+  std::vector<ir::Guard> guards;
+
+  ir::Shape sizes;
+  ir::Shape
+      steps;  ///< Like the sizes, but counting tiles along the rows and vectors along a summed lane dim.
+  ir::Shape batched;  ///< Dims along which rhs changes.
+  ir::Shape tiled;    ///< Dims along which only lhs changes, the row dim last.
+  ir::Shape summed;   ///< From the outermost loop to the innermost.
+  int64_t run_steps = 0;
+
+  // A task is one block of tiles in one panel.
+  int64_t tiles = 1;
+  int64_t blocks = 1;
+  int64_t panels = 1;
+  bool panels_outermost = false;
+
+ private:
+  bool is_guarded(int64_t dim) const;
+  void choose_rows(const Body& body, const passes::Target& target);
+  void order_sum(const Body& body, const passes::Target& target);
+  void choose_tasks(const Body& body, const passes::Target& target);
+};
+
+}  // namespace braze::codegen

@@ -1,0 +1,105 @@
+#include "passes/layout/copies.h"
+
+namespace braze::passes {
+namespace {
+
+using namespace ir;
+using mlir::Value;
+
+void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, int64_t offset,
+                 const Shape& strides) {
+  if (product(shape) == 0) return;
+  const Value zeros =
+      create_constant(builder, buffer.getLoc(), shape, number_attribute(element_of(buffer), 0));
+  WriteOp::create(builder, buffer.getLoc(), zeros, buffer, offset, strides);
+}
+
+Value read_all(mlir::OpBuilder& builder, Value buffer, const Shape& shape, const Shape& strides) {
+  return ReadOp::create(builder, buffer.getLoc(), mlir::RankedTensorType::get(shape, element_of(buffer)),
+                        buffer, 0, strides);
+}
+
+}  // namespace
+
+Arrangement arrange(ViewOp operand, Ints inner, bool pads) {
+  const IndexMap map = map_of(operand);
+  Arrangement result{sequence(std::ssize(map)), shape_of(operand.getSource()).vec(), Shape(map.size())};
+  for (const int64_t loop : inner) {
+    for (int64_t dim = 0; dim < std::ssize(map); ++dim) {
+      if (map[dim].depends_on(loop)) move_inward(result.order, dim);
+    }
+  }
+  for (size_t dim = 0; pads && dim < map.size(); ++dim) {
+    const Interval range = map[dim].range(shape_of(operand));
+    result.before[dim] = std::max<int64_t>(0, -range.low);
+    result.shape[dim] = result.before[dim] + std::max(result.shape[dim], range.high + 1);
+  }
+  return result;
+}
+
+Value store_arranged(mlir::OpBuilder& builder, Value source, const Arrangement& arrangement) {
+  const auto& [order, shape, before] = arrangement;
+  const Shape strides = dense_strides(shape, order);
+  const Value buffer = create_alloc(builder, source.getLoc(), element_of(source), product(shape));
+  const int64_t offset = std::inner_product(before.begin(), before.end(), strides.begin(), int64_t{0});
+  WriteOp::create(builder, source.getLoc(), source, buffer, offset, strides);
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    Shape border = shape;
+    border[dim] = before[dim];
+    write_zeros(builder, buffer, border, 0, strides);
+    const int64_t end = before[dim] + shape_of(source)[dim];
+    border[dim] = shape[dim] - end;
+    write_zeros(builder, buffer, border, end * strides[dim], strides);
+  }
+  return read_all(builder, buffer, shape, strides);
+}
+
+Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const Arrangement& arrangement) {
+  if (copy.getType() == operand.getSource().getType()) {
+    mlir::Operation* view = builder.clone(*operand);
+    view->setOperand(0, copy);
+    return view->getResult(0);
+  }
+  IndexMap map = map_of(operand);
+  for (auto [index, before] : llvm::zip(map, arrangement.before)) index = index + before;
+  return create_view(builder, copy, shape_of(operand), map);
+}
+
+Value pack(mlir::OpBuilder& builder, Value operand, int64_t column_dim, int64_t columns) {
+  const llvm::ArrayRef<int64_t> loops = shape_of(operand);
+  const Access access = access_of(operand);
+  const int64_t width = loops[column_dim];
+  const Index panel = floor_div(width == columns ? Index() : Index::dim(column_dim), columns);
+
+  // The packed dims: the panel, every other dim that the operand varies along, and the column.
+  Shape shape = {ceil_div(width, columns)};
+  IndexMap to_packed = {panel};
+  IndexMap from_packed(loops.size());
+  for (int64_t dim = 0; dim < std::ssize(loops); ++dim) {
+    if (dim == column_dim || !access.depends_on(dim)) continue;
+    from_packed[dim] = Index::dim(std::ssize(shape));
+    shape.push_back(loops[dim]);
+    to_packed.push_back(Index::dim(dim));
+  }
+  from_packed[column_dim] = Index::dim(0) * columns + Index::dim(std::ssize(shape));
+  shape.push_back(columns);
+  to_packed.push_back(Index::dim(column_dim) - panel * columns);
+
+  const mlir::Location location = operand.getLoc();
+  const Shape strides = dense_strides(shape);
+  const Value buffer = create_alloc(builder, location, element_of(operand), product(shape));
+  Shape part = shape;
+  part.front() = width / columns;
+  WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, 0, strides);
+  if (const int64_t rest = width % columns; rest != 0) {
+    const int64_t offset = part.front() * strides.front();
+    from_packed[column_dim] = from_packed[column_dim] + (width - rest);
+    part.front() = 1;
+    part.back() = rest;
+    WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, offset,
+                    strides);
+  }
+  return create_view(builder, read_all(builder, buffer, shape, strides), loops, to_packed);
+}
+
+}  // namespace braze::passes

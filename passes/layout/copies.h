@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ir/access.h"
+
+// Copies of a contraction's operands, in layouts that suit its tiles. Each function returns the operand,
+// which spans the whole loop nest, as a view of the copy.
+namespace braze::passes {
+
+/// How to store the source of an operand's view.
+struct Arrangement {
+  ir::Shape order;
+  ir::Shape shape;   ///< With any padding.
+  ir::Shape before;  ///< The padding at the start of each dim.
+
+  auto operator<=>(const Arrangement&) const = default;
+};
+
+/// The source dims that the loops in `inner` move along go innermost, in that order. With `pads`, the zeros
+/// that the view reaches are stored too.
+Arrangement arrange(ir::ViewOp operand, ir::Ints inner, bool pads);
+/// Returns the stored source.
+mlir::Value store_arranged(mlir::OpBuilder& builder, mlir::Value source, const Arrangement& arrangement);
+mlir::Value view_arranged(mlir::OpBuilder& builder, ir::ViewOp operand, mlir::Value copy,
+                          const Arrangement& arrangement);
+
+/// Cuts `column_dim` into panels of `columns`, each holding its terms in the order in which they are summed.
+mlir::Value pack(mlir::OpBuilder& builder, mlir::Value operand, int64_t column_dim, int64_t columns);
+
+}  // namespace braze::passes

@@ -1,0 +1,57 @@
+#include "passes/layout/reshapes.h"
+
+namespace braze::passes {
+namespace {
+
+using namespace ir;
+
+/// Views a buffer as [outer, count, stride] and swaps the last two dims. Null if an access steps across them.
+std::optional<Linear> transposed(const Linear& placement, Ints shape, int64_t count, int64_t stride) {
+  Linear within{placement.offset % stride, {}};
+  Linear across{placement.offset / stride % count, {}};
+  Linear outer{placement.offset / (stride * count) * stride * count, {}};
+  for (const int64_t step : placement.steps) {
+    within.steps.push_back(step % stride);
+    across.steps.push_back(step / stride % count);
+    outer.steps.push_back(step / (stride * count) * stride * count);
+  }
+  if (!Interval{0, stride - 1}.contains(within.range(shape)) ||
+      !Interval{0, count - 1}.contains(across.range(shape))) {
+    return std::nullopt;
+  }
+  return (Index(outer) + Index(within) * count + Index(across)).linear;
+}
+
+template <typename Op>
+void place(Op op, const Linear& placement) {
+  op.setOffset(placement.offset);
+  op.setStrides(placement.steps);
+}
+
+}  // namespace
+
+void match_buffer_to_value(WriteOp write) {
+  const mlir::Value buffer = write.getBuffer();
+  const llvm::ArrayRef<int64_t> shape = shape_of(write.getValue());
+  if (!buffer.getDefiningOp<AllocOp>() || shape.empty() || size_of(buffer) != product(shape)) return;
+  const int64_t inner = order_by_stride(access_of(write.getValue()).address, shape).back();
+  const int64_t count = shape[inner];
+  const int64_t stride = write.getStrides()[inner];
+  if (stride <= 1 || size_of(buffer) % (count * stride) != 0) return;
+
+  const std::optional<Linear> written = transposed(placement_of(write), shape, count, stride);
+  std::vector<std::pair<ReadOp, Linear>> reads;
+  for (mlir::Operation* user : buffer.getUsers()) {
+    if (user == write) continue;
+    auto read = llvm::dyn_cast<ReadOp>(user);
+    if (!read || read->isBeforeInBlock(write)) return;
+    std::optional<Linear> placement = transposed(placement_of(read), shape_of(read), count, stride);
+    if (!placement) return;
+    reads.emplace_back(read, std::move(*placement));
+  }
+  if (!written) return;
+  place(write, *written);
+  for (const auto& [read, placement] : reads) place(read, placement);
+}
+
+}  // namespace braze::passes
