@@ -14,7 +14,7 @@ constexpr int64_t kRounds = 4000000;
 constexpr int kSums = 12;
 
 // Assembly, since a compiler may spill the sums or fold the loop. Each returns the lanes of one register.
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #define BRAZE_FMA_LOOP(reg)                                                                            \
   int64_t rounds = kRounds;                                                                            \
   asm volatile("vzeroall\n1:\n.irp sum,0,1,2,3,4,5,6,7,8,9,10,11\nvfmadd231ps %%" reg "14, %%" reg     \
@@ -25,11 +25,11 @@ constexpr int kSums = 12;
                  "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
 
 int run_multiply_adds() {
-  if (__builtin_cpu_supports("avx512f") != 0) {
+  if (__builtin_cpu_supports("avx512f")) {
     BRAZE_FMA_LOOP("zmm");
     return 16;
   }
-  if (__builtin_cpu_supports("fma") == 0) return 0;
+  if (!__builtin_cpu_supports("fma")) return 0;
   BRAZE_FMA_LOOP("ymm");
   return 8;
 }

@@ -17,9 +17,10 @@ constexpr int kPeakTries = 5;
 /// that no model overfits into denormals.
 double time_turn(const Step& step, const Workload& workload) {
   std::vector<double> times;
-  for (double total = 0; times.size() < 3 || total < kTurnMilliseconds; total += times.back()) {
+  double total = 0;
+  while (times.size() < 3 || total < kTurnMilliseconds) {
     const Batch batch = workload.batch();
-    times.push_back(milliseconds_of([&] { step(batch); }));
+    total += times.emplace_back(milliseconds_of([&] { step(batch); }));
   }
   return median(times);
 }

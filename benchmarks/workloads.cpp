@@ -25,16 +25,16 @@ nn::Sequential small_cnn() {
   return nn::Sequential(first, nn::ReLU(), second, nn::ReLU(), nn::Flatten(), nn::Linear(8000, 10));
 }
 
-auto labelled(std::vector<int64_t> shape, int64_t classes) {
+auto labelled(const std::vector<int64_t>& shape, int64_t classes) {
   return [=] { return Batch{torch::randn(shape), torch::randint(classes, {shape.front()}, torch::kLong)}; };
 }
 
-auto unlabelled(std::vector<int64_t> shape) {
+auto unlabelled(const std::vector<int64_t>& shape) {
   return [=] { return Batch{torch::randn(shape)}; };
 }
 
 template <typename Optimizer, typename Options>
-auto optimizer(Options options) {
+auto optimizer(const Options& options) {
   return [=](std::vector<Tensor> parameters) {
     return std::make_unique<Optimizer>(std::move(parameters), options);
   };

@@ -17,7 +17,7 @@ using arith::CmpFPredicate;
 constexpr int kMantissaBits = 23;
 constexpr int kExponentBias = 127;
 // ln 2 in two parts. The first is short, so its product with an exponent is exact.
-constexpr double kLn2High = 0x1.62e4p-1;
+constexpr double kLn2High = 0x1.62e4p-1;  // NOLINT(modernize-use-std-numbers)
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
 /// Arithmetic on float32 values of one shape, and on their bits.

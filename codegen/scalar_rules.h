@@ -7,7 +7,7 @@
 namespace braze::codegen {
 
 Value emit_map(Emitter& emit, ir::MapKind kind, const Values& inputs, mlir::Type result_element);
-Value emit_cast(Emitter& emit, Value input, mlir::Type element);
+Value emit_cast(Emitter& emit, Value input, mlir::Type to);
 
 /// What a reduction starts from.
 Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type);

@@ -4,7 +4,7 @@
 #include <braze/braze.h>
 #include <torch/torch.h>
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape)
   torch::manual_seed(0);
   torch::nn::Sequential model(torch::nn::Linear(1, 64), torch::nn::Tanh(), torch::nn::Linear(64, 1));
   torch::optim::Adam optimizer(model->parameters(), /*lr=*/0.02);

@@ -21,7 +21,7 @@ IndexMap pinned_map(ViewOp view) {
 
 Index compose(const Index& index, const IndexMap& map) {
   std::optional<Index> composed = substitute(index, map);
-  if (!composed) llvm::report_fatal_error("braze: access_of() on a value that can_resolve() rejects");
+  if (!composed) throw std::logic_error("access_of() on a value that can_resolve() rejects");
   return std::move(*composed);
 }
 
@@ -58,6 +58,7 @@ mlir::Value behind_views(mlir::Value value) {
 
 Linear placement_of(mlir::Value value) {
   mlir::Operation* op = value.getDefiningOp();
+  if (op == nullptr) return {0, dense_strides(shape_of(value))};
   if (auto read = llvm::dyn_cast<ReadOp>(op)) return {read.getOffsetAttr().getInt(), read.getStrides().vec()};
   if (const auto order = op->getAttrOfType<mlir::DenseI64ArrayAttr>("order")) {
     return {0, dense_strides(shape_of(value), order.asArrayRef())};

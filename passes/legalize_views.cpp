@@ -6,16 +6,19 @@ namespace braze::passes {
 
 using namespace ir;
 
+bool lacks_address(mlir::OpOperand& operand) {
+  mlir::Operation* user = operand.getOwner();
+  if (!llvm::isa<ViewOp, ContractOp>(user)) return false;
+  return llvm::isa_and_present<ConstantOp, IotaOp>(operand.get().getDefiningOp()) ||
+         !can_resolve(user->getResult(0));
+}
+
 void legalize_views(FuncOp function, const Target& /*target*/) {
   for (mlir::Operation& op : function.front()) {
-    auto view = llvm::dyn_cast<ViewOp>(op);
-    if (!view && !llvm::isa<ContractOp>(op)) continue;
     for (mlir::OpOperand& operand : op.getOpOperands()) {
-      const mlir::Value source = operand.get();
-      if (llvm::isa<ConstantOp, IotaOp>(source.getDefiningOp()) || (view && !can_resolve(view))) {
-        mlir::OpBuilder builder(&op);
-        operand.set(materialize(builder, source, sequence(rank_of(source))));
-      }
+      if (!lacks_address(operand)) continue;
+      mlir::OpBuilder builder(&op);
+      operand.set(materialize(builder, operand.get(), sequence(rank_of(operand.get()))));
     }
   }
 }

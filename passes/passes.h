@@ -17,10 +17,15 @@ void assign_layouts(FuncOp function, const Target& target);
 void fuse(FuncOp function, const Target& target);
 void plan_memory(FuncOp function, const Target& target);
 
+/// Whether legalize_views() would store this operand.
+bool lacks_address(mlir::OpOperand& operand);
+
 struct Pass {
   llvm::StringLiteral name;
   llvm::StringLiteral summary;
   void (*run)(FuncOp, const Target&);
+  /// Whether it needs each value to have an address: all inputs are buffers, and the views are legalized.
+  bool needs_addresses = false;
 };
 
 /// The passes in the order in which they run. Some run twice.

@@ -13,8 +13,9 @@ llvm::ArrayRef<Pass> pipeline() {
            simplify_contractions},
       kSimplify,
       Pass{"legalize-views", "Store what a view cannot address directly", legalize_views},
-      Pass{"assign-layouts", "Choose dim orders and register tiles; pad and pack operands", assign_layouts},
-      Pass{"fuse", "Group ops into kernels", fuse},
+      Pass{"assign-layouts", "Choose dim orders and register tiles; pad and pack operands", assign_layouts,
+           true},
+      Pass{"fuse", "Group ops into kernels", fuse, true},
       Pass{"plan-memory", "Place temporaries in the arena", plan_memory},
   };
   return kPipeline;

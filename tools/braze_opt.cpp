@@ -17,23 +17,35 @@ struct TargetOptions : mlir::PassPipelineOptions<TargetOptions> {
   Option<int64_t> vector_registers{*this, "vector-registers", llvm::cl::init(Target().vector_registers)};
 };
 
+/// What the pipeline ensures for each pass, and a file may not.
+mlir::LogicalResult check_input(const GraphPass& pass, const Target& target, FuncOp function) {
+  if (target.vector_bytes < 8 || target.vector_registers < 8) {
+    return function.emitError("the target needs at least 8 vector registers of at least 8 bytes");
+  }
+  if (!function.getBody().hasOneBlock()) return function.emitError("a graph is a function of one block");
+  if (!pass.needs_addresses) return mlir::success();
+  if (function.getNumResults() > 0 ||
+      !llvm::all_of(function.getArgumentTypes(), llvm::IsaPred<mlir::MemRefType>)) {
+    return function.emitError("at this stage, a graph takes only buffers and returns nothing");
+  }
+  for (mlir::Operation& op : function.front()) {
+    if (llvm::any_of(op.getOpOperands(), braze::passes::lacks_address)) {
+      return op.emitError("an operand has no address; run --braze-legalize-views first");
+    }
+  }
+  return mlir::success();
+}
+
 class Adaptor : public mlir::PassWrapper<Adaptor, mlir::OperationPass<FuncOp>> {
  public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Adaptor)
 
   Adaptor(const GraphPass& pass, const Target& target) : pass_(pass), target_(target) {}
 
+ protected:
   void runOnOperation() override {
-    FuncOp function = getOperation();
-    if (target_.vector_bytes < 8 || target_.vector_registers < 8) {
-      function.emitError("the target needs at least 8 vector registers of at least 8 bytes");
-      return signalPassFailure();
-    }
-    if (!function.getBody().hasOneBlock()) {
-      function.emitError("a graph is a function of one block");
-      return signalPassFailure();
-    }
-    pass_.run(function, target_);
+    if (mlir::failed(check_input(pass_, target_, getOperation()))) return signalPassFailure();
+    pass_.run(getOperation(), target_);
   }
 
  private:

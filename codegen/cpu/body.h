@@ -15,7 +15,7 @@ struct Transfer {
 
 /// What a kernel does at each position of its loop nest.
 struct Body {
-  explicit Body(ir::KernelOp kernel);
+  explicit Body(ir::KernelOp op);
 
   /// The sizes of the loops, once dims of one kind that every access walks together are joined.
   ir::Shape loop_sizes(ir::Ints kinds) const;

@@ -33,7 +33,9 @@ LoadedObject::LoadedObject(std::unique_ptr<llvm::MemoryBuffer> object) {
   check(jit().addObjectFile(*library_, std::move(object)));
 }
 
-LoadedObject::~LoadedObject() { llvm::consumeError(jit().getExecutionSession().removeJITDylib(*library_)); }
+LoadedObject::~LoadedObject() {
+  llvm::consumeError(library_->getExecutionSession().removeJITDylib(*library_));
+}
 
 runtime::KernelFunction LoadedObject::find(const std::string& symbol) const {
   return checked(jit().lookup(*library_, symbol)).toPtr<runtime::KernelFunction>();

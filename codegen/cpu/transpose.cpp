@@ -92,10 +92,10 @@ FuncOp define_function(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRa
 
 }  // namespace
 
-void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, const Matrix& to, Value rows,
-                    Value columns) {
+void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, const Matrix& to, Value height,
+                    Value width) {
   const Values operands = {
-      from.start.address, emit.index(from.stride), to.start.address, emit.index(to.stride), rows, columns};
+      from.start.address, emit.index(from.stride), to.start.address, emit.index(to.stride), height, width};
   const int64_t item_bytes = ir::bytes_of(from.start.element);
   const std::string name = "transpose_" + std::to_string(item_bytes);
   mlir::ModuleOp module = emit.module();

@@ -10,9 +10,9 @@ struct Matrix {
   int64_t stride = 0;
 };
 
-/// Copies the transpose of `from`, which is `rows` by `columns`, to `to`, by shuffling square tiles in
+/// Copies the transpose of `from`, which is `height` by `width`, to `to`, by shuffling square tiles in
 /// registers. The code is shared by the kernels of a module.
-void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, const Matrix& to, Value rows,
-                    Value columns);
+void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, const Matrix& to, Value height,
+                    Value width);
 
 }  // namespace braze::codegen

@@ -16,6 +16,9 @@ namespace {
 
 using c10::TensorImpl;
 
+// Tells the gradients of the calibration from any scalar that is made, and filled, along the way.
+constexpr int64_t kCalibrationSize = 2;
+
 bool (*original_has_storage)(const TensorImpl*) = nullptr;
 const c10::Storage& (*original_storage)(const TensorImpl*) = nullptr;
 
@@ -31,7 +34,8 @@ std::vector<const void*>& harmless_callers() {
 
 void report_access(const TensorImpl* tensor, const void* caller) {
   if (!hooks_ready.load(std::memory_order_acquire)) {
-    if (calibrating && is_recorder_on()) harmless_callers().push_back(caller);
+    if (calibrating && is_recorder_on() && tensor->numel() == kCalibrationSize)
+      harmless_callers().push_back(caller);
     return;
   }
   if (!Session::any_open() || muted || !tensor->unsafe_storage()) return;
@@ -69,8 +73,8 @@ bool replace_virtual(const TensorImpl& instance, Method method, Hook hook, Hook&
 /// Runs a backward pass that adds up two gradients, and notes who asks for a storage outside the kernels.
 /// Missing a harmless caller would cost a graph break, never a wrong value.
 void find_harmless_callers() {
-  const at::Tensor leaf = at::ones({2}).requires_grad_();
-  const at::Tensor gradient = at::ones({2});
+  const at::Tensor leaf = at::ones({kCalibrationSize}).requires_grad_();
+  const at::Tensor gradient = at::ones({kCalibrationSize});
   const at::Tensor sum = leaf.neg() + leaf.neg();
   const c10::impl::IncludeDispatchKeyGuard on(kRecorderKey);
   calibrating = true;

@@ -34,7 +34,7 @@ std::optional<c10::IValue> unwrap(const c10::IValue& value) {
 /// The size up to which a scalar surely converts to the op's type. Eager raises an error for one that does
 /// not.
 double safe_magnitude(Arguments arguments, bool integer) {
-  const auto first = std::ranges::find_if(arguments, [](const c10::IValue& value) {
+  const auto* first = std::ranges::find_if(arguments, [](const c10::IValue& value) {
     return value.isTensor() && value.toTensor().defined() && !is_wrapped_number(value.toTensor());
   });
   // clang-format off
@@ -196,7 +196,7 @@ const char* describe_results(RecordedOp& op, Arguments arguments, Arguments resu
   }
   const char* problem = nullptr;
   for (const c10::IValue& result : results) {
-    const auto same = std::ranges::find_if(arguments, [&](const c10::IValue& argument) {
+    const auto* same = std::ranges::find_if(arguments, [&](const c10::IValue& argument) {
       return argument.isTensor() && argument.toTensor().defined() && argument.is(result);
     });
     if (same != arguments.end()) {

@@ -41,6 +41,7 @@ constexpr Names kMetadata = {"_assert_tensor_metadata",
                              "is_same_size",
                              "is_set_to",
                              "lift",
+                             "scalar_tensor",
                              "sparse_dim",
                              "squeeze_",
                              "t_",
@@ -108,7 +109,9 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
   }
   if (contains(kUndeclaredEffects, name)) return {Treatment::Opaque, "it has effects beyond its schema"};
   if (contains(kInline, name) || name.starts_with("_foreach_")) return {Treatment::Inline, ""};
-  if (contains(kMetadata, name) || is_view(schema)) return {Treatment::Metadata, ""};
+  // The out= form of a view copies.
+  const bool writes_data = schema.is_mutable() && !op.hasTag(at::Tag::inplace_view);
+  if ((contains(kMetadata, name) && !writes_data) || is_view(schema)) return {Treatment::Metadata, ""};
   if (op.hasTag(at::Tag::inplace_view)) return {Treatment::Read, "it resizes a tensor"};
   if (!std::ranges::all_of(schema.returns(), holds_tensors) ||
       (schema.returns().empty() && !schema.is_mutable())) {
@@ -122,7 +125,7 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
       (op.hasTag(at::Tag::dynamic_output_shape) && !info.may_take_masks)) {
     return {Treatment::Compute, "the shape of its result depends on values"};
   }
-  if (name == "scalar_tensor") return {Treatment::Metadata, ""};
+
   if (std::ranges::none_of(schema.arguments(), holds_tensors))
     return {Treatment::Compute, "it has no decomposition"};
   return {Treatment::Defer, ""};

@@ -176,13 +176,12 @@ bool Session::copy_foreign_inputs(const Dispatch& call) {
     c10::IValue& argument = call.stack[first + position];
     copy(argument);
     if (!argument.isList()) continue;
-    c10::impl::GenericList list = argument.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      c10::IValue item = list[i];
+    c10::impl::GenericList copies(argument.toList().elementType());
+    for (c10::IValue item : argument.toListRef()) {
       copy(item);
-      list[i] = std::move(item);
+      copies.push_back(std::move(item));
     }
-    argument = std::move(list);
+    argument = copies;
   }
   return true;
 }

@@ -45,6 +45,10 @@ void Op::apply_rule() {
   require(op_.info->rule != nullptr, "it has no decomposition");
   require_no_partial_overlap();
   if (const Value first = op_.info->rule->build(*this)) set(0, first);
+  op_.for_each_result([&](int32_t slot, size_t) {
+    require(std::ranges::any_of(writes_, [&](const auto& write) { return write.second.slot == slot; }),
+            "it has a result that its decomposition lacks");
+  });
   for (const auto& [invalid, raise] : checks_) memory_.add_check(number_, invalid, raise);
   for (const auto& [value, target] : writes_) memory_.write(value, target);
 }

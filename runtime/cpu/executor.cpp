@@ -14,7 +14,7 @@ constexpr int kSpinsBeforeYield = 2000;
 constexpr int64_t kPiecesPerShare = 8;
 
 void relax() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");

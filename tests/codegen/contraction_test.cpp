@@ -61,7 +61,7 @@ TEST_F(Contraction, Convolutions) {
     const std::vector<int64_t> stride = {pick({1, 1, 2, 3}), pick({1, 1, 2})};
     const std::vector<int64_t> padding = {pick({0, 1, 1, 3}), pick({0, 1, 1, 2})};
     const std::vector<int64_t> dilation = {pick({1, 1, 1, 2}), pick({1, 1, 1, 3})};
-    std::vector<int64_t> input = {pick({1, 2, 5, 16}), pick({1, 3, 10, 32, 130})};
+    std::vector<int64_t> input = {pick({1, 2, 5, 16, 37, 64}), pick({1, 3, 10, 32, 130})};
     for (size_t d = 0; d < 2; ++d)
       input.push_back(std::max(pick({1, 2, 4, 9, 14}), ((size[d] - 1) * dilation[d]) + 1 - (2 * padding[d])));
     const int64_t out = pick({1, 4, 20, 64, 100});
@@ -79,7 +79,7 @@ TEST_F(Contraction, Convolutions) {
 }
 
 TEST_F(Contraction, ChainsOfConvolutionsAndPools) {
-  for (const int64_t images : {1, 6}) {
+  for (const int64_t images : {1, 6, 48}) {
     expect_exact(
         [](const Tensors& x) {
           const Tensor first = torch::conv2d(x[0], x[1], x[2], 1, 1).clamp(-1, 2);

@@ -84,6 +84,13 @@ TEST(Api, PassesNestedArgumentsAndResults) {
   EXPECT_GE(fast.stats().compiled_calls, 5);
 }
 
+TEST(Api, TakesBracedLists) {
+  const auto product = compile([](const Tensors& x) { return x[0] * x[1]; });
+  const Tensor x = torch::randn({9});
+  for (int call = 0; call < 3; ++call) EXPECT_TRUE(matches(product({x, x + 1}), x * (x + 1)));
+  EXPECT_TRUE(is_fully_compiled(product.stats()));
+}
+
 TEST(Api, ReturnsNothingOrReferences) {
   Tensor total = torch::zeros({20});
   const auto add = compile([&](const Tensor& x) { total += x; });
@@ -178,8 +185,8 @@ TEST(Api, MisuseNamesTheCause) {
               HasSubstr("Options::watch"));
   auto first = compile(twice);
   const auto second = std::move(first);
-  EXPECT_THAT(error_of([&] { first(torch::ones({2})); }),
-              HasSubstr("moved from"));  // NOLINT(bugprone-use-after-move)
+  const auto call_first = [&] { first(torch::ones({2})); };  // NOLINT(bugprone-use-after-move)
+  EXPECT_THAT(error_of(call_first), HasSubstr("moved from"));
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ TEST(HostMemory, WritesComeAfterPendingReads) {
 TEST(HostMemory, PointersStayValidWhileOpsGoOn) {
   lockstep(
       [](X x) {
-        float* data = x[0].data_ptr<float>();
+        auto* data = x[0].data_ptr<float>();
         const Tensor before = x[0] * 2;
         data[1] = 5;
         const Tensor after = x[0] * 2;

@@ -93,6 +93,28 @@ TEST(Training, NormsKeepRunningStatistics) {
   lockstep_with_state(make, normal({{5, 4, 37}}), 12);
 }
 
+TEST(Training, ResumesFromACheckpoint) {
+  const auto make = []() -> Function {
+    nn::Linear model(6, 20);
+    const auto optimizer =
+        std::make_shared<optim::SGD>(model->parameters(), optim::SGDOptions(0.1).momentum(0.9));
+    const auto step = [=](X x) mutable {
+      optimizer->zero_grad();
+      model(x[0]).square().mean().backward();
+      optimizer->step();
+      return with_state({}, *model);
+    };
+    Function{step}({torch::randn({9, 6})});
+    std::array<std::stringstream, 2> files;
+    torch::save(model, files[0]);
+    torch::save(*optimizer, files[1]);
+    torch::load(model, files[0]);
+    torch::load(*optimizer, files[1]);
+    return step;
+  };
+  expect_one_graph(lockstep_with_state(make, normal({{9, 6}})));
+}
+
 TEST(Training, WeightsMayChangeBetweenCalls) {
   nn::Sequential model(nn::Conv2d(3, 20, 3), nn::BatchNorm2d(20), nn::ReLU());
   model->eval();

@@ -28,11 +28,12 @@ class Compiled {
     return (*this)(std::forward<Arguments>(arguments)...);
   }
 
-  /// For `forward({x, y})`, as a torch::jit::Module is called.
-  c10::IValue forward(std::vector<c10::IValue> inputs) const
-    requires std::same_as<Model, torch::jit::Module>
-  {
-    return (*this)(std::move(inputs));
+  /// For `fast({x, y})`, where the model takes a vector of tensors or is a torch::jit::Module.
+  decltype(auto) operator()(std::initializer_list<internal::ListItem<Model>> items) const {
+    return (*this)(std::vector(items));
+  }
+  decltype(auto) forward(std::initializer_list<internal::ListItem<Model>> items) const {
+    return (*this)(items);
   }
 
   Stats stats() const { return internal::stats(function_); }

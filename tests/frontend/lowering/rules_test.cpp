@@ -132,7 +132,7 @@ TEST(Rules, KeepSpecialValues) {
     const Tensor& a = x[0];
     const Tensor& b = x[1];
     return Tensors{a * 0,
-                   a - a,
+                   a.sub(a),
                    a.maximum(b),
                    a.minimum(b),
                    a.clamp(-1, 1),

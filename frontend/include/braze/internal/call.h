@@ -44,7 +44,7 @@ void add_results(const Call& call, const T& value) {
   const auto add_each = [&](const auto&... items) { (add_results(call, items), ...); };
   if constexpr (std::same_as<T, at::Tensor> || std::same_as<T, c10::IValue>) {
     call.add_result(value);
-  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+  } else if constexpr (requires { typename std::tuple_size<T>::type; }) {
     std::apply(add_each, value);
   } else if constexpr (requires { value.has_value() ? &*value : nullptr; }) {
     if (value.has_value()) add_results(call, *value);

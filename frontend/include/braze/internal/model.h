@@ -9,6 +9,9 @@
 namespace braze::internal {
 
 template <typename Model>
+using ListItem = std::conditional_t<std::same_as<Model, torch::jit::Module>, c10::IValue, at::Tensor>;
+
+template <typename Model>
 Model require_defined(Model model) {
   if constexpr (std::same_as<Model, torch::jit::Module>) {
     try {

@@ -1,0 +1,232 @@
+// RUN: braze-opt %s --split-input-file --verify-diagnostics
+
+func.func @f() {
+  // expected-error @below {{lies before the arena}}
+  %0 = braze.alloc at -64 : memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{needs the buffer's element type}}
+  %0 = braze.read %b at 0 by [1] : memref<8xf32> -> tensor<8xi32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{needs one stride for each dim}}
+  %0 = braze.read %b at 0 by [1] : memref<8xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{needs at least one element}}
+  %0 = braze.read %b at 0 by [1] : memref<8xf32> -> tensor<0xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>, %t: tensor<2x4xf32>) {
+  // expected-error @below {{reaches outside the buffer}}
+  braze.write %t, %b at 1 by [4, 1] : tensor<2x4xf32> -> memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{writes a buffer that it lacks}}
+  braze.call "f" id 0 writes [1] (%b : memref<8xf32>)
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{needs one block argument for each buffer}}
+  braze.kernel(%b : memref<8xf32>) {
+  ^bb0(%x: memref<9xf32>):
+  }
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{writes nothing}}
+  braze.kernel(%b : memref<8xf32>) {
+  ^bb0(%x: memref<8xf32>):
+  }
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<8xf32>) {
+  // expected-error @below {{may hold only reads, writes and values}}
+  braze.kernel(%b : memref<8xf32>) {
+  ^bb0(%x: memref<8xf32>):
+    %0 = braze.alloc : memref<8xf32>
+    %1 = braze.constant(0.0 : f32) : tensor<8xf32>
+    braze.write %1, %x at 0 by [1] : tensor<8xf32> -> memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{needs a value of the element type}}
+  %0 = braze.constant(1 : i32) : tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{needs a map from its position to one index}}
+  %0 = braze.iota affine_map<(i) -> (i)> : tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs a result and a fill of the source's element type}}
+  %0 = braze.view %t by affine_map<(i, j) -> (i, j)> {fill = 0 : i32} : tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{without nested divisions}}
+  %0 = braze.view %t by affine_map<(i) -> (0, (i floordiv 2) mod 3)> : tensor<2x4xf32> -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs a fill, a linear map and a positive dilation}}
+  %0 = braze.view %t by affine_map<(i, j) -> (i, j)> {dilation = array<i64: 1, 2>} : tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{reaches outside the source and has no fill}}
+  %0 = braze.view %t by affine_map<(i, j) -> (i, j + 1)> : tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs 2 operands}}
+  %0 = braze.map add %t : tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs operands of the result's shape}}
+  %0 = braze.map neg %t : tensor<2x4xf32> -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{has operands of mismatched types}}
+  %0 = braze.map select %t, %t, %t : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xi32>) {
+  // expected-error @below {{does not apply to 'i32'}}
+  %0 = braze.map exp %t : tensor<2x4xi32> -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{has the wrong result type}}
+  %0 = braze.map lt %t, %t : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs an order that lists each dim once}}
+  %0 = braze.map neg %t {order = array<i64: 1, 1>} : tensor<2x4xf32> -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs increasing axes}}
+  %0 = braze.reduce sum %t over [1, 0] : tensor<2x4xf32> -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs a result like its input without the axes}}
+  %0 = braze.reduce sum %t over [1] : tensor<2x4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4xi1>) {
+  // expected-error @below {{does not apply to booleans}}
+  %0 = braze.reduce max %t over [0] : tensor<4xi1> -> tensor<i1>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xi32>) {
+  // expected-error @below {{one float type throughout}}
+  %0 = braze.contract %t, %t channels [0, 1] : tensor<2x4xi32>, tensor<2x4xi32> -> tensor<2xi32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs a result with the operands' leading dims}}
+  %0 = braze.contract %t, %t channels [0, 1] : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs two channel dims}}
+  %0 = braze.contract %t, %t channels [1, 0] : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{needs a dot dim that is summed}}
+  %0 = braze.contract %t, %t channels [0, 1] {dot = 0} : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2xf32>
+  return
+}
