@@ -50,6 +50,7 @@ std::vector<torch::Tensor> shuffle(int64_t samples) {
 }
 
 void run(const std::filesystem::path& folder) {
+  keep_freed_memory();
   const Batch train = load_fashion_mnist(folder, "train");
   const Batch test = load_fashion_mnist(folder, "t10k");
   const Workload& workload = find_workload("mnist-cnn");

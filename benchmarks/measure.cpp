@@ -51,6 +51,7 @@ void time_rounds(const Workload& workload, const Step& eager, const Step& compil
 }  // namespace
 
 Measurement measure(const Workload& workload, const Settings& settings) {
+  keep_freed_memory();
   Trainer baseline(workload, 0);
   Trainer subject(workload, 0);
   const auto whole_step = compile([&](const Batch& batch) { return subject.step(batch); });

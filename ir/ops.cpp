@@ -1,5 +1,9 @@
 #include "ir/ops.h"
 
+#include <deque>
+
+#include <llvm/Support/FormatVariadic.h>
+
 #include "ir/dialect_defs.inc"
 #include "ir/enum_defs.inc"
 #define GET_OP_CLASSES
@@ -169,6 +173,27 @@ LogicalResult CallOp::verify() {
       return emitOpError("writes a buffer that it lacks");
   }
   return success();
+}
+
+// MLIR knows a trait by its type's name, which clang and g++ spell differently, and libMLIR may come from the
+// other.
+mlir::OperationName::HasTraitFn KernelOp::getHasTraitFn() {
+  struct Resolver : mlir::detail::FallbackTypeIDResolver {
+    using FallbackTypeIDResolver::registerImplicitTypeID;
+  };
+  static const std::vector<mlir::TypeID> traits = [] {
+    std::vector<mlir::TypeID> ids;
+    for (const char* name : {"IsIsolatedFromAbove", "NoTerminator", "SingleBlock"}) {
+      for (const char* spelling : {"mlir::OpTrait::{0}<Empty>",
+                                   "mlir::OpTrait::{0}<mlir::TypeID::get<mlir::OpTrait::{0}>()::Empty>"}) {
+        // The registry keeps a reference to the text.
+        static auto* const texts = new std::deque<std::string>();
+        ids.push_back(Resolver::registerImplicitTypeID(texts->emplace_back(llvm::formatv(spelling, name))));
+      }
+    }
+    return ids;
+  }();
+  return [](mlir::TypeID id) { return llvm::is_contained(traits, id); };
 }
 
 LogicalResult KernelOp::verify() {

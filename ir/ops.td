@@ -63,6 +63,7 @@ def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, Single
   let summary = "Ops that run in one loop nest; the block's arguments stand for the buffers";
   let arguments = (ins Variadic<Braze_Buffer>:$buffers);
   let regions = (region SizedRegion<1>:$region);
+  let extraClassDeclaration = [{ static ::mlir::OperationName::HasTraitFn getHasTraitFn(); }];
   let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";
 }
 

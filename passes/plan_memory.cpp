@@ -16,7 +16,7 @@ class FirstFit {
  public:
   int64_t take(int64_t bytes) {
     int64_t offset = 0;
-    for (const auto [begin, end] : taken_) {
+    for (const auto& [begin, end] : taken_) {
       if (begin - offset >= bytes) break;
       offset = end;
     }

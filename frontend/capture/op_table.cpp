@@ -7,73 +7,76 @@
 namespace braze::internal {
 namespace {
 
-using Names = std::initializer_list<std::string_view>;
+using Names = std::span<const std::string_view>;
 
 // They call other ops for all of their work, or use only the metadata of their tensors.
-constexpr Names kInline = {"binary_cross_entropy_with_logits",
-                           "diagonal_backward",
-                           "empty_like",
-                           "full",
-                           "full_like",
-                           "new_empty",
-                           "new_empty_strided",
-                           "new_full",
-                           "new_ones",
-                           "new_zeros",
-                           "ones",
-                           "rand_like",
-                           "randn_like",
-                           "select_backward",
-                           "slice_backward",
-                           "stack",
-                           "zeros"};
+constexpr std::string_view kInline[] = {"binary_cross_entropy_with_logits",
+                                        "diagonal_backward",
+                                        "empty_like",
+                                        "full",
+                                        "full_like",
+                                        "new_empty",
+                                        "new_empty_strided",
+                                        "new_full",
+                                        "new_ones",
+                                        "new_zeros",
+                                        "ones",
+                                        "rand_like",
+                                        "randn_like",
+                                        "select_backward",
+                                        "slice_backward",
+                                        "stack",
+                                        "zeros"};
 
-constexpr Names kMetadata = {"_assert_tensor_metadata",
-                             "_has_same_storage_numel",
-                             "_unsafe_view",
-                             "as_strided_",
-                             "dense_dim",
-                             "detach_",
-                             "empty",
-                             "empty_permuted",
-                             "empty_strided",
-                             "is_pinned",
-                             "is_same_size",
-                             "is_set_to",
-                             "lift",
-                             "scalar_tensor",
-                             "sparse_dim",
-                             "squeeze_",
-                             "t_",
-                             "transpose_",
-                             "unsafe_split",
-                             "unsafe_split_with_sizes",
-                             "unsqueeze_"};
+constexpr std::string_view kMetadata[] = {"_assert_tensor_metadata",
+                                          "_has_same_storage_numel",
+                                          "_unsafe_view",
+                                          "as_strided_",
+                                          "dense_dim",
+                                          "detach_",
+                                          "empty",
+                                          "empty_permuted",
+                                          "empty_strided",
+                                          "is_pinned",
+                                          "is_same_size",
+                                          "is_set_to",
+                                          "lift",
+                                          "scalar_tensor",
+                                          "sparse_dim",
+                                          "squeeze_",
+                                          "t_",
+                                          "transpose_",
+                                          "unsafe_split",
+                                          "unsafe_split_with_sizes",
+                                          "unsqueeze_"};
 
 // By name, since LibTorch tags only some overloads of these, or none.
-constexpr Names kValueDependentShape = {"_convert_indices_from_csr_to_coo",
-                                        "_ctc_loss",
-                                        "_jagged_to_padded_dense_forward",
-                                        "_pack_padded_sequence",
-                                        "_padded_dense_to_jagged_forward",
-                                        "_unique",
-                                        "_unique2",
-                                        "bincount",
-                                        "repeat_interleave",
-                                        "unique_consecutive",
-                                        "unique_dim",
-                                        "unique_dim_consecutive"};
+constexpr std::string_view kValueDependentShape[] = {"_convert_indices_from_csr_to_coo",
+                                                     "_ctc_loss",
+                                                     "_jagged_to_padded_dense_forward",
+                                                     "_pack_padded_sequence",
+                                                     "_padded_dense_to_jagged_forward",
+                                                     "_unique",
+                                                     "_unique2",
+                                                     "bincount",
+                                                     "repeat_interleave",
+                                                     "unique_consecutive",
+                                                     "unique_dim",
+                                                     "unique_dim_consecutive"};
 
 // They look at whole storages, or write more than they declare.
-constexpr Names kUndeclaredEffects = {"_lazy_clone",
-                                      "_print",
-                                      "as_strided_copy",
-                                      "as_strided_scatter",
-                                      "batch_norm_update_stats",
-                                      "resize",
-                                      "resize_as",
-                                      "set",
-                                      "set_"};
+constexpr std::string_view kUndeclaredEffects[] = {"_lazy_clone",
+                                                   "_print",
+                                                   "as_strided_copy",
+                                                   "as_strided_scatter",
+                                                   "batch_norm_update_stats",
+                                                   "resize",
+                                                   "resize_as",
+                                                   "set",
+                                                   "set_"};
+
+constexpr std::string_view kIndexedAlongDim[] = {"gather",   "index_select", "scatter",
+                                                 "scatter_", "scatter_add",  "scatter_add_"};
 
 bool contains(Names names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
@@ -139,7 +142,7 @@ std::optional<IndexArgument> index_argument(std::string_view name) {
   if (name == "nll_loss_backward")
     return IndexArgument{.indices = 2, .indexed = 1, .dim = -1, .ignored_argument = 5};
   if (name == "embedding") return IndexArgument{.indices = 1, .indexed = 0};
-  if (contains({"gather", "index_select", "scatter", "scatter_", "scatter_add", "scatter_add_"}, name)) {
+  if (contains(kIndexedAlongDim, name)) {
     return IndexArgument{.indices = 2, .indexed = 0, .dim_argument = 1};
   }
   return std::nullopt;

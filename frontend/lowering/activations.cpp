@@ -41,6 +41,19 @@ Value silu_backward(Op& op) {
   return argument(op, 0) * s * (1 + x * (1 - s));
 }
 
+Value log_sigmoid(Op& op) {
+  const Value x = argument(op, 0);
+  const Value decay = exp(-abs(x));
+  op.set(1, decay);
+  return minimum(x, 0) - log1p(decay);
+}
+
+Value log_sigmoid_backward(Op& op) {
+  const Value decay = argument(op, 2);
+  const Value share = decay / (1 + decay);
+  return where(argument(op, 1) < 0, 1 - share, share) * argument(op, 0);
+}
+
 /// Softmax is computed from the distance to the largest score, which cannot overflow.
 Value softmax(Op& op, bool logarithm) {
   const Value x = argument(op, 0);
@@ -80,6 +93,8 @@ constexpr Rule kRules[] = {
     {"tanh_backward", [](Op& op) { const Value y = argument(op, 1); return argument(op, 0) * fma(-y, y, 1); }},
     {"silu", [](Op& op) { const Value x = argument(op, 0); return x / (1 + exp(-x)); }},
     {"silu_backward", silu_backward},
+    {"log_sigmoid_forward", log_sigmoid},
+    {"log_sigmoid_backward", log_sigmoid_backward},
     {"gelu", gelu},
     {"gelu_backward", gelu_backward},
     {"_softmax", [](Op& op) { return softmax(op, false); }},

@@ -132,9 +132,9 @@ TouchesByBuffer touches_by_buffer(const Grouping& grouping) {
 llvm::SetVector<ReadOp> overtaken_reads(const Grouping& grouping) {
   llvm::SetVector<ReadOp> overtaken;
   for (const auto& [buffer, touches] : touches_by_buffer(grouping)) {
-    for (const auto [write, writer] : touches) {
+    for (const auto& [write, writer] : touches) {
       if (!write->writes) continue;
-      for (const auto [touch, reader] : touches) {
+      for (const auto& [touch, reader] : touches) {
         auto read = llvm::dyn_cast<ReadOp>(touch->op);
         if (!read || !touch->conflicts_with(*write) || grouping.position_of.at(read) > writer->position)
           continue;

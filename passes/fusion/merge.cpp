@@ -58,9 +58,9 @@ class Merger {
 
   void link_memory_conflicts() {
     for (const auto& [buffer, touches] : touches_by_buffer(grouping_)) {
-      for (const auto [write, writer] : touches) {
+      for (const auto& [write, writer] : touches) {
         if (!write->writes) continue;
-        for (const auto [touch, other] : touches) {
+        for (const auto& [touch, other] : touches) {
           if (!touch->conflicts_with(*write)) continue;
           other->position < writer->position ? link(other, writer) : link(writer, other);
         }

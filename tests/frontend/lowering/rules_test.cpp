@@ -41,7 +41,7 @@ const Case kMatrixCases[] = {
     {"stack_select", [](X x) { return torch::stack({x[0][1], x[3], x[1][0]}, 1); }},
     {"relu", [](X x) { return x[0].relu() + (x[1] + 1).relu_(); }},
     {"leaky_relu", [](X x) { return torch::leaky_relu(x[0], 0.2) + torch::hardtanh(x[1], -0.5, 1); }},
-    {"sigmoid", [](X x) { return x[0].sigmoid() + torch::silu(x[1]); }},
+    {"sigmoid", [](X x) { return x[0].sigmoid() + torch::silu(x[1]) + torch::log_sigmoid(x[2]); }},
     {"gelu", [](X x) { return torch::gelu(x[0]) + torch::gelu(x[1], "tanh"); }},
     {"softmax", [](X x) { return x[0].softmax(1) + x[1].softmax(0); }},
     {"log_softmax", [](X x) { return (x[0] * 3).log_softmax(-1) + x[1].log_softmax(0); }},
