@@ -19,6 +19,9 @@ target_precompile_headers(braze-tests PRIVATE <torch/torch.h> <torch/script.h> <
 target_compile_options(braze-tests PRIVATE -O0)
 add_test(NAME eager COMMAND braze-tests)
 
+add_test(NAME shared-dispatch-key COMMAND braze-tests --claim-dispatch-key
+  --gtest_filter=Api.*:Backward.*:Capture.*:HostMemory.*)
+
 set(kernel_tests --gtest_filter=Contraction.*:Math.*:RandomProgram.*)
 add_test(NAME more-threads-than-cores COMMAND braze-tests --threads=7 ${kernel_tests})
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
