@@ -1,5 +1,7 @@
 #include "frontend/capture/op_table.h"
 
+#include <deque>
+
 #include <c10/util/flat_hash_map.h>
 
 #include "frontend/lowering/rules.h"
@@ -171,13 +173,22 @@ OpInfo describe(const c10::OperatorHandle& op) {
   return info;
 }
 
-const OpInfo& shared_info(const c10::OperatorHandle& op) {
-  // Never destroyed, since records point into it.
-  static auto* const table = new std::unordered_map<c10::OperatorHandle, OpInfo>();
+/// A custom op can be unloaded, and another defined at its address.
+bool is_current(const OpInfo* info, const c10::OperatorHandle& op) {
+  if (info == nullptr) return false;
+  return info->name.starts_with("aten::") ||
+         (info->name == op.operator_name().name && info->argument_count == op.schema().arguments().size());
+}
+
+const OpInfo* shared_info(const c10::OperatorHandle& op) {
+  // Never destroyed, since records point to the entries.
+  static auto* const entries = new std::deque<OpInfo>();
+  static auto* const table = new std::unordered_map<c10::OperatorHandle, const OpInfo*>();
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  const auto entry = table->find(op);
-  return entry != table->end() ? entry->second : table->emplace(op, describe(op)).first->second;
+  const OpInfo*& info = (*table)[op];
+  if (!is_current(info, op)) info = &entries->emplace_back(describe(op));
+  return info;
 }
 
 }  // namespace
@@ -191,7 +202,7 @@ uint64_t OpInfo::written_by(c10::ArrayRef<c10::IValue> arguments) const {
 const OpInfo& op_info(const c10::OperatorHandle& op) {
   thread_local ska::flat_hash_map<c10::OperatorHandle, const OpInfo*> cache;
   const OpInfo*& info = cache[op];
-  if (info == nullptr) info = &shared_info(op);
+  if (!is_current(info, op)) info = shared_info(op);
   return *info;
 }
 
