@@ -36,9 +36,7 @@ constexpr std::string_view kMetadata[] = {"_assert_tensor_metadata",
                                           "as_strided_",
                                           "dense_dim",
                                           "detach_",
-                                          "empty",
-                                          "empty_permuted",
-                                          "empty_strided",
+
                                           "is_pinned",
                                           "is_same_size",
                                           "is_set_to",
@@ -51,6 +49,8 @@ constexpr std::string_view kMetadata[] = {"_assert_tensor_metadata",
                                           "unsafe_split",
                                           "unsafe_split_with_sizes",
                                           "unsqueeze_"};
+
+constexpr std::string_view kAllocate[] = {"empty", "empty_permuted", "empty_strided"};
 
 // By name, since LibTorch tags only some overloads of these, or none.
 constexpr std::string_view kValueDependentShape[] = {"_convert_indices_from_csr_to_coo",
@@ -116,6 +116,7 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
   if (contains(kInline, name) || name.starts_with("_foreach_")) return {Treatment::Inline, ""};
   // The out= form of a view copies.
   const bool writes_data = schema.is_mutable() && !op.hasTag(at::Tag::inplace_view);
+  if (contains(kAllocate, name) && !writes_data) return {Treatment::Allocate, ""};
   if ((contains(kMetadata, name) && !writes_data) || is_view(schema)) return {Treatment::Metadata, ""};
   if (op.hasTag(at::Tag::inplace_view)) return {Treatment::Read, "it resizes a tensor"};
   if (!std::ranges::all_of(schema.returns(), holds_tensors) ||

@@ -11,6 +11,7 @@ enum class Treatment : uint8_t {
   Defer,     ///< Record it, and leave it pending.
   Inline,    ///< Run its kernel with the recorder on: it is made of other ops.
   Metadata,  ///< Run it at once; it touches no data.
+  Allocate,  ///< The same, and it returns uninitialised memory.
   Read,      ///< Run it at once, after the pending ops that it depends on: the host wants its answer.
   Compute,   ///< The same, for an op whose tensors cannot be promised in advance.
   Opaque,    ///< Run it at once, after all pending ops: it may touch anything.

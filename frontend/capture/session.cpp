@@ -126,7 +126,15 @@ void Session::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Sta
   if (op.treatment == Treatment::Metadata) return call_kernel(op.handle, keys, stack);
   const std::scoped_lock lock(mutex_);
   if (op.treatment == Treatment::Defer) return defer(call);
+  if (op.treatment == Treatment::Allocate) return allocate(call);
   run_now(call, op.reason, op.treatment == Treatment::Compute);
+}
+
+void Session::allocate(const Dispatch& call) {
+  call_kernel(call.op.handle, call.keys, call.stack);
+  const at::Tensor& tensor = call.stack.back().toTensor();
+  if (!recording_ && node_->depth > 0 && is_plain(tensor))
+    slots_.note_allocation(storage_of(tensor), node_->depth);
 }
 
 bool Session::is_foreign(const c10::StorageImpl* storage) const {
@@ -186,6 +194,17 @@ bool Session::copy_foreign_inputs(const Dispatch& call) {
   return true;
 }
 
+/// An op that fails has taken slots but left no node, so its record cannot go on.
+template <typename Work>
+auto Session::ending_record_on_error(const Work& work) {
+  try {
+    return work();
+  } catch (...) {
+    flush(nullptr);
+    throw;
+  }
+}
+
 void Session::defer(const Dispatch& call) {
   const OpInfo& op = call.op;
   // Step counters and the like: deferring them would only make a later item() break the graph.
@@ -205,7 +224,7 @@ void Session::defer(const Dispatch& call) {
 
   const size_t first_number = numbers_.size();
   signature_.assign(1, reinterpret_cast<int64_t>(node_));
-  if (!sign(op, call.arguments(), slots_, numbers_, signature_)) {
+  if (!ending_record_on_error([&] { return sign(op, call.arguments(), slots_, numbers_, signature_); })) {
     constexpr const char* kReason = "it reinterprets memory, or takes an argument that cannot be recorded";
     flush(kReason, &op);
     return run_now(call, kReason, true);
@@ -250,13 +269,7 @@ void Session::record(const Dispatch& call, size_t first_number, bool indices_che
             .op = describe_call(call.op, arguments, slots_, first_number),
             .depth = node_->depth + 1};
   node.op.indices_checked = indices_checked;
-  try {
-    call_kernel(call.op.handle, call.keys, call.stack);
-  } catch (...) {
-    // The op has taken slots but left no node, so the record cannot go on.
-    flush(nullptr);
-    throw;
-  }
+  ending_record_on_error([&] { call_kernel(call.op.handle, call.keys, call.stack); });
   node.runs_at_once = describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_);
   node.slot_count = slots_.size();
   Node* added = function_->add(signature_, std::move(node));
@@ -273,13 +286,10 @@ void Session::unmark_pending() {
 /// Runs the pending ops through LibTorch, and goes on with the same record.
 void Session::catch_up() {
   recording_ = true;
-  try {
+  ending_record_on_error([&] {
     const auto unmark = c10::make_scope_exit([&] { unmark_pending(); });
     interpret(node_->path(), slots_.hold(node_->slot_count), numbers_);
-  } catch (...) {
-    flush(nullptr);
-    throw;
-  }
+  });
 }
 
 void Session::flush(const char* cause, const OpInfo* op) {

@@ -48,6 +48,7 @@ class Session {
     Arguments arguments() const { return torch::jit::last(stack, op.argument_count); }
   };
 
+  void allocate(const Dispatch& call);
   void defer(const Dispatch& call);
   void record(const Dispatch& call, size_t first_number, bool indices_checked);
   void run_now(const Dispatch& call, const char* reason, bool is_fallback);
@@ -59,6 +60,8 @@ class Session {
 
   /// `cause` is null at the end of the session.
   void flush(const char* cause, const OpInfo* op = nullptr);
+  template <typename Work>
+  auto ending_record_on_error(const Work& work);
   void catch_up();
   void unmark_pending();
 

@@ -43,13 +43,19 @@ int32_t SlotTable::add(const at::Tensor& tensor, Slot slot) {
   return numbers_[storage_of(tensor)] = static_cast<int32_t>(slots_.size()) - 1;
 }
 
+void SlotTable::note_allocation(c10::StorageImpl* storage, size_t ops_before) {
+  allocations_.emplace(storage, std::pair(weak_reference(storage), ops_before));
+}
+
 int32_t SlotTable::add_input(const at::Tensor& tensor) {
   c10::StorageImpl* storage = storage_of(tensor);
   // Settles a copy-on-write storage, or one that another thread has pending; and throws if it holds no value.
   storage->has_materializer() ? storage->mutable_data() : storage->data();
+  const auto allocation = allocations_.find(storage);
   return add(tensor, {.storage = weak_reference(storage),
                       .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
-                      .origin = tensor.storage_offset()});
+                      .origin = tensor.storage_offset(),
+                      .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second});
 }
 
 int32_t SlotTable::add_result(const at::Tensor& tensor) {
@@ -76,7 +82,7 @@ std::vector<SlotMemory> SlotTable::hold(size_t count) const {
   for (const Slot& slot : std::span(slots_).first(count)) {
     const bool is_input = static_cast<bool>(slot.input);
     const bool is_live = slot.written && slot.storage.use_count() > (is_input ? 1U : 0U);
-    memory.push_back({c10::Storage(slot.storage.lock()), slot.origin, is_input, is_live});
+    memory.push_back({c10::Storage(slot.storage.lock()), slot.origin, is_input, is_live, slot.ops_before});
   }
   return memory;
 }
@@ -84,6 +90,7 @@ std::vector<SlotMemory> SlotTable::hold(size_t count) const {
 void SlotTable::clear() {
   slots_.clear();
   numbers_.clear();
+  allocations_.clear();
 }
 
 }  // namespace braze::internal

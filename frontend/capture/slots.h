@@ -28,6 +28,8 @@ struct Slot {
   c10::Storage input;
   int64_t origin = 0;
   c10::ScalarType dtype = c10::ScalarType::Undefined;
+  /// For an input that the host allocated while ops were pending: how many of them there were.
+  size_t ops_before = 0;
   bool read = false;
   bool written = false;
 };
@@ -38,6 +40,7 @@ struct SlotMemory {
   int64_t origin = 0;
   bool is_input = false;
   bool is_live = false;  ///< Whether the ops write it and the host can still see it.
+  size_t ops_before = 0;
 };
 
 class SlotTable {
@@ -47,6 +50,8 @@ class SlotTable {
 
   /// -1 if the storage has no slot.
   int32_t find(const c10::StorageImpl* storage) const;
+  /// The storage is new and uninitialised. If one of the ops so far fails, eager would never have made it.
+  void note_allocation(c10::StorageImpl* storage, size_t ops_before);
   int32_t add_input(const at::Tensor& tensor);
   int32_t add_result(const at::Tensor& tensor);
 
@@ -63,6 +68,7 @@ class SlotTable {
 
   std::vector<Slot> slots_;
   ska::flat_hash_map<const c10::StorageImpl*, int32_t> numbers_;
+  ska::flat_hash_map<const c10::StorageImpl*, std::pair<WeakStorage, size_t>> allocations_;
 };
 
 }  // namespace braze::internal

@@ -123,12 +123,15 @@ void invalidate_results(const Record& record, size_t first, std::span<const Slot
   const std::string message =
       "Braze: this tensor has no value, because " + record[first]->info->name +
       " failed before it was computed. Compute it again; for a gradient, call zero_grad().";
+  const auto invalidate = [&](const SlotMemory& slot) {
+    if (slot.is_live)
+      slot.storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(message);
+  };
   for (const RecordedOp* op : std::span(record).subspan(first)) {
-    op->for_each_result([&](int32_t slot, size_t) {
-      if (const c10::Storage& storage = memory[slot].storage) {
-        storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(message);
-      }
-    });
+    op->for_each_result([&](int32_t slot, size_t) { invalidate(memory[slot]); });
+  }
+  for (const SlotMemory& slot : memory) {
+    if (slot.ops_before > first) invalidate(slot);
   }
 }
 

@@ -35,6 +35,19 @@ TEST(Api, TakesEveryKindOfModel) {
   expect_compiles([calls = 0](const Tensor& x) mutable { return ++calls > 0 ? x + x : x; }, twice);
 }
 
+TEST(Api, UsesAPlainModuleInPlace) {
+  struct Switch : nn::Module {
+    Tensor forward(const Tensor& x) { return is_training() ? x.exp() : x.tanh(); }
+  } model;
+  const auto fast = compile(model, {.watch = {model}});
+  for (int call = 0; call < kCalls; ++call) {
+    model.train(call % 2 == 0);
+    const Tensor x = torch::randn({9});
+    EXPECT_TRUE(matches(fast(x), model.forward(x)));
+  }
+  EXPECT_EQ(fast.stats().graphs, 2);
+}
+
 TEST(Api, TakesTorchScript) {
   torch::jit::Module module("Scaled");
   const Tensor weight = torch::randn({8, 6}).requires_grad_();

@@ -79,17 +79,32 @@ TEST(Errors, WritesBeforeAFailureSurviveLaterOverwrites) {
       inputs);
 }
 
+TEST(Errors, AFunctionMayGoOnAfterUsingATensorWithoutValue) {
+  const Tensor broken = torch::ones({5});
+  broken.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_("no value");
+  lockstep(
+      [&](X x) {
+        const Tensor y = x[0].exp();
+        EXPECT_THAT(error_of([&] { x[1].add(broken); }), HasSubstr("no value"));
+        return Tensors{y + x[2]};
+      },
+      normal({{5}, {5}, {5}}));
+}
+
 TEST(Errors, ResultsThatWereNeverComputedThrow) {
   Tensor early;
   Tensor late;
+  Tensor filled;
   const auto fast = compile([&](const Tensor& x) {
     early = x * 2;
     late = torch::binary_cross_entropy(early, x) + 1;
+    filled = torch::zeros({5});
   });
   for (int call = 0; call < 3; ++call) fast(torch::full({5}, 0.25));
   EXPECT_THAT(error_of([&] { fast(torch::ones({5})); }), HasSubstr("between 0 and 1"));
   EXPECT_TRUE(matches(early, torch::full({5}, 2.0)));
   EXPECT_THAT(error_of([&] { late.item(); }), HasSubstr("has no value"));
+  EXPECT_THAT(error_of([&] { filled.sum(); }), HasSubstr("has no value"));
   fast(torch::full({5}, 0.25));
   EXPECT_NEAR(late.item<double>(), 1 + std::numbers::ln2, 1e-6);
   EXPECT_EQ(fast.stats().compiled_calls, 4);

@@ -4,6 +4,7 @@
 #include <braze/internal/model.h>
 #include <braze/options.h>
 #include <braze/stats.h>
+#include <torch/torch.h>
 
 namespace braze {
 
@@ -48,10 +49,17 @@ class Compiled {
 
 /// Compiles a torch::nn module holder, a torch::jit::Module or any callable. The first calls run eagerly and
 /// are recorded; with steady shapes, compiled code runs by the fourth. A backward pass is compiled too,
-/// whether it runs inside the call or later. A module keeps its own parameters.
+/// whether it runs inside the call or later. A module keeps its own parameters; one that is not in a holder
+/// or a shared_ptr is used in place, and must outlive the result.
 template <typename Model>
-Compiled<Model> compile(Model model, const Options& options = {}) {
-  return {std::move(model), options};
+auto compile(Model&& model, const Options& options = {}) {
+  using Plain = std::decay_t<Model>;
+  if constexpr (std::is_lvalue_reference_v<Model> && std::derived_from<Plain, torch::nn::Module>) {
+    // A copy would miss the original's train() and eval().
+    return Compiled<std::remove_reference_t<Model>*>(&model, options);
+  } else {
+    return Compiled<Plain>(std::forward<Model>(model), options);
+  }
 }
 
 }  // namespace braze

@@ -22,7 +22,8 @@ class Watched {
       : module_(holder.is_empty() ? nullptr : holder.ptr()) {}
   template <std::derived_from<torch::nn::Module> Module>
   Watched(std::shared_ptr<Module> module) : module_(std::move(module)) {}
-  /// The optimizer must outlive the compiled function.
+  /// These two must outlive the compiled function.
+  Watched(torch::nn::Module& module) : module_(std::shared_ptr<void>(), &module) {}
   Watched(torch::optim::Optimizer& optimizer) : optimizer_(&optimizer) {}
   // NOLINTEND(google-explicit-constructor)
 

@@ -5,6 +5,7 @@
 
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/nn/module.h>
 
 namespace braze::internal {
 
@@ -42,7 +43,8 @@ decltype(auto) invoke(Model& model, Arguments&&... arguments) {
     } else {
       return model.forward({c10::IValue(std::forward<Arguments>(arguments))...});
     }
-  } else if constexpr (requires { model.operator->(); }) {
+  } else if constexpr (requires { model.operator->(); } ||
+                       std::is_convertible_v<Model, const torch::nn::Module*>) {
     return model->forward(std::forward<Arguments>(arguments)...);
   } else if constexpr (std::invocable<Model&, Arguments...>) {
     return std::invoke(model, std::forward<Arguments>(arguments)...);
