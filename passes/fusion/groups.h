@@ -38,6 +38,8 @@ struct Group {
   std::optional<ir::Shape> reduced_axes;
   llvm::SetVector<mlir::Value> inputs;  ///< The values that it loads.
   llvm::SmallVector<Touch> touches;
+
+  bool contracts() const { return contraction != nullptr; }
 };
 
 struct Grouping {

@@ -110,7 +110,7 @@ class Merger {
       const Group& epilogue = a.contraction ? b : a;
       const bool uses_result =
           llvm::any_of(epilogue.inputs, [&](Value v) { return grouping_.producer(v) == &host; });
-      return uses_result && !epilogue.contraction && !epilogue.reduced_axes &&
+      return uses_result && !epilogue.contracts() && !epilogue.reduced_axes &&
              streams_along(epilogue, ContractOp(host.contraction).getChannels()[0]);
     }
     if (a.reduced_axes && b.reduced_axes && a.reduced_axes != b.reduced_axes) return false;
@@ -126,7 +126,7 @@ class Merger {
     size_t large_inputs = llvm::count_if(earlier.inputs, [&](Value v) { return is_large(earlier, v); });
     for (const Value input : later.inputs) {
       if (grouping_.producer(input) == &earlier) {
-        if (!llvm::isa<MapOp, ContractOp>(input.getDefiningOp()) || later.contraction) return false;
+        if (!llvm::isa<MapOp, ContractOp>(input.getDefiningOp()) || later.contracts()) return false;
       } else if (is_large(later, input) && !earlier.inputs.contains(input)) {
         ++large_inputs;
       }

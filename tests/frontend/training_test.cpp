@@ -98,13 +98,13 @@ TEST(Training, ResumesFromACheckpoint) {
     nn::Linear model(6, 20);
     const auto optimizer =
         std::make_shared<optim::SGD>(model->parameters(), optim::SGDOptions(0.1).momentum(0.9));
-    const auto step = [=](X x) mutable {
+    Function step = [=](X x) mutable {
       optimizer->zero_grad();
       model(x[0]).square().mean().backward();
       optimizer->step();
       return with_state({}, *model);
     };
-    Function{step}({torch::randn({9, 6})});
+    step({torch::randn({9, 6})});
     std::array<std::stringstream, 2> files;
     torch::save(model, files[0]);
     torch::save(*optimizer, files[1]);
