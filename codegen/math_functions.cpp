@@ -38,7 +38,6 @@ class Floats {
   }
   Value where(Value condition, Value a, Value b) { return emit_.make<arith::SelectOp>(condition, a, b); }
   Value at_most(Value x, double limit) { return where(is(x, CmpFPredicate::OGT, limit), number(limit), x); }
-  Value at_least(Value x, double limit) { return where(is(x, CmpFPredicate::OLT, limit), number(limit), x); }
   Value to_bits(Value x) { return emit_.make<arith::BitcastOp>(bits_, x); }
   Value from_bits(Value bits) { return emit_.make<arith::BitcastOp>(real_, bits); }
 

@@ -85,13 +85,6 @@ class Convolution {
                     view(gradient, loops.sizes(), tensor_map(n, o, ir::dims_map(pixels))), {rank(), o, c, n});
   }
 
-  /// All dims of the output but its channels.
-  Shape non_channel_axes() const {
-    Shape axes = ir::sequence(rank());
-    axes.erase(axes.begin() + 1);
-    return axes;
-  }
-
  private:
   int64_t rank() const { return std::ssize(input_); }
 
@@ -115,7 +108,7 @@ class Convolution {
 Value convolution(Op& op) {
   const Convolution shapes(op, 3, op.shape(0), op.shape(1), op.result().sizes);
   const Value output = shapes.forward(op.value(0), op.value(1));
-  return op.has(2) ? output + spread(op.value(2), output.shape(), shapes.non_channel_axes()) : output;
+  return op.has(2) ? output + spread(op.value(2), output.shape(), non_channel_axes(output.rank())) : output;
 }
 
 Value convolution_backward(Op& op) {
@@ -124,7 +117,7 @@ Value convolution_backward(Op& op) {
   // The weights are last read for the input's gradient, so that their update can follow their own at once.
   if (op.has_result(0)) op.set(0, shapes.input_gradient(gradient, op.value(2)));
   if (op.has_result(1)) op.set(1, shapes.weight_gradient(gradient, op.value(1)));
-  if (op.has_result(2)) op.set(2, sum(gradient, shapes.non_channel_axes()));
+  if (op.has_result(2)) op.set(2, sum(gradient, non_channel_axes(gradient.rank())));
   return {};
 }
 

@@ -18,11 +18,7 @@ struct Statistics {
   }
 };
 
-Statistics per_channel(const Shape& shape) {
-  Shape axes = ir::sequence(std::ssize(shape));
-  axes.erase(axes.begin() + 1);
-  return {shape, axes};
-}
+Statistics per_channel(const Shape& shape) { return {shape, non_channel_axes(std::ssize(shape))}; }
 
 Statistics per_row(const Shape& shape, size_t trailing_dims) {
   const Shape dims = ir::sequence(std::ssize(shape));

@@ -41,6 +41,12 @@ double count_over(const Value& value, const Shape& axes) {
   return static_cast<double>(ir::product(ir::select(value.shape(), axes)));
 }
 
+Shape non_channel_axes(int64_t rank) {
+  Shape axes = ir::sequence(rank);
+  axes.erase(axes.begin() + 1);
+  return axes;
+}
+
 void Op::apply_rule() {
   require(op_.info->rule != nullptr, "it has no decomposition");
   require_no_partial_overlap();

@@ -72,4 +72,7 @@ class Op {
 /// The number of elements that a reduction of `value` over `axes` combines.
 double count_over(const Value& value, const Shape& axes);
 
+/// All dims of a batch of images but its channels.
+Shape non_channel_axes(int64_t rank);
+
 }  // namespace braze::internal
