@@ -59,6 +59,38 @@ Value truncate_to_integer(Emitter& emit, Value input, mlir::Type type) {
       type, emit.make<arith::SelectOp>(fits, input, emit.number(input.getType(), -limit)));
 }
 
+mlir::Type like(Value model, mlir::Type scalar) { return shaped_like(model.getType(), scalar); }
+
+/// A bfloat16 is the upper half of a float32.
+Value from_bfloat16(Emitter& emit, Value bits) {
+  const Value wide = emit.make<arith::ExtUIOp>(like(bits, emit.getI32Type()), bits);
+  return emit.make<arith::BitcastOp>(like(bits, emit.getF32Type()),
+                                     emit.make<arith::ShLIOp>(wide, emit.number(wide.getType(), 16)));
+}
+
+/// Rounds to the nearest, and to even on a tie. The processors' own instruction would flush subnormals.
+Value to_bfloat16(Emitter& emit, Value x) {
+  constexpr double kBelowHalf = 0x7FFF;
+  constexpr double kQuietNan = 0x7FC00000;
+  const Value bits = emit.make<arith::BitcastOp>(like(x, emit.getI32Type()), x);
+  const auto number = [&](double value) { return emit.number(bits.getType(), value); };
+  const Value odd = emit.make<arith::AndIOp>(emit.make<arith::ShRUIOp>(bits, number(16)), number(1));
+  const Value raised = emit.make<arith::AddIOp>(bits, emit.make<arith::AddIOp>(odd, number(kBelowHalf)));
+  const Value rounded = emit.make<arith::SelectOp>(unequal(emit, x, x), number(kQuietNan), raised);
+  return emit.make<arith::TruncIOp>(like(x, emit.getI16Type()),
+                                    emit.make<arith::ShRUIOp>(rounded, number(16)));
+}
+
+Value from_float16(Emitter& emit, Value bits) {
+  const Value half = emit.make<arith::BitcastOp>(like(bits, emit.getF16Type()), bits);
+  return emit.make<arith::ExtFOp>(like(bits, emit.getF32Type()), half);
+}
+
+Value to_float16(Emitter& emit, Value x) {
+  return emit.make<arith::BitcastOp>(like(x, emit.getI16Type()),
+                                     emit.make<arith::TruncFOp>(like(x, emit.getF16Type()), x));
+}
+
 }  // namespace
 
 Value emit_cast(Emitter& emit, Value input, mlir::Type to) {
@@ -99,6 +131,10 @@ Value emit_map(Emitter& emit, MapKind kind, const Values& inputs, mlir::Type res
     case MapKind::Select: return emit.make<arith::SelectOp>(a, b, inputs[2]);
     case MapKind::Fma: return emit.make<math::FmaOp>(a, b, inputs[2]);
     case MapKind::Cast: return emit_cast(emit, a, result_element);
+    case MapKind::From_BF16: return from_bfloat16(emit, a);
+    case MapKind::From_F16: return from_float16(emit, a);
+    case MapKind::To_BF16: return to_bfloat16(emit, a);
+    case MapKind::To_F16: return to_float16(emit, a);
     case MapKind::Neg:
       if (is_real(a)) return emit.make<arith::NegFOp>(a);
       return emit.subtract(emit.number(a.getType(), 0), a);

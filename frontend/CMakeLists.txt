@@ -1,11 +1,13 @@
 add_library(braze_frontend OBJECT
-  api.cpp function.cpp report.cpp settings.cpp
-  capture/backward.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp capture/op_table.cpp
-  capture/record.cpp capture/session.cpp capture/slots.cpp
+  api.cpp function.cpp interpreter.cpp report.cpp settings.cpp
+  capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp
+  capture/op_table.cpp capture/record.cpp capture/session.cpp capture/slots.cpp
   execution/executable.cpp execution/libtorch_ops.cpp execution/output_pool.cpp execution/threads.cpp
   lowering/activations.cpp lowering/convolution.cpp lowering/elementwise.cpp lowering/losses.cpp
   lowering/lower.cpp lowering/matmul.cpp lowering/normalization.cpp lowering/op.cpp lowering/pooling.cpp
-  lowering/reductions.cpp lowering/rules.cpp)
+  lowering/reductions.cpp lowering/rules.cpp
+  replay/adam.cpp replay/attempt.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp
+  replay/observer.cpp replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp)
 braze_configure(braze_frontend)
 target_include_directories(braze_frontend PRIVATE include)
 target_link_libraries(braze_frontend PRIVATE Braze::libtorch)
@@ -13,7 +15,10 @@ target_precompile_headers(braze_frontend PRIVATE <torch/torch.h> <torch/script.h
 
 add_library(braze SHARED $<TARGET_OBJECTS:braze_frontend>)
 add_library(Braze::braze ALIAS braze)
-set_target_properties(braze PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# A wheel cannot hold the links of a versioned library.
+if(NOT SKBUILD)
+  set_target_properties(braze PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endif()
 target_include_directories(braze PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(braze PUBLIC Braze::libtorch PRIVATE braze_codegen ${CMAKE_DL_LIBS})

@@ -5,6 +5,7 @@
 #include "frontend/capture/backward.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/session.h"
+#include "frontend/interpreter.h"
 
 namespace braze::internal {
 namespace {
@@ -17,8 +18,10 @@ Function& require(const std::shared_ptr<Function>& function) {
 
 }  // namespace
 
-std::shared_ptr<Function> create_function(const Options& options) {
-  return std::make_shared<Function>(options);
+std::shared_ptr<Function> create_function(const Options& options, bool forbids_breaks) {
+  // The first one runs a backward pass, which LibTorch refuses under the interpreter's lock.
+  const InterpreterUnlocked unlocked;
+  return std::make_shared<Function>(options, forbids_breaks);
 }
 
 Stats stats(const std::shared_ptr<Function>& function) {
@@ -29,7 +32,11 @@ std::string explain(const std::shared_ptr<Function>& function) {
   return require(function).with_report([](const Report& report) { return report.text(); });
 }
 
-Call::Call(const std::shared_ptr<Function>& function) {
+bool is_running(const std::shared_ptr<Function>& function) {
+  return Session::current() != nullptr && Session::current()->function() == function;
+}
+
+Call::Call(const std::shared_ptr<Function>& function, Observer* observer) {
   const bool nested = Session::current() != nullptr;
   require(function).with_report([&](Report& report) {
     report.count_call();
@@ -41,7 +48,7 @@ Call::Call(const std::shared_ptr<Function>& function) {
   if (nested || traced || !function->is_enabled()) return;
   function_ = function;
   first_autograd_node_ = at::sequence_number::peek();
-  session_ = Session::open(function);
+  session_ = Session::open(function, {.observer = observer, .forbids_breaks = function->forbids_breaks()});
   c10::impl::tls_set_dispatch_key_included(kRecorderKey, true);
 }
 

@@ -17,15 +17,17 @@ bool serves(const Liveness& stored, const Liveness& needed) {
 
 }  // namespace
 
-Function::Function(const Options& options) : arenas_(std::make_shared<ArenaPool>()) {
+Function::Function(const Options& options, bool forbids_breaks)
+    : mode_(options.mode),
+      forbids_breaks_(forbids_breaks),
+      watchlist_(options.watch),
+      arenas_(std::make_shared<ArenaPool>()) {
   TORCH_CHECK(options.mode <= Mode::MaxAutotune, "braze::compile: ", static_cast<int>(options.mode),
               " is not a mode. Use Mode::Default, Mode::ReduceOverhead or Mode::MaxAutotune.");
   for (size_t i = 0; i < options.watch.size(); ++i) {
     TORCH_CHECK(static_cast<bool>(options.watch[i]), "braze::compile: entry ", i,
                 " of Options::watch is an empty module. Construct the module first.");
   }
-  if (options.mode != Mode::Default)
-    report_.add_note("The chosen mode runs as Mode::Default: host code runs on every call.");
   if (settings_.disabled) {
     enabled_ = false;
     report_.add_note("BRAZE_DISABLE is set, so every call runs eagerly.");
@@ -53,11 +55,11 @@ void Function::end_record(Node* end) {
   end->ends_record = true;
 }
 
-void Function::note_break(Node* end, const char* cause, const OpInfo* op) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(end->counted_as_break, true)) return;
-  report_.add_break(
-      c10::str("after ", end->op.info->name, op != nullptr ? ", at " + op->name : "", ": ", cause));
+void Function::note_break(Node* end, c10::function_ref<std::string()> describe) {
+  if (with_report([&](Report&) { return std::exchange(end->counted_as_break, true); })) return;
+  // Finding the user's line takes the interpreter's lock, which must not be waited for under ours.
+  std::string description = describe();
+  with_report([&](Report& report) { report.add_break(std::move(description)); });
 }
 
 void Function::note_immediate_fallbacks(std::span<const Fallback> fallbacks) {

@@ -3,6 +3,8 @@
 #include <braze/options.h>
 
 #include "frontend/capture/slots.h"
+#include "frontend/replay/replayer.h"
+#include "frontend/replay/watchlist.h"
 #include "frontend/report.h"
 #include "frontend/settings.h"
 
@@ -14,7 +16,12 @@ class ArenaPool;
 /// thread.
 class Function {
  public:
-  explicit Function(const Options& options);
+  Function(const Options& options, bool forbids_breaks);
+
+  Mode mode() const { return mode_; }
+  bool forbids_breaks() const { return forbids_breaks_; }
+  const Watchlist& watchlist() const { return watchlist_; }
+  Replayer& replayer() { return replayer_; }
 
   /// False if calls should simply run eagerly.
   bool is_enabled() const { return enabled_.load(std::memory_order_relaxed); }
@@ -29,7 +36,7 @@ class Function {
   /// should run the ops.
   std::shared_ptr<Executable> executable_for(Node* end, std::span<const SlotMemory> memory);
 
-  void note_break(Node* end, const char* cause, const OpInfo* op);
+  void note_break(Node* end, c10::function_ref<std::string()> describe);
   void note_immediate_fallbacks(std::span<const Fallback> fallbacks);
 
   template <typename Use>
@@ -44,6 +51,9 @@ class Function {
                                       const Liveness& liveness);
   void give_up(const std::string& why);
 
+  const Mode mode_;
+  const bool forbids_breaks_;
+  const Watchlist watchlist_;
   const Settings settings_ = Settings::from_environment();
   std::atomic<bool> enabled_ = true;
   std::shared_ptr<ArenaPool> arenas_;
@@ -52,6 +62,7 @@ class Function {
   RecordTree tree_;
   Node* root_ = tree_.root();
   Report report_;
+  Replayer replayer_;
 };
 
 }  // namespace braze::internal

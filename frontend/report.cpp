@@ -48,6 +48,7 @@ std::string Report::text() const {
   std::ostringstream out;
   out << std::fixed << std::setprecision(2);
   out << counted(calls_, "call") << ", " << compiled_calls_ << " of them ran compiled code.\n";
+  if (replayed_calls_ > 0) out << counted(replayed_calls_, "call") << " skipped the host code.\n";
   for (const std::string& note : notes_) out << note << '\n';
   if (graphs_.empty()) {
     out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same "

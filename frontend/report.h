@@ -29,6 +29,11 @@ class Report {
  public:
   void count_call() { ++calls_; }
   void count_compiled_call() { ++compiled_calls_; }
+  void count_replay(bool ran_kernels) {
+    count_call();
+    if (ran_kernels) count_compiled_call();
+    ++replayed_calls_;
+  }
   void add_graph(GraphSummary graph) { graphs_.push_back(std::move(graph)); }
   void add_break(std::string description) { breaks_.push_back(std::move(description)); }
   void add_note(std::string note) { notes_.insert(std::move(note)); }
@@ -47,6 +52,7 @@ class Report {
 
   int64_t calls_ = 0;
   int64_t compiled_calls_ = 0;
+  int64_t replayed_calls_ = 0;
   std::vector<GraphSummary> graphs_;
   std::vector<std::string> breaks_;
   std::set<std::string> notes_;

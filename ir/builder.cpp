@@ -36,8 +36,9 @@ Value wrap(Graph& graph, mlir::Value value) { return {&graph, value.getAsOpaqueP
 
 mlir::Type type_of(Graph& graph, Element element) {
   mlir::OpBuilder& builder = graph.state().builder;
-  const std::array<mlir::Type, 5> types = {builder.getI1Type(), builder.getI32Type(), builder.getI64Type(),
-                                           builder.getF32Type(), builder.getF64Type()};
+  const std::array<mlir::Type, 7> types = {builder.getI1Type(),  builder.getI32Type(), builder.getI64Type(),
+                                           builder.getI16Type(), builder.getI16Type(), builder.getF32Type(),
+                                           builder.getF64Type()};
   return types.at(static_cast<size_t>(element));
 }
 
@@ -54,6 +55,17 @@ template <typename Op, typename... Arguments>
 Value create(Graph& graph, Arguments&&... arguments) {
   return wrap(graph,
               Op::create(graph.state().builder, graph.state().origin, std::forward<Arguments>(arguments)...));
+}
+
+Value convert(MapKind kind, Value value) {
+  Graph::State& state = value.graph().state();
+  return wrap(value.graph(), create_map(state.builder, state.origin, kind, unwrap(value)));
+}
+Value widen(Value bits, Element half) {
+  return convert(half == Element::BF16 ? MapKind::From_BF16 : MapKind::From_F16, bits);
+}
+Value narrow(Value value, Element half) {
+  return convert(half == Element::BF16 ? MapKind::To_BF16 : MapKind::To_F16, cast(value, Element::F32));
 }
 
 Shape broadcast_shape(Shape a, Shape b) {
@@ -106,12 +118,14 @@ Buffer Graph::argument(const BufferType& type, bool scratch) {
   if (scratch) attributes.set(kScratchAttribute, state_->builder.getUnitAttr());
   state_->argument_attributes.push_back(attributes.getDictionary(&state_->context));
   const auto buffer = mlir::MemRefType::get({type.size}, item_type(*this, type));
-  return {state_->function.front().addArgument(buffer, state_->builder.getUnknownLoc()).getAsOpaquePointer()};
+  return {state_->function.front().addArgument(buffer, state_->builder.getUnknownLoc()).getAsOpaquePointer(),
+          type.element};
 }
 
 Buffer Graph::temporary(const BufferType& type) {
   return {
-      create_alloc(state_->builder, state_->origin, item_type(*this, type), type.size).getAsOpaquePointer()};
+      create_alloc(state_->builder, state_->origin, item_type(*this, type), type.size).getAsOpaquePointer(),
+      type.element};
 }
 
 void Graph::set_origin(std::string_view name) {
@@ -120,10 +134,12 @@ void Graph::set_origin(std::string_view name) {
 
 Value Graph::read(Buffer buffer, Ints shape, const Linear& placement) {
   const auto type = mlir::RankedTensorType::get(array(shape), element_of(unwrap(buffer)));
-  return create<ReadOp>(*this, type, unwrap(buffer), placement.offset, placement.steps);
+  const Value stored = create<ReadOp>(*this, type, unwrap(buffer), placement.offset, placement.steps);
+  return buffer.element && is_half(*buffer.element) ? widen(stored, *buffer.element) : stored;
 }
 
 void Graph::write(Value value, Buffer buffer, const Linear& placement) {
+  if (buffer.element && is_half(*buffer.element)) value = narrow(value, *buffer.element);
   WriteOp::create(state_->builder, state_->origin, unwrap(value), unwrap(buffer), placement.offset,
                   placement.steps);
 }
@@ -135,6 +151,7 @@ void Graph::call(std::string_view callee, int64_t id, std::span<const Buffer> bu
 }
 
 Value Graph::constant(Element element, double value, Ints shape) {
+  if (is_half(element)) return cast(constant(Element::F32, value, shape), element);
   return create<ConstantOp>(*this, tensor_type(*this, shape, element),
                             number_attribute(type_of(*this, element), value));
 }
@@ -176,6 +193,7 @@ Value map(std::string_view kind_name, std::initializer_list<Operand> operands) {
 }
 
 Value cast(Value value, Element element) {
+  if (is_half(element)) return widen(narrow(value, element), element);
   if (value.element() == element) return value;
   Graph& graph = value.graph();
   return create<MapOp>(graph, tensor_type(graph, value.shape(), element), MapKind::Cast,

@@ -14,9 +14,13 @@ class ModuleOp;
 // Operations throw std::invalid_argument on operands that they cannot combine.
 namespace braze::ir {
 
-enum class Element : uint8_t { Bool, I32, I64, F32, F64 };
+/// Only buffers hold BF16 and F16. A value that is asked to be one is an F32 that has been rounded to it.
+enum class Element : uint8_t { Bool, I32, I64, BF16, F16, F32, F64 };
 
-constexpr bool is_float(Element element) { return element >= Element::F32; }
+constexpr bool is_float(Element element) { return element >= Element::BF16; }
+constexpr bool is_half(Element element) { return element == Element::BF16 || element == Element::F16; }
+/// The type of the values that stand for `element`.
+constexpr Element computed_as(Element element) { return is_half(element) ? Element::F32 : element; }
 
 class Graph;
 
@@ -40,6 +44,7 @@ class Value {
 
 struct Buffer {
   void* handle = nullptr;
+  std::optional<Element> element;
 };
 
 /// Owns an MLIR context and a module with one function, whose arguments are buffers.

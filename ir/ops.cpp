@@ -32,6 +32,8 @@ size_t arity(MapKind kind) {
 
 mlir::Type map_element(MapKind kind, mlir::ValueRange inputs) {
   const mlir::Type type = element_of(inputs.back());
+  if (widens(kind)) return mlir::Float32Type::get(type.getContext());
+  if (narrows(kind)) return mlir::IntegerType::get(type.getContext(), 16);
   return is_comparison(kind) ? mlir::IntegerType::get(type.getContext(), 1) : type;
 }
 
@@ -93,6 +95,8 @@ LogicalResult verify_order(Op op) {
 
 bool accepts(MapKind kind, mlir::Type type) {
   const bool real = llvm::isa<mlir::FloatType>(type);
+  if (widens(kind) || type.isInteger(16)) return widens(kind) && type.isInteger(16);
+  if (narrows(kind)) return type.isF32();
   if (kind == MapKind::Div || kind == MapKind::Fma || kind >= MapKind::Sqrt) return real;
   if (kind >= MapKind::And && kind <= MapKind::Xor) return !real;
   return is_comparison(kind) || kind == MapKind::Select || kind == MapKind::Cast || !type.isInteger(1);

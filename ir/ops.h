@@ -29,6 +29,10 @@ inline mlir::Type element_of(mlir::Value value) {
 /// A boolean takes a byte.
 inline int64_t bytes_of(mlir::Type element) { return ceil_div(element.getIntOrFloatBitWidth(), 8); }
 
+/// Whether the map goes from the bits of a 16-bit float to f32, or back.
+inline bool widens(MapKind kind) { return kind == MapKind::From_BF16 || kind == MapKind::From_F16; }
+inline bool narrows(MapKind kind) { return kind == MapKind::To_BF16 || kind == MapKind::To_F16; }
+
 /// Whether a map of this kind is defined on elements of `type`.
 bool accepts(MapKind kind, mlir::Type type);
 

@@ -9,7 +9,8 @@ def Braze_Dialect : Dialect {
   let summary = "Tensor values of static shape, read from and written to flat buffers";
 }
 
-def Braze_Tensor : StaticShapeTensorOf<[I1, I32, I64, F32, F64]>;
+// An i16 holds the bits of a bfloat16 or a float16. Nothing computes with it: it is widened to f32 first.
+def Braze_Tensor : StaticShapeTensorOf<[I1, I16, I32, I64, F32, F64]>;
 def Braze_Buffer : ConfinedType<MemRefRankOf<[AnySignlessInteger, F32, F64], [1]>, [HasStaticShapePred],
                                 "flat buffer of static size", "::mlir::MemRefType">;
 
@@ -21,7 +22,8 @@ class Braze_Enum<string name, list<string> names> : I32EnumAttr<name, name,
 // Max and Min keep NaN. Div and the functions from Sqrt on take floats only.
 def Braze_MapKind : Braze_Enum<"MapKind", [
   "Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor", "Eq", "Ne", "Lt", "Le", "Select", "Fma",
-  "Cast", "Neg", "Abs", "Sqrt", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Tanh", "Erf"]>;
+  "Cast", "From_BF16", "From_F16", "To_BF16", "To_F16", "Neg", "Abs",
+  "Sqrt", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Tanh", "Erf"]>;
 def Braze_ReduceKind : Braze_Enum<"ReduceKind", ["Sum", "Max", "Min"]>;
 
 class Braze_Op<string mnemonic, list<Trait> traits = []> : Op<Braze_Dialect, mnemonic, traits> {

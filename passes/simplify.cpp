@@ -130,6 +130,14 @@ LogicalResult drop_round_trip(MapOp map, PatternRewriter& rewriter) {
   return input.getType() == map.getType() ? replace(rewriter, map, input) : failure();
 }
 
+// to_bf16(from_bf16(x)) -> x, and the same for f16
+LogicalResult drop_half_round_trip(MapOp map, PatternRewriter& rewriter) {
+  auto inner = map.getInputs()[0].getDefiningOp<MapOp>();
+  if (!narrows(map.getKind()) || !inner || !widens(inner.getKind())) return failure();
+  const bool same_format = (map.getKind() == MapKind::To_BF16) == (inner.getKind() == MapKind::From_BF16);
+  return same_format ? replace(rewriter, map, inner.getInputs()[0]) : failure();
+}
+
 // reduce(x) -> view(x), over axes of one element
 LogicalResult drop_trivial_reduce(ReduceOp reduce, PatternRewriter& rewriter) {
   if (size_of(reduce) != size_of(reduce.getInput())) return failure();
@@ -154,7 +162,7 @@ void simplify(FuncOp function, const Target& /*target*/) {
   mlir::RewritePatternSet patterns(function.getContext());
   patterns.add(drop_identity_view, 3).add(drop_unused_fill, 3).add(compose_views, 2);
   patterns.add(fold_view_of_generated).add(push_view_through_map);
-  patterns.add(drop_unit_factor).add(drop_round_trip).add(drop_trivial_reduce);
+  patterns.add(drop_unit_factor).add(drop_round_trip).add(drop_half_round_trip).add(drop_trivial_reduce);
   const mlir::FrozenRewritePatternSet frozen(std::move(patterns));
   mlir::GreedyRewriteConfig config;
   config.setUseTopDownTraversal(true).setRegionSimplificationLevel(mlir::GreedySimplifyRegionLevel::Disabled);

@@ -10,8 +10,8 @@ add_test(NAME core COMMAND braze-core-tests)
 add_executable(braze-tests
   codegen/contraction_test.cpp codegen/math_test.cpp codegen/random_program_test.cpp
   frontend/api_test.cpp frontend/backward_test.cpp frontend/capture_test.cpp frontend/errors_test.cpp
-  frontend/host_memory_test.cpp frontend/lowering/rules_test.cpp frontend/settings_test.cpp
-  frontend/training_test.cpp support/lockstep.cpp support/main.cpp)
+  frontend/host_memory_test.cpp frontend/lowering/rules_test.cpp frontend/replay_test.cpp
+  frontend/settings_test.cpp frontend/training_test.cpp support/lockstep.cpp support/main.cpp)
 braze_configure(braze-tests)
 target_link_libraries(braze-tests PRIVATE braze_workloads GTest::gmock)
 target_precompile_headers(braze-tests PRIVATE <torch/torch.h> <torch/script.h> <gmock/gmock.h>)
@@ -20,13 +20,19 @@ target_compile_options(braze-tests PRIVATE -O0)
 add_test(NAME eager COMMAND braze-tests)
 
 add_test(NAME shared-dispatch-key COMMAND braze-tests --claim-dispatch-key
-  --gtest_filter=Api.*:Backward.*:Capture.*:HostMemory.*)
+  --gtest_filter=Api.*:Backward.*:Capture.*:HostMemory.*:Replay.*)
 
 set(kernel_tests --gtest_filter=Contraction.*:Math.*:RandomProgram.*)
 add_test(NAME more-threads-than-cores COMMAND braze-tests --threads=7 ${kernel_tests})
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_test(NAME avx2 COMMAND braze-tests ${kernel_tests})
   set_tests_properties(avx2 PROPERTIES ENVIRONMENT BRAZE_CPU=x86-64-v3)
+endif()
+
+if(BRAZE_BUILD_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME python COMMAND Python::Interpreter -m pytest --quiet WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 3000)
 endif()
 
 find_program(BRAZE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

@@ -74,7 +74,7 @@ bool is_worth_prefetching(const Transfer& transfer) {
 
 int64_t transposable_dim(const Transfer& transfer, Ints sizes, int64_t lane) {
   const Access& access = transfer.access;
-  if (!access.is_strided() || access.is_streamed_along(lane) || bytes_of(element_of(transfer.value)) < 4)
+  if (!access.is_strided() || access.is_streamed_along(lane) || bytes_of(element_of(transfer.value)) < 2)
     return -1;
   for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
     if (sizes[dim] > 1 && access.stride(dim) == 1) return dim;

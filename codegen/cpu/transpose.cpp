@@ -101,9 +101,11 @@ void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, con
   mlir::ModuleOp module = emit.module();
   auto function = module.lookupSymbol<FuncOp>(name);
   if (!function) {
-    const mlir::Type element = item_bytes == 4 ? emit.getF32Type() : emit.getF64Type();
-    function = define_function(module, name, mlir::ValueRange(operands).getTypes(), element,
-                               vector_bytes / item_bytes);
+    mlir::Type element = item_bytes == 4 ? emit.getF32Type() : emit.getF64Type();
+    if (item_bytes == 2) element = emit.getI16Type();
+    // Blocks are cut to multiples of float32's lanes.
+    const int64_t side = vector_bytes / std::max<int64_t>(item_bytes, 4);
+    function = define_function(module, name, mlir::ValueRange(operands).getTypes(), element, side);
   }
   emit.make<mlir::func::CallOp>(function, operands);
 }

@@ -56,7 +56,7 @@ class RecorderHook final : public autograd::FunctionPreHook {
 
  private:
   static void open_session(const std::shared_ptr<Function>& function) {
-    const std::shared_ptr<Session> session = Session::open(function);
+    const std::shared_ptr<Session> session = Session::open(function, {});
     backward_session = session;
     autograd::Engine::get_default_engine().queue_callback(
         [closer = std::make_shared<SessionCloser>(session)] { closer->close(); });

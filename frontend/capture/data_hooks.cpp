@@ -8,6 +8,7 @@
 
 #include <ATen/ops/ones.h>
 
+#include "frontend/capture/callers.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/session.h"
 
@@ -51,7 +52,9 @@ void report_access(const TensorImpl* tensor, const void* caller) {
 }
 
 [[gnu::noinline]] const c10::Storage& hooked_storage(const TensorImpl* tensor) {
-  report_access(tensor, __builtin_return_address(0));
+  const void* caller = __builtin_return_address(0);
+  // For each gradient, the reducer asks whether it is a view of its bucket. It reads no values this way.
+  if (muted || Session::current() == nullptr || !is_gradient_reducer(caller)) report_access(tensor, caller);
   return original_storage(tensor);
 }
 

@@ -134,13 +134,6 @@ bool same_metadata(const Item& a, const Item& b) {
   });
 }
 
-template <typename Integer>
-bool all_in_range(const at::Tensor& indices, int64_t size, std::optional<int64_t> ignored) {
-  const std::span values(indices.const_data_ptr<Integer>(), indices.numel());
-  return std::ranges::all_of(values,
-                             [&](int64_t value) { return (value >= 0 && value < size) || value == ignored; });
-}
-
 }  // namespace
 
 bool is_plain(const at::Tensor& tensor) {
@@ -250,17 +243,14 @@ void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable
   std::ranges::move(results, std::back_inserter(stack));
 }
 
-bool indices_in_range(const IndexArgument& index, Arguments arguments) {
+std::optional<IndexRange> check_indices(const IndexArgument& index, Arguments arguments) {
   const at::Tensor& indexed = arguments[index.indexed].toTensor();
   int64_t dim = index.dim_argument ? arguments[*index.dim_argument].toInt() : index.dim;
   if (dim < 0) dim += indexed.dim();
-  if (dim < 0 || dim >= indexed.dim()) return false;
-  std::optional<int64_t> ignored;
-  if (index.ignored_argument) ignored = arguments[*index.ignored_argument].toInt();
-  const at::Tensor indices = arguments[index.indices].toTensor().contiguous();
-  if (indices.scalar_type() == c10::kInt) return all_in_range<int32_t>(indices, indexed.size(dim), ignored);
-  if (indices.scalar_type() == c10::kByte) return all_in_range<uint8_t>(indices, indexed.size(dim), ignored);
-  return indices.scalar_type() == c10::kLong && all_in_range<int64_t>(indices, indexed.size(dim), ignored);
+  if (dim < 0 || dim >= indexed.dim()) return std::nullopt;
+  IndexRange range{.size = indexed.size(dim)};
+  if (index.ignored_argument) range.ignored = arguments[*index.ignored_argument].toInt();
+  return range.holds(arguments[index.indices].toTensor()) ? std::optional(range) : std::nullopt;
 }
 
 }  // namespace braze::internal

@@ -42,7 +42,7 @@ const char* describe_results(RecordedOp& op, Arguments arguments, Arguments resu
 /// Replaces the arguments on the stack by placeholders: tensors with the recorded metadata and no memory yet.
 void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable& slots);
 
-/// Whether the op's indices, which must have values, are valid.
-bool indices_in_range(const IndexArgument& index, Arguments arguments);
+/// The range of the op's indices, which must have values. Nothing if one lies outside.
+std::optional<IndexRange> check_indices(const IndexArgument& index, Arguments arguments);
 
 }  // namespace braze::internal

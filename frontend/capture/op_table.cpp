@@ -36,7 +36,6 @@ constexpr std::string_view kMetadata[] = {"_assert_tensor_metadata",
                                           "as_strided_",
                                           "dense_dim",
                                           "detach_",
-
                                           "is_pinned",
                                           "is_same_size",
                                           "is_set_to",
@@ -67,15 +66,9 @@ constexpr std::string_view kValueDependentShape[] = {"_convert_indices_from_csr_
                                                      "unique_dim_consecutive"};
 
 // They look at whole storages, or write more than they declare.
-constexpr std::string_view kUndeclaredEffects[] = {"_lazy_clone",
-                                                   "_print",
-                                                   "as_strided_copy",
-                                                   "as_strided_scatter",
-                                                   "batch_norm_update_stats",
-                                                   "resize",
-                                                   "resize_as",
-                                                   "set",
-                                                   "set_"};
+constexpr std::string_view kUndeclaredEffects[] = {
+    "_lazy_clone", "_print", "as_strided_copy", "as_strided_scatter", "batch_norm_update_stats", "resize",
+    "resize_as",   "set"};
 
 constexpr std::string_view kIndexedAlongDim[] = {"gather",   "index_select", "scatter",
                                                  "scatter_", "scatter_add",  "scatter_add_"};
@@ -113,6 +106,7 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
     return {Treatment::Opaque, "it is a custom op, which may have outside effects"};
   }
   if (contains(kUndeclaredEffects, name)) return {Treatment::Opaque, "it has effects beyond its schema"};
+  if (name == "set_") return {Treatment::Rebind, ""};
   if (contains(kInline, name) || name.starts_with("_foreach_")) return {Treatment::Inline, ""};
   // The out= form of a view copies.
   const bool writes_data = schema.is_mutable() && !op.hasTag(at::Tag::inplace_view);
@@ -127,8 +121,7 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
   if (op.hasTag(at::Tag::nondeterministic_seeded) && name != "_scaled_dot_product_flash_attention_for_cpu") {
     return {Treatment::Compute, "it draws random numbers"};
   }
-  if (contains(kValueDependentShape, name) ||
-      (op.hasTag(at::Tag::dynamic_output_shape) && !info.may_take_masks)) {
+  if (info.has_value_dependent_shape && !info.may_take_masks) {
     return {Treatment::Compute, "the shape of its result depends on values"};
   }
 
@@ -164,6 +157,9 @@ OpInfo describe(const c10::OperatorHandle& op) {
   }
   const std::string_view name = std::string_view(info.name).substr(info.name.find("::") + 2);
   info.may_take_masks = name == "index" || name == "_unsafe_index";
+  info.has_value_dependent_shape =
+      contains(kValueDependentShape, name) || op.hasTag(at::Tag::dynamic_output_shape);
+  info.ends_host_fill = name == "lift_fresh";
   std::tie(info.treatment, info.reason) = classify(info, name);
   if (info.treatment == Treatment::Defer) {
     info.rule = find_rule(name, schema.overload_name());

@@ -12,6 +12,7 @@ enum class Treatment : uint8_t {
   Inline,    ///< Run its kernel with the recorder on: it is made of other ops.
   Metadata,  ///< Run it at once; it touches no data.
   Allocate,  ///< The same, and it returns uninitialised memory.
+  Rebind,    ///< Run it at once; it puts a tensor on a storage that the host holds.
   Read,      ///< Run it at once, after the pending ops that it depends on: the host wants its answer.
   Compute,   ///< The same, for an op whose tensors cannot be promised in advance.
   Opaque,    ///< Run it at once, after all pending ops: it may touch anything.
@@ -39,6 +40,8 @@ struct OpInfo {
   bool numbers_vary = false;  ///< Whether its numbers can be run-time arguments of a program.
   bool updates_statistics = false;
   bool may_take_masks = false;
+  bool has_value_dependent_shape = false;  ///< With masks, if it may take them.
+  bool ends_host_fill = false;             ///< torch.tensor() calls it once it has written its values.
   std::optional<IndexArgument> index;
 
   /// The written arguments of one call, with those that the schema does not declare.

@@ -1,6 +1,23 @@
 #include "frontend/capture/record.h"
 
 namespace braze::internal {
+namespace {
+
+template <typename Integer>
+bool all_in(const IndexRange& range, const at::Tensor& indices) {
+  const at::Tensor dense = indices.contiguous();
+  return std::ranges::all_of(std::span(dense.const_data_ptr<Integer>(), dense.numel()), [&](int64_t value) {
+    return (value >= 0 && value < range.size) || value == range.ignored;
+  });
+}
+
+}  // namespace
+
+bool IndexRange::holds(const at::Tensor& indices) const {
+  if (indices.scalar_type() == c10::kInt) return all_in<int32_t>(*this, indices);
+  if (indices.scalar_type() == c10::kByte) return all_in<uint8_t>(*this, indices);
+  return indices.scalar_type() == c10::kLong && all_in<int64_t>(*this, indices);
+}
 
 void RecordedOp::for_each_tensor(c10::function_ref<void(const TensorRef&)> visit) const {
   for (const std::vector<Item>* items : {&arguments, &results}) {
@@ -35,7 +52,7 @@ std::vector<const RecordedOp*> Node::path() const {
   return ops;
 }
 
-size_t RecordTree::Hash::operator()(const Signature& signature) const {
+size_t SignatureHash::operator()(const Signature& signature) const {
   return std::hash<std::string_view>()(
       {reinterpret_cast<const char*>(signature.data()), signature.size() * sizeof(int64_t)});
 }

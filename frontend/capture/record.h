@@ -39,6 +39,14 @@ struct Item {
   std::vector<TensorRef> tensors;
 };
 
+/// The values that an op's indices may have.
+struct IndexRange {
+  int64_t size = 0;
+  std::optional<int64_t> ignored;
+
+  bool holds(const at::Tensor& indices) const;
+};
+
 struct RecordedOp {
   const OpInfo* info = nullptr;
   std::vector<Item> arguments;
@@ -47,7 +55,8 @@ struct RecordedOp {
   uint64_t written = 0;
   bool grad_mode = false;
   c10::ScalarType default_dtype = c10::kFloat;
-  bool indices_checked = false;  ///< Whether its indices had values, and were in range, when it was called.
+  /// Set if its indices had values, and were in this range, when it was called.
+  std::optional<IndexRange> checked_indices;
 
   /// Calls `visit(tensor)` for each argument and result that has data.
   void for_each_tensor(c10::function_ref<void(const TensorRef&)> visit) const;
@@ -59,6 +68,10 @@ struct RecordedOp {
 
 /// Everything about a call of an op that decides what it does, as numbers. It starts with the op before it.
 using Signature = std::vector<int64_t>;
+
+struct SignatureHash {
+  size_t operator()(const Signature& signature) const;
+};
 
 /// Which slots hold something that can be seen after a flush.
 using Liveness = std::vector<bool>;
@@ -92,12 +105,8 @@ class RecordTree {
   Node* add(const Signature& signature, Node node);
 
  private:
-  struct Hash {
-    size_t operator()(const Signature& signature) const;
-  };
-
   std::deque<Node> nodes_ = std::deque<Node>(1);
-  std::unordered_map<Signature, Node*, Hash> children_;
+  std::unordered_map<Signature, Node*, SignatureHash> children_;
 };
 
 }  // namespace braze::internal

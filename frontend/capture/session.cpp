@@ -6,6 +6,8 @@
 #include "frontend/capture/data_hooks.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/execution/executable.h"
+#include "frontend/interpreter.h"
+#include "frontend/replay/observer.h"
 
 namespace braze::internal {
 namespace {
@@ -57,14 +59,23 @@ at::Tensor snapshot(const at::Tensor& tensor) {
   return tensor_on(std::move(storage), tensor.scalar_type(), tensor.sizes(), tensor.strides(), 0);
 }
 
+std::string describe_break(const Node& end, const char* cause, const OpInfo* op) {
+  const std::string line = user_line();
+  return c10::str("after ", end.op.info->name, op != nullptr ? ", at " + op->name : "",
+                  line.empty() ? "" : " (" + line + ")", ": ", cause);
+}
+
 }  // namespace
 
-Session::Session(std::shared_ptr<Function> function)
-    : function_(std::move(function)), node_(function_->root()) {}
+Session::Session(std::shared_ptr<Function> function, const Duties& duties)
+    : function_(std::move(function)),
+      observer_(duties.observer),
+      forbids_breaks_(duties.forbids_breaks),
+      node_(function_->root()) {}
 
-std::shared_ptr<Session> Session::open(std::shared_ptr<Function> function) {
+std::shared_ptr<Session> Session::open(std::shared_ptr<Function> function, const Duties& duties) {
   register_recorder();
-  auto session = std::make_shared<Session>(std::move(function));
+  auto session = std::make_shared<Session>(std::move(function), duties);
   OpenSessions::instance().add(session);
   session->counted_.emplace();
   session->thread_entry_ = &current_session;
@@ -73,22 +84,23 @@ std::shared_ptr<Session> Session::open(std::shared_ptr<Function> function) {
 }
 
 void Session::close() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = lock_without_interpreter(mutex_);
   if (!counted_) return;
   const auto unregister = c10::make_scope_exit([&] {
     *thread_entry_ = nullptr;
     counted_.reset();
     OpenSessions::instance().remove(this);
     function_->note_immediate_fallbacks(fallbacks_);
+    observer_ = nullptr;
   });
-  flush(nullptr);
+  end_record(nullptr, nullptr);
 }
 
 Session* Session::current() { return current_session.load(std::memory_order_relaxed); }
 
 void Session::flush_writer_of(c10::StorageImpl* storage) {
   for (const std::shared_ptr<Session>& session : OpenSessions::instance().all()) {
-    const std::scoped_lock lock(session->mutex_);
+    const auto lock = lock_without_interpreter(session->mutex_);
     if (session->slots_.is_written(storage)) session->flush(kHostAccess);
     if (!storage->has_materializer()) return;
   }
@@ -96,10 +108,15 @@ void Session::flush_writer_of(c10::StorageImpl* storage) {
 
 void Session::before_host_access(c10::StorageImpl* storage) {
   if (storage->device_type() != c10::kCPU) return;
-  const std::scoped_lock lock(mutex_);
+  const auto lock = lock_without_interpreter(mutex_);
   if (slots_.is_pending(storage, /*for_writing=*/true)) flush(kHostAccess);
   // With the recorder off, the caller is one of LibTorch's kernels, which keep no pointers.
   if (!is_recorder_on()) return;
+  if (observer_ != nullptr) observer_->note_host_access(storage, slots_);
+  expose(storage);
+}
+
+void Session::expose(c10::StorageImpl* storage) {
   if (exposed_.size() % kMaxExposedBeforeSweep == kMaxExposedBeforeSweep - 1) {
     for (auto entry = exposed_.begin(); entry != exposed_.end();) {
       entry = entry->second.expired() ? exposed_.erase(entry) : std::next(entry);
@@ -113,32 +130,55 @@ void Session::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Sta
   const c10::impl::ExcludeDispatchKeyGuard off(kRecorderKey);
   const Dispatch call{op, keys, stack};
   const bool plain = all_tensors(call.arguments(), is_plain);
-  if (op.treatment == Treatment::Opaque || !plain) {
-    const char* reason = plain ? op.reason : "it takes a tensor that is not a dense CPU tensor";
-    {
-      const std::scoped_lock lock(mutex_);
-      flush(reason, &op);
-      if (op.treatment != Treatment::Metadata) fallbacks_.push_back({&op, reason});
-    }
-    return call_kernel(op.handle, keys, stack);
-  }
+  if (!plain) return run_opaque(call, "it takes a tensor that is not a dense CPU tensor");
+  if (op.treatment == Treatment::Opaque) return run_opaque(call, op.reason);
   const MuteDataHooks mute;
+  if (op.treatment == Treatment::Metadata && observer_ == nullptr && !op.ends_host_fill)
+    return call_kernel(op.handle, keys, stack);
+  const auto lock = lock_without_interpreter(mutex_);
+  if (observer_ != nullptr) observer_->see(call.arguments(), slots_);
+  if (op.ends_host_fill) exposed_.erase(storage_of(call.arguments().front().toTensor()));
   if (op.treatment == Treatment::Metadata) return call_kernel(op.handle, keys, stack);
-  const std::scoped_lock lock(mutex_);
   if (op.treatment == Treatment::Defer) return defer(call);
   if (op.treatment == Treatment::Allocate) return allocate(call);
+  if (op.treatment == Treatment::Rebind) return rebind(call);
   run_now(call, op.reason, op.treatment == Treatment::Compute);
+}
+
+void Session::run_opaque(const Dispatch& call, const char* reason) {
+  {
+    const auto lock = lock_without_interpreter(mutex_);
+    flush(reason, &call.op);
+    if (call.op.treatment != Treatment::Metadata) fallbacks_.push_back({&call.op, reason});
+    if (observer_ != nullptr) observer_->obstruct(c10::str("it calls ", call.op.name, ", and ", reason));
+  }
+  call_kernel(call.op.handle, call.keys, call.stack);
 }
 
 void Session::allocate(const Dispatch& call) {
   call_kernel(call.op.handle, call.keys, call.stack);
   const at::Tensor& tensor = call.stack.back().toTensor();
-  if (!recording_ && node_->depth > 0 && is_plain(tensor))
-    slots_.note_allocation(storage_of(tensor), node_->depth);
+  if (!is_plain(tensor)) return;
+  if (observer_ != nullptr) observer_->note_allocation(tensor);
+  if (!recording_ && node_->depth > 0) slots_.note_allocation(storage_of(tensor), node_->depth);
+}
+
+void Session::rebind(const Dispatch& call) {
+  if (observer_ != nullptr) observer_->obstruct("it calls " + call.op.name);
+  for (const c10::IValue& source : call.arguments().slice(1)) {
+    if (!source.isStorage() && !source.isTensor()) continue;
+    c10::StorageImpl* storage =
+        source.isStorage() ? source.toStorage().unsafeGetStorageImpl() : storage_of(source.toTensor());
+    if (slots_.is_pending(storage, /*for_writing=*/true)) flush(kHostAccess, &call.op);
+    expose(storage);
+  }
+  call_kernel(call.op.handle, call.keys, call.stack);
 }
 
 bool Session::is_foreign(const c10::StorageImpl* storage) const {
-  return !is_owned(*storage) || (!exposed_.empty() && exposed_.count(storage) != 0);
+  if (!exposed_.empty() && exposed_.count(storage) != 0) return true;
+  if (is_owned(*storage)) return false;
+  return !is_mapped_file(*storage) || (slots_.find(storage) < 0 && slots_.has_alias(*storage));
 }
 
 bool Session::depends_on_pending(const Dispatch& call) const {
@@ -156,7 +196,17 @@ void Session::run_now(const Dispatch& call, const char* reason, bool is_fallback
     if (storage_of(tensor)->has_materializer()) flush_writer_of(storage_of(tensor));
   });
   if (is_fallback) fallbacks_.push_back({&call.op, reason});
-  call_kernel(call.op.handle, call.keys, call.stack);
+  const auto run = [&] { call_kernel(call.op.handle, call.keys, call.stack); };
+  if (observer_ == nullptr) return run();
+  if (!all_tensors(call.arguments(),
+                   [&](const at::Tensor& t) { return !has_data(t) || exposed_.count(storage_of(t)) == 0; }))
+    observer_->obstruct("it runs " + call.op.name + " on memory that it has a pointer to");
+  try {
+    observer_->note_immediate(call.op, call.stack, run);
+  } catch (...) {
+    observer_->obstruct("one of its ops fails");
+    throw;
+  }
 }
 
 /// Memory that the host can change unseen is read now, into a copy. Returns false if that does not suffice.
@@ -176,7 +226,9 @@ bool Session::copy_foreign_inputs(const Dispatch& call) {
   const auto copy = [&](c10::IValue& value) {
     if (value.isTensor() && value.toTensor().defined() && has_data(value.toTensor()) &&
         is_foreign(storage_of(value.toTensor()))) {
-      value = snapshot(value.toTensor());
+      at::Tensor copied = snapshot(value.toTensor());
+      if (observer_ != nullptr) observer_->note_snapshot(value.toTensor(), copied);
+      value = std::move(copied);
     }
   };
   for (size_t position = 0; position < call.op.argument_count; ++position) {
@@ -222,6 +274,7 @@ void Session::defer(const Dispatch& call) {
   if (!copy_foreign_inputs(call))
     return run_now(call, "it writes or aliases memory that the host has a pointer to", true);
 
+  if (observer_ != nullptr) observer_->note_deferred(op, call.arguments(), slots_);
   const size_t first_number = numbers_.size();
   signature_.assign(1, reinterpret_cast<int64_t>(node_));
   if (!ending_record_on_error([&] { return sign(op, call.arguments(), slots_, numbers_, signature_); })) {
@@ -231,7 +284,9 @@ void Session::defer(const Dispatch& call) {
   }
   const bool indices_known =
       op.index && !slots_.is_written(storage_of(call.arguments()[op.index->indices].toTensor()));
-  if (indices_known && !indices_in_range(*op.index, call.arguments())) {
+  const std::optional<IndexRange> checked_indices =
+      indices_known ? check_indices(*op.index, call.arguments()) : std::nullopt;
+  if (indices_known && !checked_indices) {
     // LibTorch raises its own error, here, as it would in eager.
     flush(nullptr);
     return run_now(call, "", false);
@@ -247,7 +302,7 @@ void Session::defer(const Dispatch& call) {
     return advance(next);
   }
   if (!recording_) catch_up();
-  record(call, first_number, indices_known);
+  record(call, first_number, checked_indices);
 }
 
 /// The op's results must have their slots already.
@@ -262,13 +317,13 @@ void Session::advance(Node* node) {
   node_ = node;
 }
 
-void Session::record(const Dispatch& call, size_t first_number, bool indices_checked) {
+void Session::record(const Dispatch& call, size_t first_number, std::optional<IndexRange> checked_indices) {
   const std::vector<c10::IValue> arguments = call.arguments().vec();
   const size_t first_result = call.stack.size() - arguments.size();
   Node node{.parent = node_,
             .op = describe_call(call.op, arguments, slots_, first_number),
             .depth = node_->depth + 1};
-  node.op.indices_checked = indices_checked;
+  node.op.checked_indices = checked_indices;
   ending_record_on_error([&] { call_kernel(call.op.handle, call.keys, call.stack); });
   node.runs_at_once = describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_);
   node.slot_count = slots_.size();
@@ -288,11 +343,22 @@ void Session::catch_up() {
   recording_ = true;
   ending_record_on_error([&] {
     const auto unmark = c10::make_scope_exit([&] { unmark_pending(); });
+    const InterpreterUnlocked unlocked;
     interpret(node_->path(), slots_.hold(node_->slot_count), numbers_);
   });
 }
 
 void Session::flush(const char* cause, const OpInfo* op) {
+  const Node* end = node_;
+  if (end->depth > 0 && observer_ != nullptr) observer_->obstruct("it has a graph break");
+  end_record(cause, op);
+  // Another thread's access is not this function's doing, and that thread should not get the error.
+  TORCH_CHECK(!forbids_breaks_ || cause == nullptr || end->depth == 0 || current() != this,
+              "braze.compile(fullgraph=True): graph break ", describe_break(*end, cause, op),
+              ". Move that line out of the compiled function, or allow breaks with fullgraph=False.");
+}
+
+void Session::end_record(const char* cause, const OpInfo* op) {
   Node* end = std::exchange(node_, function_->root());
   const bool pending = !std::exchange(recording_, false) && end->depth > 0;
   // The marks stay until the values are there, so that other threads wait for them.
@@ -307,7 +373,8 @@ void Session::flush(const char* cause, const OpInfo* op) {
   }
   const MuteDataHooks mute;
   const std::vector<SlotMemory> memory = slots_.hold(end->slot_count);
-  if (cause != nullptr) function_->note_break(end, cause, op);
+  if (cause != nullptr) function_->note_break(end, [&] { return describe_break(*end, cause, op); });
+  const InterpreterUnlocked unlocked;
   std::shared_ptr<Executable> executable;
   try {
     executable = function_->executable_for(end, memory);
@@ -316,6 +383,7 @@ void Session::flush(const char* cause, const OpInfo* op) {
     throw;
   }
   if (!executable) return interpret(end->path(), memory, numbers_);
+  if (observer_ != nullptr) observer_->note_program(end, executable, memory, numbers_);
   ran_kernels_ = ran_kernels_ || executable->kernels() > 0;
   executable->run(memory, numbers_);
 }

@@ -12,8 +12,13 @@ namespace braze::internal {
 /// run, and the next op starts again from the root of the tree.
 class Session {
  public:
+  struct Duties {
+    Observer* observer = nullptr;  ///< Hears of all that the session does.
+    bool forbids_breaks = false;
+  };
+
   /// Makes a new session the current one of this thread, which must have none.
-  static std::shared_ptr<Session> open(std::shared_ptr<Function> function);
+  static std::shared_ptr<Session> open(std::shared_ptr<Function> function, const Duties& duties);
   /// Runs the pending ops. The session is closed even if they throw.
   void close();
 
@@ -30,7 +35,7 @@ class Session {
     ~Counted() { --open_count_; }
   };
 
-  explicit Session(std::shared_ptr<Function> function);
+  Session(std::shared_ptr<Function> function, const Duties& duties);
 
   const std::shared_ptr<Function>& function() const { return function_; }
   bool ran_kernels() const { return ran_kernels_; }
@@ -48,18 +53,22 @@ class Session {
     Arguments arguments() const { return torch::jit::last(stack, op.argument_count); }
   };
 
+  void run_opaque(const Dispatch& call, const char* reason);
   void allocate(const Dispatch& call);
+  void rebind(const Dispatch& call);
   void defer(const Dispatch& call);
-  void record(const Dispatch& call, size_t first_number, bool indices_checked);
+  void record(const Dispatch& call, size_t first_number, std::optional<IndexRange> checked_indices);
   void run_now(const Dispatch& call, const char* reason, bool is_fallback);
   void advance(Node* node);
 
+  void expose(c10::StorageImpl* storage);
   bool is_foreign(const c10::StorageImpl* storage) const;
   bool depends_on_pending(const Dispatch& call) const;
   bool copy_foreign_inputs(const Dispatch& call);
 
-  /// `cause` is null at the end of the session.
+  /// Ends the record before the session ends. `cause` is null if that is for an error, and so no graph break.
   void flush(const char* cause, const OpInfo* op = nullptr);
+  void end_record(const char* cause, const OpInfo* op);
   template <typename Work>
   auto ending_record_on_error(const Work& work);
   void catch_up();
@@ -68,6 +77,8 @@ class Session {
   static inline std::atomic<int> open_count_ = 0;
 
   std::shared_ptr<Function> function_;
+  Observer* observer_;
+  bool forbids_breaks_;
   std::optional<Counted> counted_;
   std::atomic<Session*>* thread_entry_ = nullptr;
   /// Other threads flush a session when they need a tensor that it has pending.

@@ -1,9 +1,11 @@
 #include "frontend/capture/slots.h"
 
+#include <ATen/MapAllocator.h>
 #include <c10/core/CPUAllocator.h>
 
+#include "frontend/interpreter.h"
+
 namespace braze::internal {
-namespace {
 
 bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b) {
   const auto first_a = reinterpret_cast<uintptr_t>(a.data());
@@ -11,7 +13,9 @@ bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b) {
   return first_a < first_b + b.nbytes() && first_b < first_a + a.nbytes();
 }
 
-}  // namespace
+void settle(c10::StorageImpl& storage) {
+  storage.has_materializer() ? storage.mutable_data() : storage.data();
+}
 
 WeakStorage weak_reference(c10::StorageImpl* storage) {
   return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
@@ -32,6 +36,12 @@ bool is_owned(const c10::StorageImpl& storage) {
                                  storage.data_ptr().get_deleter() == c10::GetCPUAllocator()->raw_deleter());
 }
 
+bool is_mapped_file(const c10::StorageImpl& storage) {
+  const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(whole_storage(storage).data_ptr());
+  return mapping != nullptr &&
+         (mapping->flags() & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) == 0;
+}
+
 int32_t SlotTable::find(const c10::StorageImpl* storage) const {
   const auto entry = numbers_.find(storage);
   return entry == numbers_.end() ? -1 : entry->second;
@@ -49,8 +59,8 @@ void SlotTable::note_allocation(c10::StorageImpl* storage, size_t ops_before) {
 
 int32_t SlotTable::add_input(const at::Tensor& tensor) {
   c10::StorageImpl* storage = storage_of(tensor);
-  // Settles a copy-on-write storage, or one that another thread has pending; and throws if it holds no value.
-  storage->has_materializer() ? storage->mutable_data() : storage->data();
+  settle(*storage);
+  if (!is_owned(*storage)) unowned_.push_back(storage);
   const auto allocation = allocations_.find(storage);
   return add(tensor, {.storage = weak_reference(storage),
                       .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
@@ -60,6 +70,11 @@ int32_t SlotTable::add_input(const at::Tensor& tensor) {
 
 int32_t SlotTable::add_result(const at::Tensor& tensor) {
   return add(tensor, {.storage = weak_reference(storage_of(tensor))});
+}
+
+bool SlotTable::has_alias(const c10::StorageImpl& storage) const {
+  return std::ranges::any_of(
+      unowned_, [&](const c10::StorageImpl* other) { return other != &storage && overlap(*other, storage); });
 }
 
 bool SlotTable::is_written(const c10::StorageImpl* storage) const {
@@ -91,6 +106,7 @@ void SlotTable::clear() {
   slots_.clear();
   numbers_.clear();
   allocations_.clear();
+  unowned_.clear();
 }
 
 }  // namespace braze::internal

@@ -20,6 +20,16 @@ at::Tensor tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayR
 /// Whether LibTorch allocated the memory. Any other may change or vanish behind its back.
 bool is_owned(const c10::StorageImpl& storage);
 
+/// Whether the memory is a private mapping of a file, as weights from safetensors or `torch.load(mmap=True)`
+/// are. Only LibTorch has its address, but several storages may cover it.
+bool is_mapped_file(const c10::StorageImpl& storage);
+
+bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b);
+
+/// Gives a copy-on-write storage its own memory, or waits for another thread's pending ops. Throws if the
+/// storage holds no value.
+void settle(c10::StorageImpl& storage);
+
 /// One storage that the pending ops use.
 struct Slot {
   /// Weak, because autograd steals or copies a gradient depending on its reference counts.
@@ -55,6 +65,8 @@ class SlotTable {
   int32_t add_input(const at::Tensor& tensor);
   int32_t add_result(const at::Tensor& tensor);
 
+  /// Whether another input that LibTorch does not own has some of its memory.
+  bool has_alias(const c10::StorageImpl& storage) const;
   bool is_written(const c10::StorageImpl* storage) const;
   /// Whether a pending op writes the memory or, if `for_writing`, reads it.
   bool is_pending(const c10::StorageImpl* storage, bool for_writing) const;
@@ -67,6 +79,7 @@ class SlotTable {
   int32_t add(const at::Tensor& tensor, Slot slot);
 
   std::vector<Slot> slots_;
+  std::vector<const c10::StorageImpl*> unowned_;
   ska::flat_hash_map<const c10::StorageImpl*, int32_t> numbers_;
   ska::flat_hash_map<const c10::StorageImpl*, std::pair<WeakStorage, size_t>> allocations_;
 };

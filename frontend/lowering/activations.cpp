@@ -12,6 +12,7 @@ constexpr double kGeluScale = sqrt2 * inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
 
 Value argument(Op& op, size_t position) { return op.value(position, op.result_element()); }
+Value number(Op& op, size_t position) { return op.unrounded(position, op.result_element()); }
 
 Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 
@@ -75,18 +76,18 @@ Value softmax_backward(Op& op, bool logarithm) {
 // clang-format off
 constexpr Rule kRules[] = {
     {"relu", [](Op& op) { const Value x = argument(op, 0); return where(x < 0, 0, x); }},
-    {"threshold_backward", [](Op& op) { return where(argument(op, 1) <= argument(op, 2), 0, argument(op, 0)); }},
-    {"leaky_relu", [](Op& op) { const Value x = argument(op, 0); return where(x > 0, x, x * argument(op, 1)); }},
+    {"threshold_backward", [](Op& op) { return where(argument(op, 1) <= number(op, 2), 0, argument(op, 0)); }},
+    {"leaky_relu", [](Op& op) { const Value x = argument(op, 0); return where(x > 0, x, x * number(op, 1)); }},
     {"leaky_relu_backward",
      [](Op& op) {
        require(!op.flag(3), "the sign of its slope must be checked");
-       return where(argument(op, 1) > 0, argument(op, 0), argument(op, 0) * argument(op, 2));
+       return where(argument(op, 1) > 0, argument(op, 0), argument(op, 0) * number(op, 2));
      }},
     {"hardtanh", [](Op& op) { return minimum(argument(op, 2), maximum(argument(op, 1), argument(op, 0))); }},
     {"hardtanh_backward",
      [](Op& op) {
        const Value x = argument(op, 1);
-       return where((x <= argument(op, 2)) | (x >= argument(op, 3)), 0, argument(op, 0));
+       return where((x <= number(op, 2)) | (x >= number(op, 3)), 0, argument(op, 0));
      }},
     {"sigmoid", [](Op& op) { return sigmoid(argument(op, 0)); }},
     {"sigmoid_backward", [](Op& op) { const Value y = argument(op, 1); return argument(op, 0) * (1 - y) * y; }},

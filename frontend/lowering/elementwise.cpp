@@ -22,14 +22,24 @@ Value multiply_add(Value a, Value b, Value c) { return is_float(a.element()) ? f
 /// a + alpha * b, or a - alpha * b
 Value scaled_sum(Op& op, Value a, Value b, bool subtract) {
   if (op.is_constant(2, 1)) return subtract ? a - b : a + b;
-  const Value alpha = op.value(2, a.element());
+  const Value alpha = op.value(2, op.promoted({0, 1}));
   return multiply_add(subtract ? -alpha : alpha, b, a);
+}
+
+/// The second operand of a product or a quotient. A lone number may lie beyond float16, as a loss scale does.
+Value factor(Op& op, Element element) {
+  return ir::product(op.value(1).shape()) == 1 ? op.unrounded(1, element) : op.value(1, element);
+}
+
+Value multiply(Op& op) {
+  const Element element = op.promoted({0, 1});
+  return ir::map(element == Element::Bool ? "and" : "mul", {op.value(0, element), factor(op, element)});
 }
 
 Value divide(Op& op) {
   const Element promoted = op.promoted({0, 1});
   const Element element = is_float(promoted) ? promoted : op.result_element();
-  return op.value(0, element) / op.value(1, element);
+  return op.value(0, element) / factor(op, element);
 }
 
 Value power(Op& op) {
@@ -63,7 +73,7 @@ Value lerp(Op& op) {
   const Element element = op.promoted({0, 1, 2});
   const Value start = op.value(0, element);
   const Value end = op.value(1, element);
-  const Value weight = op.value(2, element);
+  const Value weight = op.unrounded(2, element);
   // From the nearer end, so that both ends are exact.
   const Value near_start = abs(weight) < 0.5;
   return fma(where(near_start, weight, weight - 1), end - start, where(near_start, start, end));
@@ -73,7 +83,7 @@ Value lerp(Op& op) {
 Value add_scaled(Op& op, std::string_view kind) {
   const Element element = op.promoted({0, 1, 2});
   return op.value(0, element) +
-         ir::map(kind, {op.value(3, element) * op.value(1, element), op.value(2, element)});
+         ir::map(kind, {op.unrounded(3, element) * op.value(1, element), op.value(2, element)});
 }
 
 Value truth(Op& op, size_t position) { return op.value(position, Element::Bool); }
@@ -90,12 +100,26 @@ Value concatenate(Op& op) {
   return {};
 }
 
+/// GradScaler's pass over the gradients.
+Value unscale(Op& op) {
+  const Value inverse_scale = with_unit_dims(op.value(2), {});
+  Value found = with_unit_dims(op.value(1), {});
+  for (const TensorRef& gradient : op.tensors(0)) {
+    const Value x = op.read(gradient);
+    const Value is_bad = cast(~(abs(x) < HUGE_VAL), Element::F32);
+    found = where(max(is_bad, ir::sequence(x.rank())) > 0, 1, found);
+    op.write(x * cast(inverse_scale, x.element()), gradient);
+  }
+  op.update(1, found);
+  return {};
+}
+
 // clang-format off
 constexpr Rule kRules[] = {
     {"add.Tensor add.Scalar add.out", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, a, b, false); }},
     {"sub.Tensor sub.Scalar sub.out", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, a, b, true); }},
     {"rsub.Tensor rsub.Scalar", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, b, a, true); }},
-    {"mul.Tensor mul.Scalar mul.out", [](Op& op) { return binary(op, op.promoted({0, 1}) == Element::Bool ? "and" : "mul"); }},
+    {"mul.Tensor mul.Scalar mul.out", multiply},
     {"div.Tensor div.Scalar", divide},
     {"addcmul", [](Op& op) { return add_scaled(op, "mul"); }},
     {"addcdiv", [](Op& op) { return add_scaled(op, "div"); }},
@@ -145,6 +169,7 @@ constexpr Rule kRules[] = {
     {"zero zeros_like", [](Op& op) { return op.graph().constant(op.result_element(), 0); }},
     {"ones_like", [](Op& op) { return op.graph().constant(op.result_element(), 1); }},
     {"cat", concatenate},
+    {"_amp_foreach_non_finite_check_and_unscale", unscale},
 };
 // clang-format on
 

@@ -29,6 +29,8 @@ std::optional<ir::Element> element_for(c10::ScalarType dtype) {
     case c10::kBool: return ir::Element::Bool;
     case c10::kInt: return ir::Element::I32;
     case c10::kLong: return ir::Element::I64;
+    case c10::kBFloat16: return ir::Element::BF16;
+    case c10::kHalf: return ir::Element::F16;
     case c10::kFloat: return ir::Element::F32;
     case c10::kDouble: return ir::Element::F64;
     default: return std::nullopt;

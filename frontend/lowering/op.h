@@ -29,6 +29,8 @@ class Op {
   /// A tensor, or a scalar as a tensor without dims.
   Value value(size_t position);
   Value value(size_t position, Element element) { return cast(value(position), element); }
+  /// For the numbers that eager's kernels for 16-bit floats keep in float32.
+  Value unrounded(size_t position, Element element) { return value(position, computed_as(element)); }
   /// The argument, or `otherwise` if it is absent.
   Value value_or(size_t position, Element element, double otherwise);
   std::vector<TensorRef> tensors(size_t position) const { return op_.arguments[position].tensors; }
@@ -47,7 +49,7 @@ class Op {
   Shape integers(size_t position, size_t count) const;
   /// Dims of the first argument in increasing order. None or an empty list means all.
   Shape axes(size_t position) const;
-  bool indices_checked() const { return op_.indices_checked; }
+  bool indices_checked() const { return op_.checked_indices.has_value(); }
 
   bool has_result(size_t number) const { return number < op_.results.size() && result(number).has_data(); }
   const TensorRef& result(size_t number = 0) const;

@@ -28,6 +28,11 @@ llvm::DenseSet<Operation*> find_recomputed(mlir::Block& block) {
       depths[map] = 0;
       continue;
     }
+    // Its users load half as much as they would of its result.
+    if (widens(map.getKind()) && !map->hasOneUse()) {
+      depths[map] = 0;
+      continue;
+    }
     if (map->hasOneUse() || !is_cheap(map) || llvm::any_of(map->getUsers(), llvm::IsaPred<WriteOp>)) continue;
     const auto large = llvm::filter_to_vector(map.getInputs(), [](Value input) { return !is_light(input); });
     if (large.size() > 1) continue;

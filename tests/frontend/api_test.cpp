@@ -129,15 +129,6 @@ TEST(Api, ResultsAreTheCallersToKeep) {
   EXPECT_EQ(kept.back().resize_({40000})[19999].item<float>(), 10);
 }
 
-TEST(Api, OtherModesRunAsDefault) {
-  const nn::Linear model(8, 3);
-  torch::optim::SGD optimizer(model->parameters(), 0.1);
-  const auto fast = compile(model, {.mode = Mode::ReduceOverhead, .watch = {model, optimizer}});
-  for (int call = 0; call < 4; ++call) fast(torch::randn({2, 8}));
-  EXPECT_TRUE(is_fully_compiled(fast.stats()));
-  EXPECT_THAT(fast.explain(), HasSubstr("runs as Mode::Default"));
-}
-
 TEST(Api, ExplainsBreaksAndFallbacks) {
   const auto fast = compile(
       [](const Tensor& x) { return std::get<0>((x * 2).sort()) * (x.sum().item<float>() > 0 ? 2 : 3); });

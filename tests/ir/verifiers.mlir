@@ -193,6 +193,22 @@ func.func @f(%t: tensor<2x4xf32>) {
 
 // -----
 
+func.func @f(%t: tensor<4xi16>) {
+  // expected-error @below {{does not apply to 'i16'}}
+  %0 = braze.map neg %t : tensor<4xi16> -> tensor<4xi16>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4xf64>) {
+  // expected-error @below {{does not apply to 'f64'}}
+  %0 = braze.map to_bf16 %t : tensor<4xf64> -> tensor<4xi16>
+  return
+}
+
+// -----
+
 func.func @f(%t: tensor<4xi1>) {
   // expected-error @below {{does not apply to booleans}}
   %0 = braze.reduce max %t over [0] : tensor<4xi1> -> tensor<i1>

@@ -68,3 +68,15 @@ func.func @reduction_of_one(%x: tensor<4x1xf32>) -> !row {
   %0 = braze.reduce max %x over [1] : tensor<4x1xf32> -> !row
   return %0 : !row
 }
+
+// CHECK-LABEL: @half_round_trips
+// CHECK-SAME: (%[[X:.*]]: tensor<4xi16>)
+// CHECK-NEXT: %[[WIDE:.*]] = braze.map from_bf16 %[[X]]
+// CHECK-NEXT: %[[OTHER:.*]] = braze.map to_f16 %[[WIDE]]
+// CHECK-NEXT: return %[[X]], %[[OTHER]]
+func.func @half_round_trips(%x: tensor<4xi16>) -> (tensor<4xi16>, tensor<4xi16>) {
+  %0 = braze.map from_bf16 %x : tensor<4xi16> -> !row
+  %1 = braze.map to_bf16 %0 : !row -> tensor<4xi16>
+  %2 = braze.map to_f16 %0 : !row -> tensor<4xi16>
+  return %1, %2 : tensor<4xi16>, tensor<4xi16>
+}

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <braze/internal/call.h>
 #include <braze/internal/model.h>
+#include <braze/internal/replay.h>
 #include <braze/options.h>
 #include <braze/stats.h>
 #include <torch/torch.h>
@@ -14,13 +14,15 @@ template <typename Model>
 class Compiled {
  public:
   Compiled(Model model, const Options& options)
-      : model_(internal::require_defined(std::move(model))), function_(internal::create_function(options)) {}
+      : model_(internal::require_defined(std::move(model))),
+        function_(internal::create_function(internal::watching(options, model_))) {}
 
   template <typename... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) const {
-    return internal::capture(function_, [&]() -> decltype(auto) {
+    const auto body = [&]() -> decltype(auto) {
       return internal::invoke(model_, std::forward<Arguments>(arguments)...);
-    });
+    };
+    return internal::call(function_, body, std::forward<Arguments>(arguments)...);
   }
 
   /// The same as calling it.

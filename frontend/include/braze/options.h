@@ -3,14 +3,20 @@
 #include <cstdint>
 #include <vector>
 
+#include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 #include <torch/optim/optimizer.h>
 
 namespace braze {
 
-/// ReduceOverhead and MaxAutotune allow Braze to skip the host code of a steady function. It does not do so
-/// yet: both run as Default, and explain() says so.
+namespace internal {
+class Watchlist;
+}
+
+/// Default runs the host code on every call. ReduceOverhead skips it once it has proved steady: the function
+/// must do the same tensor work whenever its arguments and what it watches are alike. MaxAutotune runs as
+/// ReduceOverhead.
 enum class Mode : uint8_t { Default, ReduceOverhead, MaxAutotune };
 
 /// A module or optimizer that a function uses.
@@ -22,21 +28,27 @@ class Watched {
       : module_(holder.is_empty() ? nullptr : holder.ptr()) {}
   template <std::derived_from<torch::nn::Module> Module>
   Watched(std::shared_ptr<Module> module) : module_(std::move(module)) {}
+  Watched(torch::jit::Module module) : script_(std::move(module)) {}
   /// These two must outlive the compiled function.
   Watched(torch::nn::Module& module) : module_(std::shared_ptr<void>(), &module) {}
   Watched(torch::optim::Optimizer& optimizer) : optimizer_(&optimizer) {}
   // NOLINTEND(google-explicit-constructor)
 
-  explicit operator bool() const { return module_ != nullptr || optimizer_ != nullptr; }
+  explicit operator bool() const {
+    return module_ != nullptr || optimizer_ != nullptr || script_.has_value();
+  }
 
  private:
+  friend class internal::Watchlist;
+
   std::shared_ptr<torch::nn::Module> module_;
+  std::optional<torch::jit::Module> script_;
   torch::optim::Optimizer* optimizer_ = nullptr;
 };
 
 struct Options {
   Mode mode = Mode::Default;
-  /// What must stay unchanged for host code to be skipped. Default mode needs none.
+  /// The modules and optimizers that the function uses. Without them, its host code is not skipped.
   std::vector<Watched> watch{};
 };
 

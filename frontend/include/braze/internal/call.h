@@ -7,24 +7,28 @@
 #include <ranges>
 #include <variant>
 
+#include <braze/internal/flat.h>
 #include <braze/options.h>
 #include <braze/stats.h>
-
-#define BRAZE_EXPORT __attribute__((visibility("default")))
 
 namespace braze::internal {
 
 class Function;
+class Observer;
 class Session;
 
-BRAZE_EXPORT std::shared_ptr<Function> create_function(const Options& options);
+/// With `forbids_breaks`, a graph break inside a call is an error.
+BRAZE_EXPORT std::shared_ptr<Function> create_function(const Options& options, bool forbids_breaks = false);
 BRAZE_EXPORT Stats stats(const std::shared_ptr<Function>& function);
 BRAZE_EXPORT std::string explain(const std::shared_ptr<Function>& function);
+
+/// Whether this thread is inside a call of the function.
+BRAZE_EXPORT bool is_running(const std::shared_ptr<Function>& function);
 
 /// Captures the ops that this thread runs until finish().
 class Call {
  public:
-  BRAZE_EXPORT explicit Call(const std::shared_ptr<Function>& function);
+  BRAZE_EXPORT explicit Call(const std::shared_ptr<Function>& function, Observer* observer = nullptr);
 
   /// Runs the pending ops.
   BRAZE_EXPORT void finish();
@@ -59,8 +63,9 @@ void add_results(const Call& call, const T& value) {
 }
 
 template <typename Body>
-decltype(auto) capture(const std::shared_ptr<Function>& function, const Body& body) {
-  Call call(function);
+decltype(auto) capture(const std::shared_ptr<Function>& function, const Body& body,
+                       Observer* observer = nullptr) {
+  Call call(function, observer);
   const auto run = [&]() -> decltype(auto) {
     try {
       return body();

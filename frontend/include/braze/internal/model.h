@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include <torch/csrc/jit/api/module.h>
+#include <braze/options.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
-#include <torch/nn/module.h>
+#include <torch/nn/modules/container/any.h>
 
 namespace braze::internal {
 
@@ -30,6 +30,19 @@ Model require_defined(Model model) {
     TORCH_CHECK(static_cast<bool>(model), "braze::compile: the function or module is null.");
   }
   return model;
+}
+
+/// A compiled module watches itself, unless it is held by value and so can move.
+template <typename Model>
+Options watching(Options options, const Model& model) {
+  if constexpr (std::is_convertible_v<Model, torch::nn::Module*>) {
+    options.watch.emplace_back(*model);
+  } else if constexpr (std::same_as<Model, torch::nn::AnyModule>) {
+    options.watch.emplace_back(model.ptr());
+  } else if constexpr (std::is_convertible_v<const Model&, Watched>) {
+    options.watch.emplace_back(model);
+  }
+  return options;
 }
 
 template <typename Model, typename... Arguments>

@@ -1,0 +1,98 @@
+#include "frontend/replay/inputs.h"
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/autocast_mode.h>
+
+#include "frontend/capture/describe.h"
+
+namespace braze::internal {
+namespace {
+
+enum Token : int8_t { kUndefined = -1, kRepeated = -2, kUnusual = -3, kOwnStorage = -4 };
+
+template <typename... Values>
+void append(std::vector<int64_t>& key, Values... values) {
+  key.insert(key.end(), {static_cast<int64_t>(values)...});
+}
+
+void add_modes(std::vector<int64_t>& key) {
+  // The dispatch keys tell of autocast, inference mode, tracers and dispatch modes.
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  append(key, keys.included_.raw_repr(), keys.excluded_.raw_repr(), c10::GradMode::is_enabled(),
+         at::autocast::get_autocast_dtype(c10::kCPU), c10::get_default_dtype_as_scalartype(),
+         at::impl::PythonTorchFunctionTLS::stack_len(), torch::autograd::AnomalyMode::is_enabled(),
+         at::SavedTensorDefaultHooks::get_hooks().has_value());
+}
+
+/// Describes tensors one after the other, each with how it overlaps those before.
+class Describer {
+ public:
+  explicit Describer(Inputs& inputs) : inputs_(inputs) { first_with_.reserve(4 * inputs.tensors.size()); }
+
+  /// Returns whether the tensor is an ordinary one that has not come before.
+  bool add(size_t position) {
+    const at::Tensor& tensor = inputs_.tensors[position];
+    std::vector<int64_t>& key = inputs_.key;
+    if (!tensor.defined()) return append(key, kUndefined), false;
+    if (const size_t first = first_with(tensor.unsafeGetTensorImpl(), position); first != position)
+      return append(key, kRepeated, first), false;
+    if (!is_plain(tensor)) return append(key, kUnusual, tensor.key_set().raw_repr()), false;
+    add_metadata(tensor, key);
+    const size_t first = first_with(storage_of(tensor), position);
+    first == position ? append(key, kOwnStorage)
+                      : append(key, first, offset_in_bytes(tensor) - offset_in_bytes(inputs_.tensors[first]));
+    return true;
+  }
+
+ private:
+  size_t first_with(const void* object, size_t position) {
+    return first_with_.emplace(object, position).first->second;
+  }
+
+  Inputs& inputs_;
+  ska::flat_hash_map<const void*, size_t> first_with_;
+};
+
+}  // namespace
+
+const at::Tensor& gradient_of(const at::Tensor& tensor) {
+  static const at::Tensor kNone;
+  const auto* autograd = tensor.defined() ? torch::autograd::impl::get_autograd_meta(tensor) : nullptr;
+  return autograd != nullptr ? autograd->grad_ : kNone;
+}
+
+void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key) {
+  append(key, tensor.key_set().raw_repr(), tensor.scalar_type(), is_owned(*storage_of(tensor)), tensor.dim());
+  key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
+  key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
+  int64_t flags = 0;
+  if (const auto* autograd = torch::autograd::impl::get_autograd_meta(tensor)) {
+    for (const bool flag : {tensor.requires_grad(), autograd->grad_fn_ != nullptr, !autograd->hooks_.empty(),
+                            autograd->post_acc_grad_hooks_ != nullptr,
+                            autograd->fw_grad_ != nullptr && !autograd->fw_grad_->empty()}) {
+      flags = (2 * flags) + (flag ? 1 : 0);
+    }
+  }
+  key.push_back(flags);
+}
+
+Inputs::Inputs(Flat guards)
+    : key(std::move(guards.key)), tensors(std::move(guards.tensors)), fixed_count(tensors.size()) {
+  constexpr size_t kTypicalTokens = 16;
+  key.reserve(key.size() + (kTypicalTokens * (fixed_count + 1)));
+  append(key, key.size(), fixed_count);
+  add_modes(key);
+  Describer describer(*this);
+  for (size_t position = 0; position < fixed_count; ++position) {
+    if (describer.add(position) && gradient_of(tensors[position]).defined()) owners.push_back(position);
+  }
+  fixed_key_size = key.size();
+  for (const size_t owner : owners) {
+    append(key, owner);
+    tensors.push_back(gradient_of(tensors[owner]));
+    describer.add(tensors.size() - 1);
+  }
+}
+
+}  // namespace braze::internal

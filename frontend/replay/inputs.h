@@ -1,0 +1,33 @@
+#pragma once
+
+#include <braze/internal/flat.h>
+
+namespace braze::internal {
+
+/// All that a call is known to depend on. Calls with equal keys differ only in the tensors' addresses and
+/// values.
+struct Inputs {
+  /// Adds the thread's modes, and each tensor's metadata, overlap and gradient.
+  explicit Inputs(Flat guards);
+
+  std::vector<int64_t> key;
+  /// Those of the guards, then their gradients.
+  std::vector<at::Tensor> tensors;
+  /// How much of each comes before the gradients, which a call may change.
+  size_t fixed_key_size = 0;
+  size_t fixed_count = 0;
+  /// For each gradient, the tensor that has it.
+  std::vector<size_t> owners;
+};
+
+/// Unlike Tensor::grad(), this does not warn about a tensor that is no leaf.
+const at::Tensor& gradient_of(const at::Tensor& tensor);
+
+/// Appends all that ops and autograd can tell about a tensor, except where it lies.
+void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key);
+
+inline int64_t offset_in_bytes(const at::Tensor& tensor) {
+  return tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
+}
+
+}  // namespace braze::internal

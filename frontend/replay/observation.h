@@ -1,0 +1,138 @@
+#pragma once
+
+#include <variant>
+
+#include "frontend/capture/slots.h"
+
+// Everything that one call did to tensors, in a form that can be compared with another call's and done again.
+namespace braze::internal {
+
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+/// A position in a cell, in bytes. That of an input counts from the input's first element.
+struct Place {
+  size_t cell = 0;
+  int64_t offset = 0;
+
+  bool operator==(const Place&) const = default;
+};
+
+/// Where a tensor starts, given where the offsets of its slot count from.
+inline Place place_of(const TensorRef& tensor, const Place& origin) {
+  const auto item_bytes = static_cast<int64_t>(c10::elementSize(tensor.dtype));
+  return {origin.cell, origin.offset + (tensor.placement.offset * item_bytes)};
+}
+
+/// A storage that the call used.
+struct Cell {
+  enum class Origin : uint8_t {
+    Input,      ///< An argument, watched state or one of their gradients.
+    Outside,    ///< Captured by the host code, or filled by it. A second observation tells which.
+    Allocated,  ///< Uninitialised, or the result of an immediate op.
+    Program,    ///< A result of the program.
+  };
+
+  Origin origin = Origin::Outside;
+  WeakStorage storage;
+  size_t input = 0;
+  int64_t start = 0;  ///< Where places count from.
+  size_t bytes = 0;
+  /// The bytes that the call touches, as places.
+  int64_t low = 0;
+  int64_t high = 0;
+  /// What a small cell from outside held when it was first used.
+  std::optional<std::string> contents;
+  bool written_early = false;  ///< By an immediate op.
+  bool written = false;
+  bool read_by_host = false;
+  bool is_output = false;
+  bool outlives_call = false;
+  bool is_owned = true;
+};
+
+/// An op that ran at once. No pending op came in its way, so it can run before the program.
+struct ImmediateOp {
+  RecordedOp op;
+  Signature signature;
+  std::vector<Number> numbers;
+  std::vector<Place> origins;  ///< Of its slots.
+};
+
+/// A copy of memory that LibTorch does not own, into a whole cell.
+struct Snapshot {
+  Place source;
+  size_t cell = 0;
+
+  bool operator==(const Snapshot&) const = default;
+};
+
+using Immediate = std::variant<ImmediateOp, Snapshot>;
+
+/// A result or a gradient that the call leaves behind.
+struct Output {
+  enum class Kind : uint8_t { Undefined, Input, EarlierOutput, ViewOfInput, OnCell };
+
+  Kind kind = Kind::Undefined;
+  size_t position = 0;  ///< Among the inputs or the outputs.
+  Place place;
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  ir::Shape sizes;
+  ir::Shape strides;
+  bool is_inference = false;
+  /// It requires grad, but a backward pass inside the call has freed its history.
+  bool has_spent_history = false;
+  /// Set if it lies on a cell from outside, and so may be a captured tensor itself.
+  const c10::TensorImpl* seen_as = nullptr;
+};
+
+/// A tensor that is no input, on a cell from outside.
+struct Sighting {
+  WeakTensor tensor;
+  const c10::StorageImpl* storage = nullptr;
+  int64_t offset = 0;
+  std::vector<int64_t> metadata;
+  std::optional<uint32_t> version;
+  bool changes_version = false;
+};
+
+/// Two numbers of the program that follow a parameter's step count.
+struct AdamStep {
+  double learning_rate = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  int64_t* count = nullptr;
+  size_t count_input = 0;  ///< Without `count`: the input that holds it.
+  size_t step_size_number = 0;
+  size_t correction_number = 0;
+};
+
+inline constexpr const char* kUnknownParameters = "it uses parameters of no known module";
+inline constexpr const char* kTouchesMemory = "it reads or writes a tensor's memory";
+inline constexpr const char* kRecordsDiffer = "its records differ from call to call";
+
+struct Observation {
+  /// Why the call cannot be replayed.
+  std::string obstacle;
+
+  std::vector<Cell> cells;
+  std::vector<Immediate> immediates;
+
+  /// Null if the call was recorded, or LibTorch ran it.
+  std::shared_ptr<Executable> executable;
+  const Node* end = nullptr;
+  std::vector<std::optional<Place>> origins;  ///< Of the program's slots, unless nobody keeps one.
+  std::vector<Number> numbers;
+  std::vector<AdamStep> adam_steps;
+
+  /// The results, then the new gradient of each of `gradient_owners`.
+  std::vector<Output> outputs;
+  std::vector<size_t> gradient_owners;
+  size_t first_gradient = 0;           ///< Among the inputs.
+  std::vector<size_t> changed_inputs;  ///< Those whose version counters moved.
+  std::vector<int64_t> result_key;
+  std::shared_ptr<const void> result_form;
+
+  std::unordered_map<const c10::TensorImpl*, Sighting> sightings;
+};
+
+}  // namespace braze::internal

@@ -1,0 +1,200 @@
+#include "frontend/replay/observer.h"
+
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "frontend/execution/libtorch_ops.h"
+
+namespace braze::internal {
+namespace {
+
+constexpr size_t kMaxConstantBytes = size_t{1} << 20;
+
+}  // namespace
+
+std::optional<uint32_t> version_of(const c10::TensorImpl& tensor) {
+  if (!tensor.version_counter().enabled()) return std::nullopt;
+  return tensor.version_counter().current_version();
+}
+
+Observer::Observer(Inputs inputs, size_t argument_count)
+    : inputs_(std::move(inputs)), argument_count_(argument_count) {
+  for (size_t position = 0; position < inputs_.tensors.size(); ++position) {
+    const at::Tensor& tensor = inputs_.tensors[position];
+    const bool plain = tensor.defined() && is_plain(tensor);
+    versions_.push_back(plain ? version_of(*tensor.unsafeGetTensorImpl()) : std::nullopt);
+    addresses_.emplace_back(plain ? storage_of(tensor) : nullptr, plain ? offset_in_bytes(tensor) : 0);
+    if (plain) input_on_.emplace(storage_of(tensor), position);
+  }
+}
+
+void Observer::obstruct(std::string why) {
+  if (observation_.obstacle.empty()) observation_.obstacle = std::move(why);
+}
+
+Cell* Observer::find(const c10::StorageImpl* storage) {
+  const auto entry = cell_of_.find(storage);
+  return entry == cell_of_.end() ? nullptr : &observation_.cells[entry->second];
+}
+
+size_t Observer::add_cell(c10::StorageImpl* storage, Cell::Origin origin) {
+  observation_.cells.push_back({.origin = origin,
+                                .storage = weak_reference(storage),
+                                .bytes = storage->nbytes(),
+                                .is_owned = is_owned(*storage)});
+  return cell_of_[storage] = observation_.cells.size() - 1;
+}
+
+Place Observer::use(const at::Tensor& tensor) {
+  c10::StorageImpl* storage = storage_of(tensor);
+  if (find(storage) == nullptr) {
+    Cell& cell = observation_.cells[add_cell(storage, Cell::Origin::Outside)];
+    if (const auto input = input_on_.find(storage); input != input_on_.end()) {
+      cell.origin = Cell::Origin::Input;
+      cell.input = input->second;
+      cell.start = addresses_[cell.input].second;
+    } else if (allocations_.contains(storage) && !filled_by_host_.contains(storage)) {
+      cell.origin = Cell::Origin::Allocated;
+    } else if (const auto* data = static_cast<const char*>(storage->_mutable_data_ptr_no_checks().get());
+               cell.bytes <= kMaxConstantBytes && (data != nullptr || cell.bytes == 0)) {
+      cell.contents.emplace(data, data + cell.bytes);
+    }
+  }
+  Cell& cell = *find(storage);
+  const int64_t offset = offset_in_bytes(tensor) - cell.start;
+  const auto span = static_cast<int64_t>(
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize()));
+  cell.low = std::min(cell.low, offset);
+  cell.high = std::max(cell.high, span > 0 ? offset + span : 0);
+  return {cell_of_[storage], offset};
+}
+
+Place Observer::origin_of(const c10::StorageImpl* storage, int64_t elements, c10::ScalarType dtype) {
+  const size_t cell = cell_of_.at(storage);
+  return {cell, (elements * static_cast<int64_t>(c10::elementSize(dtype))) - observation_.cells[cell].start};
+}
+
+void Observer::sight(const at::Tensor& tensor) {
+  const c10::TensorImpl* identity = tensor.unsafeGetTensorImpl();
+  if (observation_.sightings.contains(identity)) return;
+  Sighting sighting{.tensor = WeakTensor(tensor.getIntrusivePtr()),
+                    .storage = storage_of(tensor),
+                    .offset = tensor.storage_offset(),
+                    .version = version_of(*identity)};
+  add_metadata(tensor, sighting.metadata);
+  observation_.sightings.emplace(identity, std::move(sighting));
+}
+
+void Observer::see(Arguments arguments, const SlotTable& pending) {
+  if (const auto node = torch::autograd::get_current_node()) {
+    ran_backward_ = true;
+    // All accumulators of gradients share one number, and outlive any graph.
+    if (!torch::autograd::get_current_graph_task_keep_graph() && node->sequence_nr() != UINT64_MAX)
+      spent_nodes_.insert(node->sequence_nr());
+  }
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) {
+    const c10::StorageImpl* storage = storage_of(tensor);
+    if (is_wrapped_number(tensor) || input_on_.contains(storage) || allocations_.contains(storage)) return;
+    const Cell* cell = find(storage);
+    if (cell != nullptr ? cell->origin == Cell::Origin::Outside : pending.find(storage) < 0) sight(tensor);
+  });
+}
+
+void Observer::note_allocation(const at::Tensor& tensor) {
+  allocations_.emplace(storage_of(tensor), weak_reference(storage_of(tensor)));
+}
+
+void Observer::note_host_access(c10::StorageImpl* storage, const SlotTable& pending) {
+  // Filling a new tensor tells the host nothing, but any other access may steer it. Scalars are made without
+  // an op, so only the end of the call shows whether this one is new.
+  if (!input_on_.contains(storage) && find(storage) == nullptr && pending.find(storage) < 0) {
+    filled_by_host_.emplace(storage, weak_reference(storage));
+  } else {
+    obstruct(kTouchesMemory);
+  }
+}
+
+void Observer::note_snapshot(const at::Tensor& source, const at::Tensor& copy) {
+  // The host may fill its tensor anew between ops, so each copy is a constant of its own.
+  if (filled_by_host_.contains(storage_of(source))) return;
+  const Place from = use(source);
+  observation_.immediates.emplace_back(Snapshot{from, add_cell(storage_of(copy), Cell::Origin::Allocated)});
+}
+
+void Observer::note_writes(const OpInfo& op, Arguments arguments, bool early) {
+  const uint64_t written = op.written_by(arguments);
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t position) {
+    Cell* cell = has_bit(written, position) ? find(storage_of(tensor)) : nullptr;
+    if (cell == nullptr) return;
+    cell->written = true;
+    cell->written_early = cell->written_early || early;
+  });
+}
+
+void Observer::note_deferred(const OpInfo& op, Arguments arguments, const SlotTable& pending) {
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) {
+    const c10::StorageImpl* storage = storage_of(tensor);
+    const bool is_placeholder = find(storage) == nullptr && pending.find(storage) >= 0;
+    if (tensor.numel() > 0 && !is_wrapped_number(tensor) && !is_placeholder) use(tensor);
+  });
+  note_writes(op, arguments, /*early=*/false);
+}
+
+void Observer::note_read(const OpInfo& op, Arguments arguments) {
+  if (op.name != "aten::_local_scalar_dense") return obstruct("it calls " + op.name + ", and " + op.reason);
+  const at::Tensor& tensor = arguments.front().toTensor();
+  if (!is_wrapped_number(tensor)) observation_.cells[use(tensor).cell].read_by_host = true;
+}
+
+void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::function_ref<void()> run) {
+  const std::vector<c10::IValue> arguments = torch::jit::last(stack, op.argument_count).vec();
+  if (op.treatment == Treatment::Read) {
+    note_read(op, arguments);
+    return run();
+  }
+  ImmediateOp immediate;
+  SlotTable slots;
+  if (!sign(op, arguments, slots, immediate.numbers, immediate.signature)) {
+    obstruct("it calls " + op.name + " with an argument that cannot be recorded");
+    return run();
+  }
+  if (op.has_value_dependent_shape) obstruct("the shape of a result of " + op.name + " depends on values");
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) {
+    if (tensor.numel() > 0 && !is_wrapped_number(tensor)) use(tensor);
+  });
+  note_writes(op, arguments, /*early=*/true);
+  immediate.op = describe_call(op, arguments, slots, 0);
+  const size_t first_result = stack.size() - arguments.size();
+  run();
+  if (const char* problem =
+          describe_results(immediate.op, arguments, Arguments(stack).slice(first_result), slots))
+    return obstruct(c10::str("it calls ", op.name, ", and ", problem));
+  for (size_t number = 0; number < slots.size(); ++number) {
+    c10::StorageImpl* storage = slots[number].storage._unsafe_get_target();
+    if (!slots[number].input) {
+      Cell& result = observation_.cells[add_cell(storage, Cell::Origin::Allocated)];
+      result.written = result.written_early = true;
+    }
+    immediate.origins.push_back(origin_of(storage, slots[number].origin, slots[number].dtype));
+  }
+  observation_.immediates.emplace_back(std::move(immediate));
+}
+
+void Observer::note_program(const Node* end, std::shared_ptr<Executable> executable,
+                            std::span<const SlotMemory> memory, std::span<const Number> numbers) {
+  if (!observation_.obstacle.empty()) return;
+  observation_.end = end;
+  observation_.executable = std::move(executable);
+  observation_.numbers.assign(numbers.begin(), numbers.end());
+  std::vector<c10::ScalarType> dtypes(memory.size());
+  for (const RecordedOp* op : end->path())
+    op->for_each_tensor([&](const TensorRef& tensor) { dtypes[tensor.slot] = tensor.dtype; });
+  for (size_t slot = 0; slot < memory.size(); ++slot) {
+    c10::StorageImpl* storage = memory[slot].storage.unsafeGetStorageImpl();
+    if (storage != nullptr && !memory[slot].is_input) add_cell(storage, Cell::Origin::Program);
+    observation_.origins.push_back(storage != nullptr
+                                       ? std::optional(origin_of(storage, memory[slot].origin, dtypes[slot]))
+                                       : std::nullopt);
+  }
+}
+
+}  // namespace braze::internal

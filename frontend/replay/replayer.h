@@ -1,0 +1,58 @@
+#pragma once
+
+#include <list>
+
+#include "frontend/replay/plan.h"
+
+namespace braze::internal {
+
+/// Decides, for each key of one function, when its host code runs. Safe to use from any thread.
+///
+/// The first call with a key just runs. The next two are observed, and if they agree, later ones are
+/// replayed.
+class Replayer {
+ public:
+  struct Choice {
+    std::shared_ptr<const Plan> plan;
+    bool observes = false;
+    bool is_due_for_check = false;
+    bool keys_keep_changing = false;
+  };
+  struct Lesson {
+    std::string refusal;  ///< Why calls with this key will not be replayed.
+    bool has_drifted = false;
+  };
+
+  bool has_drifted() const { return has_drifted_.load(std::memory_order_relaxed); }
+
+  /// Counts a call.
+  Choice choose(const std::vector<int64_t>& key);
+  /// `is_check` says that the call could have been replayed.
+  Lesson learn(const std::vector<int64_t>& key, Observation observation, bool is_check);
+  /// Starts again with the key, or with all keys.
+  void forget(const std::vector<int64_t>& key);
+  void forget_all();
+
+ private:
+  struct Entry {
+    std::vector<int64_t> key;
+    std::shared_ptr<const Observation> last;
+    std::shared_ptr<const Plan> plan;
+    int64_t checks_done = 0;
+    int uncompiled_calls = 0;
+    bool is_refused = false;
+  };
+
+  Entry* find(const std::vector<int64_t>& key);
+  static std::string judge(Entry& entry, const Observation& observation);
+
+  std::mutex mutex_;
+  std::atomic<bool> has_drifted_ = false;
+  int64_t calls_ = 0;
+  int64_t checks_due_ = 0;
+  int64_t new_keys_in_a_row_ = 0;
+  std::list<Entry> entries_;       ///< The most recently used comes first.
+  std::deque<size_t> first_seen_;  ///< Hashes of keys that have come once.
+};
+
+}  // namespace braze::internal

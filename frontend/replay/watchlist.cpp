@@ -1,0 +1,107 @@
+#include "frontend/replay/watchlist.h"
+
+#include "frontend/function.h"
+
+namespace braze::internal {
+namespace {
+
+namespace optim = torch::optim;
+
+void add_module(const torch::nn::Module& module, Flat& guards) {
+  guards.add_identity(&module);
+  guards.add_integer(module.is_training() ? 1 : 0);
+  for (const auto& tensors :
+       {module.named_parameters(/*recurse=*/false), module.named_buffers(/*recurse=*/false)}) {
+    for (const auto& item : tensors) guards.tensors.push_back(item.value());
+  }
+  for (const auto& child : module.named_children()) add_module(*child.value(), guards);
+}
+
+void add_script_object(const c10::ivalue::Object& object, Flat& guards) {
+  guards.add_identity(&object);
+  for (const c10::IValue& attribute : object.slots()) {
+    attribute.isModule() ? add_script_object(attribute.toObjectRef(), guards) : flatten(guards, attribute);
+  }
+}
+
+/// Calls `visit(options, parameter, state)` for each parameter; `state` is null before its first step.
+template <typename Options, typename State, typename Visit>
+void for_each_parameter_as(optim::Optimizer& optimizer, const Visit& visit) {
+  for (optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      const auto state = optimizer.state().find(parameter.unsafeGetTensorImpl());
+      visit(static_cast<const Options&>(group.options()), parameter,
+            state == optimizer.state().end() ? nullptr : static_cast<State*>(state->second.get()));
+    }
+  }
+}
+
+/// A subclass may step in its own way, so it is no known optimizer.
+template <typename Visit>
+void for_each_parameter(optim::Optimizer& optimizer, const Visit& visit) {
+  const std::type_info& type = typeid(optimizer);
+  if (type == typeid(optim::SGD))
+    for_each_parameter_as<optim::SGDOptions, optim::SGDParamState>(optimizer, visit);
+  if (type == typeid(optim::Adam))
+    for_each_parameter_as<optim::AdamOptions, optim::AdamParamState>(optimizer, visit);
+  if (type == typeid(optim::AdamW))
+    for_each_parameter_as<optim::AdamWOptions, optim::AdamWParamState>(optimizer, visit);
+}
+
+void add_optimizer(optim::Optimizer& optimizer, Flat& guards) {
+  for_each_parameter(optimizer, [&](const auto& options, const at::Tensor& parameter, const auto* state) {
+    guards.tensors.push_back(parameter);
+    guards.add_identity(state);
+    flatten(guards, std::tuple(options.lr(), options.weight_decay()));
+    if constexpr (requires { options.betas(); }) {
+      flatten(guards, std::tuple(options.betas(), options.eps(), options.amsgrad()));
+      if (state != nullptr)
+        flatten(guards, std::tie(state->exp_avg(), state->exp_avg_sq(), state->max_exp_avg_sq()));
+    } else {
+      flatten(guards, std::tuple(options.momentum(), options.dampening(), options.nesterov()));
+      if (state != nullptr) guards.tensors.push_back(state->momentum_buffer());
+    }
+  });
+}
+
+}  // namespace
+
+void Watchlist::add_to(Flat& guards) const {
+  for (const Watched& watched : watched_) {
+    if (watched.module_) add_module(*watched.module_, guards);
+    if (watched.script_) add_script_object(*watched.script_->_ivalue(), guards);
+    if (watched.optimizer_ != nullptr) add_optimizer(*watched.optimizer_, guards);
+  }
+}
+
+Training Watchlist::training() const {
+  Training training;
+  for (const Watched& watched : watched_) {
+    if (watched.module_)
+      std::ranges::copy(watched.module_->parameters(), std::back_inserter(training.parameters));
+    if (watched.script_) {
+      for (const at::Tensor& parameter : watched.script_->parameters())
+        training.parameters.push_back(parameter);
+    }
+    if (watched.optimizer_ == nullptr) continue;
+    for_each_parameter(*watched.optimizer_,
+                       [&](const auto& options, const at::Tensor& parameter, auto* state) {
+                         auto& adam = training.optimized.emplace_back(parameter, std::nullopt).second;
+                         if constexpr (requires { options.betas(); }) {
+                           const auto [beta1, beta2] = options.betas();
+                           if (state != nullptr) adam = {options.lr(), beta1, beta2, &state->step()};
+                         }
+                       });
+  }
+  return training;
+}
+
+void add_watched(const std::shared_ptr<Function>& function, Flat& guards) {
+  function->watchlist().add_to(guards);
+}
+
+Training watched_training(const std::shared_ptr<Function>& function) {
+  return function->watchlist().training();
+}
+
+}  // namespace braze::internal

@@ -1,0 +1,65 @@
+"""Braze compiles PyTorch models and whole training steps, and keeps eager's effects."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import torch
+
+from ._build import VERSION
+from ._function import CompiledFunction
+from ._module import CompiledModule, compile_module
+from ._runner import Mode, Options, Runner
+
+__all__ = ["compile", "explain", "stats"]
+__version__ = VERSION
+
+_Target = TypeVar("_Target", bound=Callable[..., Any])
+
+
+@overload
+def compile(target: _Target, mode: Mode | None = "default", fullgraph: bool = False) -> _Target: ...
+@overload
+def compile(*, mode: Mode | None = "default", fullgraph: bool = False) -> Callable[[_Target], _Target]: ...
+def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = False) -> Any:
+    """Compile a module, a function or a method. Also a decorator, with or without arguments.
+
+    The result is called like `target`. With steady shapes, compiled code runs by the fourth call. A compiled
+    module is an instance of its own class, and shares all its state with `target`, which stays eager.
+
+    Args:
+        mode: "default" runs the Python code on every call. "reduce-overhead" skips it once it has proved
+            steady, so it must do the same tensor work for like arguments. "max-autotune" does the same.
+        fullgraph: Raise at the first graph break, and name its line.
+    """
+    options = Options.checked(mode, fullgraph)
+    if target is ...:
+        return functools.partial(compile, mode=mode, fullgraph=fullgraph)
+    if isinstance(target, torch.nn.Module):
+        return compile_module(target, options)
+    if isinstance(target, type) or not callable(target):
+        raise TypeError(f"braze.compile takes a module, a function or a method, not {target!r}.")
+    return CompiledFunction(target, options)
+
+
+def stats(compiled: Callable[..., Any]) -> dict[str, Any]:
+    """Count what a result of `compile` has done.
+
+    The keys are calls, compiled_calls, graphs, graph_breaks, kernels, fallback_ops (a count for each op's
+    name), compile_seconds and cache_hits.
+    """
+    return _runner_of(compiled, "stats").function.stats()
+
+
+def explain(compiled: Callable[..., Any]) -> str:
+    """Say what was compiled, what was not, and why."""
+    return _runner_of(compiled, "explain").function.explain()
+
+
+def _runner_of(compiled: object, caller: str) -> Runner:
+    inner = getattr(compiled, "__func__", compiled)
+    if isinstance(inner, CompiledModule):
+        return inner._braze.runner
+    if isinstance(inner, CompiledFunction):
+        return inner._runner
+    raise TypeError(f"braze.{caller} takes a result of braze.compile, not a {type(compiled).__name__}.")

@@ -1,0 +1,113 @@
+"""A compiled module is an object of a subclass, with the very `__dict__` of the original."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, SupportsIndex, cast
+
+from torch import nn
+
+from ._runner import Options, Runner
+from ._watch import Watch
+
+# Lightning runs training_step, the backward pass and the optimizer inside optimizer_step.
+_LIGHTNING_METHODS = ("optimizer_step", "training_step", "validation_step", "test_step", "predict_step")
+
+
+class _State(NamedTuple):
+    original: nn.Module
+    runner: Runner
+
+    def call(self, name: str, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.runner.function.is_running():
+            return body(*args, **kwargs)
+        return self.runner.call(body, args, kwargs, name)
+
+
+class _CompiledMethod:
+    """Compiles the original's method of one name, even if that is assigned to the instance."""
+
+    def __init__(self, base: type, name: str) -> None:
+        self._base = base
+        self._name = name
+
+    def __get__(self, module: "CompiledModule | None", owner: type | None = None) -> Any:
+        if module is None:
+            return getattr(self._base, self._name)
+        state, name = module._braze, self._name
+        method = getattr(state.original, name)
+
+        def compiled(*args: Any, **kwargs: Any) -> Any:
+            return state.call(name, method, args, kwargs)
+
+        functools.update_wrapper(compiled, method, updated=())
+        vars(compiled).update(__self__=module, _braze_method=(compiled.__code__, method))
+        return compiled
+
+    def __set__(self, module: "CompiledModule", method: Any) -> None:
+        # Whoever swaps a method and puts ours back must leave the original eager.
+        code, inner = getattr(method, "_braze_method", (None, None))
+        is_ours = code is not None and code is getattr(method, "__code__", None)
+        setattr(module._braze.original, self._name, inner if is_ours else method)
+
+    def __delete__(self, module: "CompiledModule") -> None:
+        delattr(module._braze.original, self._name)
+
+
+class CompiledModule:
+    __slots__ = ()
+    _braze: _State
+
+    def __init_subclass__(cls) -> None:
+        """Keep the subclass out of any registry that the original's class fills."""
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        """Class methods that construct their class, such as load_from_checkpoint, give an eager module."""
+        return cls.__mro__[cls.__mro__.index(CompiledModule) + 1](*args, **kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        state = self._braze
+        return state.call("", state.original, args, kwargs)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        from . import compile
+
+        return compile, (self._braze.original, *self._braze.runner.options)
+
+    def __copy__(self) -> nn.Module:
+        return compile_module(copy.copy(self._braze.original), self._braze.runner.options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> nn.Module:
+        original = copy.deepcopy(self._braze.original, memo)
+        # The original may refer to this object, which has then been copied meanwhile.
+        copied: nn.Module | None = memo.get(id(self))
+        return compile_module(original, self._braze.runner.options) if copied is None else copied
+
+
+def _is_lightning(base: type) -> bool:
+    return any(
+        cls.__name__ == "LightningModule" and cls.__module__.startswith(("lightning.", "pytorch_lightning."))
+        for cls in base.__mro__
+    )
+
+
+def compile_module(module: nn.Module, options: Options) -> nn.Module:
+    original = module._braze.original if isinstance(module, CompiledModule) else module
+    base = type(original)
+    is_lightning = _is_lightning(base)
+    namespace: dict[str, Any] = {
+        "__slots__": ("_braze",),
+        "__module__": base.__module__,
+        "__qualname__": base.__qualname__,
+        "__doc__": base.__doc__,
+    }
+    for name in ("forward", *(_LIGHTNING_METHODS if is_lightning else ())):
+        namespace[name] = _CompiledMethod(base, name)
+    metaclass: type[type] = type(base)
+    compiled: object = object.__new__(metaclass(base.__name__, (CompiledModule, base), namespace))
+    object.__setattr__(compiled, "__dict__", vars(original))
+    # Lightning's steps log, count batches and call back, so their host code always runs.
+    object.__setattr__(
+        compiled, "_braze", _State(original, Runner(options, None if is_lightning else Watch(original)))
+    )
+    return cast(nn.Module, compiled)

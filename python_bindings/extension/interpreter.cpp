@@ -1,0 +1,40 @@
+#include "python_bindings/extension/interpreter.h"
+
+#include <braze/internal/interpreter.h>
+#include <torch/csrc/Storage.h>
+#include <torch/csrc/utils/pybind.h>
+
+namespace braze::python {
+namespace {
+
+namespace py = pybind11;
+
+void* unlock() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
+
+void relock(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
+
+std::string user_line() {
+  if (Py_IsInitialized() == 0) return "";
+  const py::gil_scoped_acquire gil;
+  const py::error_scope keep_pending_error;
+  try {
+    return py::module_::import("braze._frames").attr("user_line")().cast<std::string>();
+  } catch (const std::exception&) {
+    return "";
+  }
+}
+
+c10::DeleterFnPtr slice_deleter() {
+  const py::object slice =
+      py::module_::import("torch").attr("UntypedStorage")(1, py::arg("device") = "cpu")[py::slice(0, 1, 1)];
+  return THPStorage_Unpack(slice.ptr()).data_ptr().get_deleter();
+}
+
+}  // namespace
+
+void register_interpreter() {
+  static const internal::Interpreter kPython{unlock, relock, user_line, slice_deleter()};
+  internal::set_interpreter(&kPython);
+}
+
+}  // namespace braze::python

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+import torch
+
+# A failure of the compiler must not pass as a run in eager.
+os.environ["BRAZE_STRICT"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["default", "reduce-overhead"])
+def mode(request):
+    return request.param
