@@ -19,7 +19,7 @@ def _read(name: str, header_bytes: int) -> torch.Tensor:
 
 
 def load(train: bool, count: int | None = None, size: int = 28, channels: int = 1) -> TensorDataset:
-    """The first `count` images, normalised, padded to `size` and repeated over `channels`, with their labels."""
+    """The first `count` images and labels. Images are padded to `size` and repeated over `channels`."""
     part = "train" if train else "t10k"
     images = _read(f"{part}-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)[:count]
     labels = _read(f"{part}-labels-idx1-ubyte.gz", 8)[:count]

@@ -49,7 +49,7 @@ class DecoderLayer(nn.Module):
         )
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.combine(attended.transpose(1, 2).flatten(2))
-        return x.add(self.shrink(self.expand(x)))
+        return torch.add(x, self.shrink(self.expand(x)))
 
 
 class Decoder(nn.Module):

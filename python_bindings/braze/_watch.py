@@ -155,7 +155,8 @@ def _optimizer_roots(optimizer: optim.Optimizer) -> list[Root]:
 
 def _optimized(optimizer: optim.Optimizer) -> Iterator[Optimized]:
     for group in optimizer.param_groups:
-        numbers = (group["lr"], *group.get("betas", ()))
+        beta1, beta2 = group.get("betas", (None, None))
+        numbers = (group["lr"], beta1, beta2)
         is_adam = isinstance(optimizer, optim.Adam) and all(isinstance(n, int | float) for n in numbers)
         for parameter in group["params"]:
             count = optimizer.state.get(parameter, {}).get("step")
