@@ -89,7 +89,8 @@ Compilation compile_module(mlir::ModuleOp module, const CompileOptions& options)
   FuncOp function = *module.getOps<FuncOp>().begin();
   run_passes(module, function, machine.target(), dump);
 
-  const LoadedKernels loaded = load_kernels(llvm::to_vector(function.getOps<ir::KernelOp>()), machine, dump);
+  const LoadedKernels loaded = load_kernels(llvm::to_vector(function.getOps<ir::KernelOp>()), machine, dump,
+                                            {options.cache_folder, options.cache_bytes});
   Assembler assembler(function);
   auto next_kernel = loaded.kernels.begin();
   for (mlir::Operation& op : function.front()) {

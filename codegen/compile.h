@@ -11,6 +11,8 @@ struct CompileOptions {
   int64_t threads = 1;
   std::string cpu;          ///< An LLVM processor name; empty for the host.
   std::string dump_folder;  ///< Where to write the IR of each stage; empty for nowhere.
+  std::string cache_folder;
+  int64_t cache_bytes = 0;
 };
 
 struct Compilation {

@@ -24,6 +24,10 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   /// Starts the body of a new function that returns nothing.
   Emitter(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange parameters);
 
+  /// The widest vector that a function of a library may be given.
+  int64_t vector_bytes() const { return vector_bytes_; }
+  void set_vector_bytes(int64_t bytes) { vector_bytes_ = bytes; }
+
   // A loop's body has no parent while it is being written, so these cannot be found by walking up.
   mlir::ModuleOp module() const { return module_; }
   mlir::func::FuncOp function() const { return function_; }
@@ -77,6 +81,7 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   Value index_like(Value model, int64_t value) { return constant(model.getType(), getI64IntegerAttr(value)); }
   void match_widths(Value& a, Value& b);
 
+  int64_t vector_bytes_ = 16;
   mlir::ModuleOp module_;
   mlir::func::FuncOp function_;
 };

@@ -3,9 +3,7 @@
 
 #include <numbers>
 
-#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Dialect/Math/IR/Math.h>
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
 
 namespace braze::codegen {
 namespace {
@@ -131,23 +129,6 @@ Value erf_float32(Emitter& emit, Value input) {
   const Value far = f.sub(f.number(1), exp_float32(emit, log_rest));
   return emit.make<math::CopySignOp>(f.where(f.is(x, CmpFPredicate::OLT, 1), f.fma(excess, x, x), far),
                                      input);
-}
-
-Value erf_float64(Emitter& emit, Value input) {
-  if (auto vector = llvm::dyn_cast<mlir::VectorType>(input.getType())) {
-    Values lanes = emit.make<mlir::vector::ToElementsOp>(input).getResults();
-    for (Value& lane : lanes) lane = erf_float64(emit, lane);
-    return emit.make<mlir::vector::FromElementsOp>(vector, lanes);
-  }
-  mlir::ModuleOp module = emit.module();
-  auto function = module.lookupSymbol<mlir::LLVM::LLVMFuncOp>("erf");
-  if (!function) {
-    const mlir::OpBuilder::InsertionGuard guard(emit);
-    emit.setInsertionPointToStart(module.getBody());
-    function = emit.make<mlir::LLVM::LLVMFuncOp>(
-        "erf", mlir::LLVM::LLVMFunctionType::get(input.getType(), {input.getType()}));
-  }
-  return emit.make<mlir::LLVM::CallOp>(function, input).getResult();
 }
 
 }  // namespace braze::codegen

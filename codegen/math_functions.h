@@ -10,7 +10,4 @@ Value log_float32(Emitter& emit, Value input);
 Value tanh_float32(Emitter& emit, Value input);
 Value erf_float32(Emitter& emit, Value input);
 
-/// Calls the C library for each lane.
-Value erf_float64(Emitter& emit, Value input);
-
 }  // namespace braze::codegen

@@ -4,6 +4,7 @@
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
 
+#include "codegen/library_functions.h"
 #include "codegen/math_functions.h"
 
 namespace braze::codegen {
@@ -45,9 +46,28 @@ Value extremum(Emitter& emit, Value a_wins, Value a, Value b) {
 }
 
 /// float32 is computed inline; float64 goes to the C library.
-template <typename LibraryOp>
-Value transcendental(Emitter& emit, Value x, Value (*inline_float32)(Emitter&, Value)) {
-  return element(x).isF32() ? inline_float32(emit, x) : emit.make<LibraryOp>(x);
+Value transcendental(Emitter& emit, MapKind kind, Value x, Value (*inline_float32)(Emitter&, Value)) {
+  return element(x).isF32() ? inline_float32(emit, x) : call_library(emit, stringifyMapKind(kind), {x});
+}
+
+/// The processor would trap on a zero divisor, and on the lowest integer over -1.
+Value divide(Emitter& emit, Value a, Value b) {
+  if (is_real(a)) return emit.make<arith::DivFOp>(a, b);
+  const auto number = [&](double value) { return emit.number(a.getType(), value); };
+  const Value negates = emit.make<arith::CmpIOp>(CmpIPredicate::eq, b, number(-1));
+  const Value traps =
+      emit.make<arith::OrIOp>(negates, emit.make<arith::CmpIOp>(CmpIPredicate::eq, b, number(0)));
+  const Value quotient = emit.make<arith::DivSIOp>(a, emit.make<arith::SelectOp>(traps, number(1), b));
+  return emit.make<arith::SelectOp>(negates, emit.subtract(number(0), a), quotient);
+}
+
+/// A count that is negative or too large shifts all bits out.
+Value shift(Emitter& emit, MapKind kind, Value a, Value count) {
+  const Value highest = emit.number(a.getType(), element(a).getIntOrFloatBitWidth() - 1);
+  const Value limited = emit.make<arith::MinUIOp>(count, highest);
+  if (kind == MapKind::Shr) return emit.make<arith::ShRSIOp>(a, limited);
+  return emit.make<arith::SelectOp>(emit.make<arith::CmpIOp>(CmpIPredicate::ule, count, highest),
+                                    emit.make<arith::ShLIOp>(a, limited), emit.number(a.getType(), 0));
 }
 
 /// C++ leaves NaN and values out of range undefined. Like x86, this gives the lowest integer for them.
@@ -118,12 +138,13 @@ Value emit_map(Emitter& emit, MapKind kind, const Values& inputs, mlir::Type res
     case MapKind::Add: return by_type<arith::AddFOp, arith::AddIOp>(emit, a, b);
     case MapKind::Sub: return by_type<arith::SubFOp, arith::SubIOp>(emit, a, b);
     case MapKind::Mul: return by_type<arith::MulFOp, arith::MulIOp>(emit, a, b);
-    case MapKind::Div: return emit.make<arith::DivFOp>(a, b);
+    case MapKind::Div: return divide(emit, a, b);
     case MapKind::Max: return extremum(emit, less(emit, b, a), a, b);
     case MapKind::Min: return extremum(emit, less(emit, a, b), a, b);
     case MapKind::And: return emit.make<arith::AndIOp>(a, b);
     case MapKind::Or: return emit.make<arith::OrIOp>(a, b);
     case MapKind::Xor: return emit.make<arith::XOrIOp>(a, b);
+    case MapKind::Shl: case MapKind::Shr: return shift(emit, kind, a, b);
     case MapKind::Eq: return compare(emit, a, b, CmpFPredicate::OEQ, CmpIPredicate::eq, CmpIPredicate::eq);
     case MapKind::Ne: return unequal(emit, a, b);
     case MapKind::Lt: return less(emit, a, b);
@@ -144,17 +165,19 @@ Value emit_map(Emitter& emit, MapKind kind, const Values& inputs, mlir::Type res
     case MapKind::Ceil: return emit.make<math::CeilOp>(a);
     case MapKind::Trunc: return emit.make<math::TruncOp>(a);
     case MapKind::Round: return emit.make<math::RoundEvenOp>(a);
-    case MapKind::Exp: return transcendental<math::ExpOp>(emit, a, exp_float32);
-    case MapKind::Log: return transcendental<math::LogOp>(emit, a, log_float32);
-    case MapKind::Tanh: return transcendental<math::TanhOp>(emit, a, tanh_float32);
-    case MapKind::Erf: return element(a).isF32() ? erf_float32(emit, a) : erf_float64(emit, a);
+    case MapKind::Exp: return transcendental(emit, kind, a, exp_float32);
+    case MapKind::Log: return transcendental(emit, kind, a, log_float32);
+    case MapKind::Tanh: return transcendental(emit, kind, a, tanh_float32);
+    case MapKind::Erf: return transcendental(emit, kind, a, erf_float32);
+    case MapKind::Copysign: return emit.make<math::CopySignOp>(a, b);
+    default: return call_library(emit, stringifyMapKind(kind), inputs);
   }
   // clang-format on
-  llvm_unreachable("every kind has a rule");
 }
 
 Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type) {
   if (kind == ir::ReduceKind::Sum) return emit.number(type, 0);
+  if (kind == ir::ReduceKind::Product) return emit.number(type, 1);
   const mlir::Type scalar = mlir::getElementTypeOrSelf(type);
   const bool lowest = kind == ir::ReduceKind::Max;
   if (!scalar.isInteger()) return emit.number(type, lowest ? -HUGE_VAL : HUGE_VAL);
@@ -164,8 +187,8 @@ Value emit_identity(Emitter& emit, ir::ReduceKind kind, mlir::Type type) {
 }
 
 Value emit_combine(Emitter& emit, ir::ReduceKind kind, Value a, Value b) {
-  const MapKind extreme = kind == ir::ReduceKind::Max ? MapKind::Max : MapKind::Min;
-  return emit_map(emit, kind == ir::ReduceKind::Sum ? MapKind::Add : extreme, {a, b}, element(a));
+  constexpr std::array kCombiners = {MapKind::Add, MapKind::Max, MapKind::Min, MapKind::Mul};
+  return emit_map(emit, kCombiners.at(static_cast<size_t>(kind)), {a, b}, element(a));
 }
 
 Value emit_combine_lanes(Emitter& emit, ir::ReduceKind kind, Value vector) {

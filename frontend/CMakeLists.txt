@@ -1,11 +1,13 @@
 add_library(braze_frontend OBJECT
-  api.cpp function.cpp interpreter.cpp report.cpp settings.cpp
+  api.cpp fork.cpp function.cpp interpreter.cpp report.cpp settings.cpp
   capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp
-  capture/op_table.cpp capture/record.cpp capture/session.cpp capture/slots.cpp
+  capture/op_table.cpp capture/record.cpp capture/recurrent.cpp capture/session.cpp
+  capture/shape_filter.cpp capture/slots.cpp capture/undo_log.cpp
   execution/executable.cpp execution/libtorch_ops.cpp execution/output_pool.cpp execution/threads.cpp
-  lowering/activations.cpp lowering/convolution.cpp lowering/elementwise.cpp lowering/losses.cpp
-  lowering/lower.cpp lowering/matmul.cpp lowering/normalization.cpp lowering/op.cpp lowering/pooling.cpp
-  lowering/reductions.cpp lowering/rules.cpp
+  lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/elementwise.cpp
+  lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
+  lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp
+  lowering/pooling.cpp lowering/reductions.cpp lowering/resampling.cpp lowering/rules.cpp
   replay/adam.cpp replay/attempt.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp
   replay/observer.cpp replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp)
 braze_configure(braze_frontend)
@@ -23,4 +25,9 @@ target_include_directories(braze PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(braze PUBLIC Braze::libtorch PRIVATE braze_codegen ${CMAKE_DL_LIBS})
 # LibTorch keeps pointers into the library, so it must never be unloaded.
-target_link_options(braze PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-z,defs)
+target_link_options(braze PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+if(NOT BRAZE_SANITIZE)
+  target_link_options(braze PRIVATE LINKER:-z,defs)
+endif()
+# The disk cache tells builds apart by this.
+target_link_options(braze PRIVATE LINKER:--build-id=sha1)

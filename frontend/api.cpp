@@ -16,6 +16,15 @@ Function& require(const std::shared_ptr<Function>& function) {
   return *function;
 }
 
+size_t hash_shapes(const Flat& arguments) {
+  size_t hash = 0;
+  for (const at::Tensor& tensor : arguments.tensors) {
+    if (!tensor.defined() || !is_plain(tensor)) continue;
+    for (const int64_t size : tensor.sizes()) hash = c10::twang_mix64(hash + size + 1);
+  }
+  return hash;
+}
+
 }  // namespace
 
 std::shared_ptr<Function> create_function(const Options& options, bool forbids_breaks) {
@@ -36,7 +45,8 @@ bool is_running(const std::shared_ptr<Function>& function) {
   return Session::current() != nullptr && Session::current()->function() == function;
 }
 
-Call::Call(const std::shared_ptr<Function>& function, Observer* observer) {
+Call::Call(const std::shared_ptr<Function>& function, c10::function_ref<Flat()> arguments,
+           Observer* observer) {
   const bool nested = Session::current() != nullptr;
   require(function).with_report([&](Report& report) {
     report.count_call();
@@ -46,6 +56,7 @@ Call::Call(const std::shared_ptr<Function>& function, Observer* observer) {
   // Tracers and fake tensors must see each op as it is called.
   const bool traced = c10::impl::tls_is_dispatch_key_included(kRecorderKey);
   if (nested || traced || !function->is_enabled()) return;
+  if (observer == nullptr && !function->is_worth_recording([&] { return hash_shapes(arguments()); })) return;
   function_ = function;
   first_autograd_node_ = at::sequence_number::peek();
   session_ = Session::open(function, {.observer = observer, .forbids_breaks = function->forbids_breaks()});
@@ -58,6 +69,7 @@ void Call::finish() {
   c10::impl::tls_set_dispatch_key_included(kRecorderKey, false);
   const auto count = c10::make_scope_exit([&] {
     if (session->ran_kernels()) function_->with_report([](Report& report) { report.count_compiled_call(); });
+    function_->note_outcome(session->recorded() && !session->ran_kernels());
   });
   session->close();
 }

@@ -1,13 +1,18 @@
 #include "frontend/function.h"
 
+#include <unistd.h>
+
 #include "frontend/capture/data_hooks.h"
 #include "frontend/execution/executable.h"
+#include "frontend/fork.h"
 
 namespace braze::internal {
 namespace {
 
 constexpr size_t kMaxRecordedOps = 200000;
 constexpr size_t kMaxGraphs = 256;
+
+int64_t max_arena_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2; }
 
 /// Whether a program that stores the slots of `stored` can serve when those of `needed` are live.
 bool serves(const Liveness& stored, const Liveness& needed) {
@@ -28,12 +33,32 @@ Function::Function(const Options& options, bool forbids_breaks)
     TORCH_CHECK(static_cast<bool>(options.watch[i]), "braze::compile: entry ", i,
                 " of Options::watch is an empty module. Construct the module first.");
   }
+  prepare_for_forks();
   if (settings_.disabled) {
     enabled_ = false;
     report_.add_note("BRAZE_DISABLE is set, so every call runs eagerly.");
   } else if (!install_data_hooks()) {
     give_up("the system does not let Braze watch accesses to tensor memory");
   }
+}
+
+bool Function::is_wary() {
+  const std::scoped_lock lock(mutex_);
+  return shape_filter_.is_wary();
+}
+
+bool Function::is_worth_recording(c10::function_ref<size_t()> hash_shapes) {
+  if (!is_wary()) return true;
+  const size_t shapes = hash_shapes();
+  const std::scoped_lock lock(mutex_);
+  if (shape_filter_.admits(shapes)) return true;
+  report_.count_unrecorded_call();
+  return false;
+}
+
+void Function::note_outcome(bool was_new) {
+  const std::scoped_lock lock(mutex_);
+  shape_filter_.note_outcome(was_new);
 }
 
 Node* Function::find(Node* parent, const Signature& signature) {
@@ -83,11 +108,12 @@ std::shared_ptr<Executable> Function::executable_for(Node* end, std::span<const 
   for (size_t slot = 0; slot < memory.size(); ++slot) liveness[slot] = memory[slot].is_live;
   if (auto known = find_executable(end, liveness)) return known;
 
+  const auto no_fork = delay_forks();
   const std::scoped_lock one_at_a_time(compile_mutex_);
   if (auto known = find_executable(end, liveness)) return known;
   {
     const std::scoped_lock lock(mutex_);
-    if (!std::exchange(end->ends_record, true) || !is_enabled()) return nullptr;
+    if (!std::exchange(end->ends_record, true) || !is_enabled() || end->is_too_large) return nullptr;
     if (report_.graph_count() >= kMaxGraphs) {
       report_.add_note(
           c10::str("The limit of ", kMaxGraphs, " graphs is reached, so LibTorch runs further ones."));
@@ -107,6 +133,12 @@ std::shared_ptr<Executable> Function::compile(Node* end, std::span<const SlotMem
     return nullptr;
   }
   const std::scoped_lock lock(mutex_);
+  if (executable->summary().arena_bytes > max_arena_bytes()) {
+    end->is_too_large = true;
+    report_.add_note(
+        "LibTorch runs a graph whose temporaries would pass their limit, half of the machine's memory.");
+    return nullptr;
+  }
   end->executables.emplace_back(liveness, executable);
   report_.add_graph(executable->summary());
   return executable;

@@ -2,6 +2,7 @@
 
 #include <braze/options.h>
 
+#include "frontend/capture/shape_filter.h"
 #include "frontend/capture/slots.h"
 #include "frontend/replay/replayer.h"
 #include "frontend/replay/watchlist.h"
@@ -25,6 +26,12 @@ class Function {
 
   /// False if calls should simply run eagerly.
   bool is_enabled() const { return enabled_.load(std::memory_order_relaxed); }
+
+  /// Whether recent calls have mostly had records of their own.
+  bool is_wary();
+  /// Whether a call should be recorded or followed, rather than run eagerly.
+  bool is_worth_recording(c10::function_ref<size_t()> hash_shapes);
+  void note_outcome(bool was_new);
 
   Node* root() { return root_; }
   Node* find(Node* parent, const Signature& signature);
@@ -62,6 +69,7 @@ class Function {
   RecordTree tree_;
   Node* root_ = tree_.root();
   Report report_;
+  ShapeFilter shape_filter_;
   Replayer replayer_;
 };
 

@@ -49,6 +49,10 @@ std::string Report::text() const {
   out << std::fixed << std::setprecision(2);
   out << counted(calls_, "call") << ", " << compiled_calls_ << " of them ran compiled code.\n";
   if (replayed_calls_ > 0) out << counted(replayed_calls_, "call") << " skipped the host code.\n";
+  if (unrecorded_calls_ > 0) {
+    out << counted(unrecorded_calls_, "call")
+        << " ran eagerly, because shapes or constants kept changing. Shapes that come again are compiled.\n";
+  }
   for (const std::string& note : notes_) out << note << '\n';
   if (graphs_.empty()) {
     out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same "

@@ -29,6 +29,7 @@ class Report {
  public:
   void count_call() { ++calls_; }
   void count_compiled_call() { ++compiled_calls_; }
+  void count_unrecorded_call() { ++unrecorded_calls_; }
   void count_replay(bool ran_kernels) {
     count_call();
     if (ran_kernels) count_compiled_call();
@@ -53,6 +54,7 @@ class Report {
   int64_t calls_ = 0;
   int64_t compiled_calls_ = 0;
   int64_t replayed_calls_ = 0;
+  int64_t unrecorded_calls_ = 0;
   std::vector<GraphSummary> graphs_;
   std::vector<std::string> breaks_;
   std::set<std::string> notes_;

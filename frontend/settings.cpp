@@ -1,5 +1,6 @@
 #include "frontend/settings.h"
 
+#include <charconv>
 #include <filesystem>
 #include <unistd.h>
 
@@ -31,12 +32,32 @@ std::string writable_folder(const char* name) {
   return std::filesystem::absolute(folder);
 }
 
+/// Empty if the user has no home. A folder that cannot be written only costs the caching.
+std::string find_cache_folder() {
+  std::error_code error;
+  if (!text("BRAZE_CACHE_DIR").empty()) return std::filesystem::absolute(text("BRAZE_CACHE_DIR"), error);
+  if (text("XDG_CACHE_HOME").starts_with('/')) return text("XDG_CACHE_HOME") + "/braze";
+  return text("HOME").starts_with('/') ? text("HOME") + "/.cache/braze" : "";
+}
+
+int64_t mebibytes(const char* name, uint32_t otherwise) {
+  const std::string value = text(name);
+  uint32_t count = otherwise;
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), count);
+  TORCH_CHECK(value.empty() || (error == std::errc() && *end == 0), "braze::compile: ", name, " is '", value,
+              "'. Set it to a whole number of mebibytes.");
+  return int64_t{count} << 20;
+}
+
 }  // namespace
 
 Settings Settings::from_environment() {
   if (flag("BRAZE_DISABLE")) return {.disabled = true};
-  return {
-      .strict = flag("BRAZE_STRICT"), .dump_folder = writable_folder("BRAZE_DUMP"), .cpu = text("BRAZE_CPU")};
+  return {.strict = flag("BRAZE_STRICT"),
+          .dump_folder = writable_folder("BRAZE_DUMP"),
+          .cpu = text("BRAZE_CPU"),
+          .cache_folder = find_cache_folder(),
+          .cache_bytes = mebibytes("BRAZE_CACHE_MB", 1024)};
 }
 
 }  // namespace braze::internal

@@ -2,23 +2,9 @@
 
 #include <stdexcept>
 
-#include <mlir/Dialect/Func/IR/FuncOps.h>
-#include <mlir/IR/BuiltinOps.h>
-
-#include "ir/ops.h"
+#include "ir/builder_state.h"
 
 namespace braze::ir {
-
-struct Graph::State {
-  // Threading is off while passes run; the code generator turns it on for its own threads.
-  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
-  mlir::OpBuilder builder{&context};
-  mlir::Location origin = builder.getUnknownLoc();
-  mlir::OwningOpRef<mlir::ModuleOp> module;
-  mlir::func::FuncOp function;
-  llvm::SmallVector<mlir::DictionaryAttr> argument_attributes;
-};
-
 namespace {
 
 void require(bool condition, const char* message) {
@@ -31,14 +17,15 @@ mlir::Value unwrap(const Value& value) {
   require(static_cast<bool>(value), "an operand is undefined");
   return mlir::Value::getFromOpaquePointer(value.handle());
 }
-mlir::Value unwrap(Buffer buffer) { return mlir::Value::getFromOpaquePointer(buffer.handle); }
+using ir::unwrap;
 Value wrap(Graph& graph, mlir::Value value) { return {&graph, value.getAsOpaquePointer()}; }
 
 mlir::Type type_of(Graph& graph, Element element) {
   mlir::OpBuilder& builder = graph.state().builder;
-  const std::array<mlir::Type, 7> types = {builder.getI1Type(),  builder.getI32Type(), builder.getI64Type(),
-                                           builder.getI16Type(), builder.getI16Type(), builder.getF32Type(),
-                                           builder.getF64Type()};
+  const std::array<mlir::Type, 10> types = {builder.getI1Type(),  builder.getI8Type(),  builder.getI8Type(),
+                                            builder.getI16Type(), builder.getI32Type(), builder.getI64Type(),
+                                            builder.getI16Type(), builder.getI16Type(), builder.getF32Type(),
+                                            builder.getF64Type()};
   return types.at(static_cast<size_t>(element));
 }
 
@@ -61,11 +48,25 @@ Value convert(MapKind kind, Value value) {
   Graph::State& state = value.graph().state();
   return wrap(value.graph(), create_map(state.builder, state.origin, kind, unwrap(value)));
 }
-Value widen(Value bits, Element half) {
-  return convert(half == Element::BF16 ? MapKind::From_BF16 : MapKind::From_F16, bits);
+
+Value create_cast(Value value, Element element) {
+  Graph& graph = value.graph();
+  return create<MapOp>(graph, tensor_type(graph, value.shape(), element), MapKind::Cast,
+                       mlir::ValueRange{unwrap(value)}, nullptr);
 }
-Value narrow(Value value, Element half) {
-  return convert(half == Element::BF16 ? MapKind::To_BF16 : MapKind::To_F16, cast(value, Element::F32));
+
+bool is_only_stored(Element element) { return computed_as(element) != element; }
+
+Value widen(Value bits, Element stored) {
+  if (is_half(stored)) return convert(stored == Element::BF16 ? MapKind::From_BF16 : MapKind::From_F16, bits);
+  const Value wide = create_cast(bits, Element::I32);
+  return stored == Element::U8 ? wide & 0xFF : wide;
+}
+
+Value narrow(Value value, Element stored) {
+  value = cast(value, computed_as(stored));
+  if (!is_half(stored)) return create_cast(value, stored);
+  return convert(stored == Element::BF16 ? MapKind::To_BF16 : MapKind::To_F16, value);
 }
 
 Shape broadcast_shape(Shape a, Shape b) {
@@ -135,11 +136,14 @@ void Graph::set_origin(std::string_view name) {
 Value Graph::read(Buffer buffer, Ints shape, const Linear& placement) {
   const auto type = mlir::RankedTensorType::get(array(shape), element_of(unwrap(buffer)));
   const Value stored = create<ReadOp>(*this, type, unwrap(buffer), placement.offset, placement.steps);
-  return buffer.element && is_half(*buffer.element) ? widen(stored, *buffer.element) : stored;
+  const Value value =
+      buffer.element && is_only_stored(*buffer.element) ? widen(stored, *buffer.element) : stored;
+  state_->reads[value.handle()] = {buffer, placement};
+  return value;
 }
 
 void Graph::write(Value value, Buffer buffer, const Linear& placement) {
-  if (buffer.element && is_half(*buffer.element)) value = narrow(value, *buffer.element);
+  if (buffer.element && is_only_stored(*buffer.element)) value = narrow(value, *buffer.element);
   WriteOp::create(state_->builder, state_->origin, unwrap(value), unwrap(buffer), placement.offset,
                   placement.steps);
 }
@@ -151,7 +155,7 @@ void Graph::call(std::string_view callee, int64_t id, std::span<const Buffer> bu
 }
 
 Value Graph::constant(Element element, double value, Ints shape) {
-  if (is_half(element)) return cast(constant(Element::F32, value, shape), element);
+  if (is_only_stored(element)) return cast(constant(computed_as(element), value, shape), element);
   return create<ConstantOp>(*this, tensor_type(*this, shape, element),
                             number_attribute(type_of(*this, element), value));
 }
@@ -193,11 +197,8 @@ Value map(std::string_view kind_name, std::initializer_list<Operand> operands) {
 }
 
 Value cast(Value value, Element element) {
-  if (is_half(element)) return widen(narrow(value, element), element);
-  if (value.element() == element) return value;
-  Graph& graph = value.graph();
-  return create<MapOp>(graph, tensor_type(graph, value.shape(), element), MapKind::Cast,
-                       mlir::ValueRange{unwrap(value)}, nullptr);
+  if (is_only_stored(element)) return widen(narrow(value, element), element);
+  return value.element() == element ? value : create_cast(value, element);
 }
 
 Value log1p(Value a) {
@@ -254,6 +255,20 @@ Value with_unit_dims(Value source, Ints shape) {
   return view(source, shape, map);
 }
 
+Value reshape(Value source, Ints shape) {
+  const auto without_units = [](Shape sizes) { return std::erase(sizes, 1), sizes; };
+  const Shape from = source.shape();
+  if (without_units(from) == without_units({shape.begin(), shape.end()}))
+    return with_unit_dims(source, shape);
+  require(product(from) == product(shape), "a reshape must keep the number of elements");
+  // Where it only splits dims, the passes turn this into a view.
+  Graph& graph = source.graph();
+  const Buffer buffer = graph.temporary({.element = source.element(), .size = product(shape)});
+  graph.write(source, buffer, {0, dense_strides(from)});
+  return graph.read(buffer, shape, {0, dense_strides(shape)});
+}
+
+Value prod(Value input, Ints axes) { return reduce(ReduceKind::Product, input, axes); }
 Value sum(Value input, Ints axes) { return reduce(ReduceKind::Sum, input, axes); }
 Value max(Value input, Ints axes) { return reduce(ReduceKind::Max, input, axes); }
 Value min(Value input, Ints axes) { return reduce(ReduceKind::Min, input, axes); }

@@ -14,13 +14,17 @@ class ModuleOp;
 // Operations throw std::invalid_argument on operands that they cannot combine.
 namespace braze::ir {
 
-/// Only buffers hold BF16 and F16. A value that is asked to be one is an F32 that has been rounded to it.
-enum class Element : uint8_t { Bool, I32, I64, BF16, F16, F32, F64 };
+/// Only buffers hold the types of 8 and 16 bits. A value that is asked to be one is an I32 or an F32 that has
+/// been wrapped or rounded to it.
+enum class Element : uint8_t { Bool, U8, I8, I16, I32, I64, BF16, F16, F32, F64 };
 
 constexpr bool is_float(Element element) { return element >= Element::BF16; }
 constexpr bool is_half(Element element) { return element == Element::BF16 || element == Element::F16; }
 /// The type of the values that stand for `element`.
-constexpr Element computed_as(Element element) { return is_half(element) ? Element::F32 : element; }
+constexpr Element computed_as(Element element) {
+  if (element >= Element::U8 && element <= Element::I16) return Element::I32;
+  return is_half(element) ? Element::F32 : element;
+}
 
 class Graph;
 
@@ -67,6 +71,7 @@ class Graph {
 
   /// Names the source of the ops that follow, for dumps.
   void set_origin(std::string_view name);
+  /// The value may not be gathered from after a later write to its buffer.
   Value read(Buffer buffer, Ints shape, const Linear& placement);
   void write(Value value, Buffer buffer, const Linear& placement);
   void call(std::string_view callee, int64_t id, std::span<const Buffer> buffers, Ints written);
@@ -142,11 +147,32 @@ Value spread(Value source, Ints shape, Ints axes);
 /// Adds or drops dims of one element.
 Value with_unit_dims(Value source, Ints shape);
 
+/// Keeps the row-major order of the elements.
+Value reshape(Value source, Ints shape);
+
 // Reductions drop their axes, which must be in increasing order.
 
 Value sum(Value input, Ints axes);
 Value max(Value input, Ints axes);
 Value min(Value input, Ints axes);
+Value prod(Value input, Ints axes);
+
+Value running_sum(Value input, int64_t axis);
+Value running_product(Value input, int64_t axis);
+
+/// For each position of `loops`, an element of some tensor.
+struct Indexing {
+  Shape loops;
+  /// Its coordinates; those of indexed dims are zero.
+  IndexMap coordinates;
+  /// Integers for the indexed dims, which broadcast together. One that is out of range is clamped.
+  std::vector<std::pair<int64_t, Value>> indices;
+  /// The position in the broadcast indices.
+  IndexMap index_position;
+};
+Value gather(Value source, const Indexing& indexing);
+/// `target` with `updates`, which broadcast to the loops, stored or added. Of two stores, the later wins.
+Value scatter(Value target, Value updates, const Indexing& indexing, bool adds);
 
 /// See braze.contract.
 struct Contraction {

@@ -103,6 +103,19 @@ bool same_over(Ints shape, const Index& a, const Index& b) {
   return difference.is_linear() && range.low == 0 && range.high == 0;
 }
 
+std::optional<Shape> nested_dims(Ints shape, const Linear& placement) {
+  Shape dims = sequence(std::ssize(shape));
+  std::erase_if(dims, [&](int64_t dim) { return shape[dim] == 1; });
+  std::ranges::sort(dims, {}, [&](int64_t dim) { return placement.step(dim); });
+  int64_t inner_reach = 0;
+  for (const int64_t dim : dims) {
+    if (placement.step(dim) <= inner_reach) return std::nullopt;
+    inner_reach += placement.step(dim) * (shape[dim] - 1);
+  }
+  std::ranges::reverse(dims);
+  return dims;
+}
+
 IndexMap identity_map(int64_t rank) { return dims_map(sequence(rank)); }
 
 IndexMap dims_map(Ints dims) {

@@ -78,6 +78,10 @@ inline Index modulo(const Index& a, int64_t divisor) { return a - (floor_div(a, 
 /// Whether both are linear and agree at every position of `shape`.
 bool same_over(Ints shape, const Index& a, const Index& b);
 
+/// The dims that a placement moves along, outermost first. Null unless each steps over all that the inner
+/// ones reach, which shows that no two positions share an element.
+std::optional<Shape> nested_dims(Ints shape, const Linear& placement);
+
 /// One index for each dim of a source.
 using IndexMap = std::vector<Index>;
 

@@ -27,7 +27,7 @@ bool is_comparison(MapKind kind) { return kind >= MapKind::Eq && kind <= MapKind
 
 size_t arity(MapKind kind) {
   if (kind == MapKind::Select || kind == MapKind::Fma) return 3;
-  return kind < MapKind::Select ? 2 : 1;
+  return kind < MapKind::Select || kind >= MapKind::Pow ? 2 : 1;
 }
 
 mlir::Type map_element(MapKind kind, mlir::ValueRange inputs) {
@@ -95,10 +95,12 @@ LogicalResult verify_order(Op op) {
 
 bool accepts(MapKind kind, mlir::Type type) {
   const bool real = llvm::isa<mlir::FloatType>(type);
-  if (widens(kind) || type.isInteger(16)) return widens(kind) && type.isInteger(16);
+  if (widens(kind)) return type.isInteger(16);
+  if (type.isInteger(8) || type.isInteger(16)) return kind == MapKind::Cast;
   if (narrows(kind)) return type.isF32();
-  if (kind == MapKind::Div || kind == MapKind::Fma || kind >= MapKind::Sqrt) return real;
+  if (kind == MapKind::Fma || kind >= MapKind::Sqrt) return real;
   if (kind >= MapKind::And && kind <= MapKind::Xor) return !real;
+  if (kind == MapKind::Shl || kind == MapKind::Shr) return !real && !type.isInteger(1);
   return is_comparison(kind) || kind == MapKind::Select || kind == MapKind::Cast || !type.isInteger(1);
 }
 
@@ -204,11 +206,40 @@ LogicalResult KernelOp::verify() {
   if (!llvm::equal(getBody()->getArgumentTypes(), getBuffers().getTypes())) {
     return emitOpError("needs one block argument for each buffer, of its type");
   }
+  if (!getBody()->getOps<MoveOp>().empty())
+    return llvm::hasSingleElement(*getBody()) ? success() : emitOpError("may hold nothing beside a move");
   if (getBody()->getOps<WriteOp>().empty()) return emitOpError("writes nothing");
   if (llvm::any_of(*getBody(), llvm::IsaPred<AllocOp, CallOp, KernelOp>)) {
     return emitOpError("may hold only reads, writes and values");
   }
   return success();
+}
+
+LogicalResult MoveOp::verify() {
+  const bool is_indexed = getKind() <= MoveKind::Scatter_Add;
+  if (is_indexed != (getOffsets() != nullptr) || (is_indexed && !element_of(getOffsets()).isInteger(64)))
+    return emitOpError("needs i64 offsets just for a gather or a scatter");
+  if (element_of(getSource()) != element_of(getTarget()))
+    return emitOpError("needs buffers of one element type");
+  if (getKind() >= MoveKind::Scatter_Add &&
+      (!accepts(MapKind::Add, element_of(getSource())) || getSizes().empty()))
+    return emitOpError("needs a dim, and elements that can be added");
+  const auto fits = [&](mlir::Value buffer, llvm::ArrayRef<int64_t> placement) {
+    return placement.size() == getSizes().size() + 1 &&
+           Interval{0, size_of(buffer) - 1}.contains(to_linear(placement).range(getSizes()));
+  };
+  if (!fits(getSource(), getFrom()) || !fits(getTarget(), getTo()) ||
+      (is_indexed && !fits(getOffsets(), getBy().value_or(llvm::ArrayRef<int64_t>())))) {
+    return emitOpError("needs placements of its rank inside its buffers");
+  }
+  return success();
+}
+
+bool may_write(mlir::Operation* op, int64_t position) {
+  if (auto call = llvm::dyn_cast<CallOp>(op)) return llvm::is_contained(call.getWritten(), position);
+  mlir::Block& body = *llvm::cast<KernelOp>(op).getBody();
+  auto move = llvm::dyn_cast<MoveOp>(body.front());
+  return !move || move.getTarget() == body.getArgument(position);
 }
 
 LogicalResult ConstantOp::verify() {

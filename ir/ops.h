@@ -36,6 +36,14 @@ inline bool narrows(MapKind kind) { return kind == MapKind::To_BF16 || kind == M
 /// Whether a map of this kind is defined on elements of `type`.
 bool accepts(MapKind kind, mlir::Type type);
 
+/// Whether a call or a kernel may change the buffer that is its operand at `position`.
+bool may_write(mlir::Operation* op, int64_t position);
+
+/// An offset followed by strides.
+inline Linear to_linear(llvm::ArrayRef<int64_t> placement) {
+  return {placement.front(), placement.drop_front().vec()};
+}
+
 mlir::TypedAttr number_attribute(mlir::Type type, double value);
 
 /// A view without padding.

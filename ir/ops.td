@@ -9,8 +9,8 @@ def Braze_Dialect : Dialect {
   let summary = "Tensor values of static shape, read from and written to flat buffers";
 }
 
-// An i16 holds the bits of a bfloat16 or a float16. Nothing computes with it: it is widened to f32 first.
-def Braze_Tensor : StaticShapeTensorOf<[I1, I16, I32, I64, F32, F64]>;
+// Nothing computes with an i8 or an i16: it is cast to i32 first or, as the bits of a 16-bit float, widened to f32.
+def Braze_Tensor : StaticShapeTensorOf<[I1, I8, I16, I32, I64, F32, F64]>;
 def Braze_Buffer : ConfinedType<MemRefRankOf<[AnySignlessInteger, F32, F64], [1]>, [HasStaticShapePred],
                                 "flat buffer of static size", "::mlir::MemRefType">;
 
@@ -19,12 +19,16 @@ class Braze_Enum<string name, list<string> names> : I32EnumAttr<name, name,
   let cppNamespace = "::braze::ir";
 }
 
-// Max and Min keep NaN. Div and the functions from Sqrt on take floats only.
+// Max and Min keep NaN. Div truncates integers, and has some value for any divisor. The functions from Sqrt on take
+// floats only; from Sin on they are the C library's, and from Pow on they take two operands.
 def Braze_MapKind : Braze_Enum<"MapKind", [
-  "Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor", "Eq", "Ne", "Lt", "Le", "Select", "Fma",
+  "Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor", "Shl", "Shr", "Eq", "Ne", "Lt", "Le", "Select", "Fma",
   "Cast", "From_BF16", "From_F16", "To_BF16", "To_F16", "Neg", "Abs",
-  "Sqrt", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Tanh", "Erf"]>;
-def Braze_ReduceKind : Braze_Enum<"ReduceKind", ["Sum", "Max", "Min"]>;
+  "Sqrt", "Floor", "Ceil", "Trunc", "Round", "Exp", "Log", "Tanh", "Erf",
+  "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Exp2", "Expm1", "Log2",
+  "Log10", "Erfc", "Lgamma", "Pow", "Atan2", "Hypot", "Fmod", "Nextafter", "Copysign"]>;
+def Braze_ReduceKind : Braze_Enum<"ReduceKind", ["Sum", "Max", "Min", "Product"]>;
+def Braze_MoveKind : Braze_Enum<"MoveKind", ["Gather", "Scatter", "Scatter_Add", "Running_Sum", "Running_Product"]>;
 
 class Braze_Op<string mnemonic, list<Trait> traits = []> : Op<Braze_Dialect, mnemonic, traits> {
   let hasVerifier = 1;
@@ -67,6 +71,19 @@ def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, Single
   let regions = (region SizedRegion<1>:$region);
   let extraClassDeclaration = [{ static ::mlir::OperationName::HasTraitFn getHasTraitFn(); }];
   let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";
+}
+
+def Braze_MoveOp : Braze_Op<"move", [HasParent<"KernelOp">, MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Moves elements between buffers where addresses depend on values, or values on the order";
+  let description = [{
+    It walks `sizes`. A placement is an offset followed by one stride for each dim. A gather adds the i64 from
+    `offsets` to each source address, and a scatter to each target address; the dims along which the target's
+    placement stands still are walked in order. A running sum or product is taken along the last dim.
+  }];
+  let arguments = (ins Braze_MoveKind:$kind, DenseI64ArrayAttr:$sizes, Braze_Buffer:$source, DenseI64ArrayAttr:$from,
+                       Braze_Buffer:$target, DenseI64ArrayAttr:$to, Optional<Braze_Buffer>:$offsets,
+                       OptionalAttr<DenseI64ArrayAttr>:$by);
+  let assemblyFormat = "$kind $sizes $source $from `to` $target $to (`by` $offsets^ $by)? attr-dict `:` type(operands)";
 }
 
 // Values. `order` lists the dims from the outermost in memory to the innermost, should the value be stored.

@@ -7,18 +7,6 @@ namespace {
 
 using namespace ir;
 
-/// The dims that a write moves along, outermost first. Null if it stores to some element twice.
-std::optional<Shape> nested_dims(Ints shape, const Linear& placement) {
-  Shape dims = order_by_stride(Index(placement), shape);
-  std::erase_if(dims, [&](int64_t dim) { return shape[dim] == 1; });
-  int64_t inner_reach = 0;
-  for (const int64_t dim : llvm::reverse(dims)) {
-    if (placement.step(dim) <= inner_reach) return std::nullopt;
-    inner_reach += placement.step(dim) * (shape[dim] - 1);
-  }
-  return dims;
-}
-
 /// The position in the written value of each element that `read` loads, if one linear map gives it.
 std::optional<IndexMap> locate(ReadOp read, WriteOp write) {
   const llvm::ArrayRef<int64_t> written_shape = shape_of(write.getValue());
@@ -75,10 +63,10 @@ void forward_writes(FuncOp function, const Target& /*target*/) {
       Contents& contents = buffers[write.getBuffer()];
       contents.writes.push_back(write);
       contents.reads.clear();
-    } else if (auto call = llvm::dyn_cast<CallOp>(op)) {
-      for (const int64_t position : call.getWritten()) buffers.erase(call.getBuffers()[position]);
-    } else if (auto kernel = llvm::dyn_cast<KernelOp>(op)) {
-      for (const mlir::Value buffer : kernel.getBuffers()) buffers.erase(buffer);
+    } else if (llvm::isa<CallOp, KernelOp>(op)) {
+      for (mlir::OpOperand& buffer : op.getOpOperands()) {
+        if (may_write(&op, buffer.getOperandNumber())) buffers.erase(buffer.get());
+      }
     } else if (auto read = llvm::dyn_cast<ReadOp>(op)) {
       Contents& contents = buffers[read.getBuffer()];
       if (const mlir::Value value = known_value(read, contents)) {

@@ -32,7 +32,10 @@ endif()
 if(BRAZE_BUILD_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   add_test(NAME python COMMAND Python::Interpreter -m pytest --quiet WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 3000)
+  add_test(NAME conformance COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/run.py
+    --dtypes float32 --samples 3)
+  add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py --programs 300)
+  set_tests_properties(python conformance fuzz PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 3000)
 endif()
 
 find_program(BRAZE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

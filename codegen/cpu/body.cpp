@@ -38,7 +38,17 @@ int64_t maps_in(KernelOp kernel) { return llvm::range_size(kernel.getOps<MapOp>(
 
 }  // namespace
 
-Body::Body(KernelOp op) : kernel(op) {
+Body::Body(KernelOp op) : kernel(op), move(llvm::dyn_cast<MoveOp>(op.getBody()->front())) {
+  if (move) {
+    domain = move.getSizes();
+    const auto add = [&](Value buffer, llvm::ArrayRef<int64_t> placement) {
+      moved.push_back({.buffer = buffer, .access = {.address = Index(to_linear(placement))}});
+    };
+    add(move.getSource(), move.getFrom());
+    add(move.getTarget(), move.getTo());
+    if (move.getOffsets()) add(move.getOffsets(), move.getByAttr());
+    return;
+  }
   for (mlir::Operation& inner : *kernel.getBody()) {
     if (auto contract = llvm::dyn_cast<ContractOp>(inner)) {
       contraction = contract;

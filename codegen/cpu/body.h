@@ -29,8 +29,10 @@ struct Body {
   ir::KernelOp kernel;
   ir::Shape domain;
   ir::ContractOp contraction;
+  ir::MoveOp move;
   llvm::SmallVector<ir::ReduceOp> reductions;
   std::vector<Transfer> factors;  ///< The operands of the contraction.
+  std::vector<Transfer> moved;    ///< The source, the target and any offsets of the move.
   std::vector<Transfer> loads;
   std::vector<Transfer> stores;
   std::vector<Transfer> reduced_stores;

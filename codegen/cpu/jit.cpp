@@ -4,6 +4,8 @@
 
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 
+#include "codegen/library_functions.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -27,10 +29,12 @@ llvm::orc::LLJIT& jit() {
 
 }  // namespace
 
-LoadedObject::LoadedObject(std::unique_ptr<llvm::MemoryBuffer> object) {
+LoadedObject::LoadedObject(std::unique_ptr<llvm::MemoryBuffer> object) : object_(std::move(object)) {
+  load_vector_library();
   static std::atomic<int64_t> count = 0;
   library_ = &checked(jit().createJITDylib("braze-" + std::to_string(count++)));
-  check(jit().addObjectFile(*library_, std::move(object)));
+  check(jit().addObjectFile(*library_,
+                            llvm::MemoryBuffer::getMemBuffer(*object_, /*RequiresNullTerminator=*/false)));
 }
 
 LoadedObject::~LoadedObject() {

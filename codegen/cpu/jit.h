@@ -19,8 +19,10 @@ class LoadedObject {
   ~LoadedObject();
 
   runtime::KernelFunction find(const std::string& symbol) const;
+  llvm::StringRef bytes() const { return object_->getBuffer(); }
 
  private:
+  std::unique_ptr<llvm::MemoryBuffer> object_;
   llvm::orc::JITDylib* library_;
 };
 

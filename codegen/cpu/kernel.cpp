@@ -12,13 +12,16 @@ void KernelWriter::add_phase(int64_t tasks, bool parallel,
   const mlir::Type pointer = mlir::LLVM::LLVMPointerType::get(module_.getContext());
   const mlir::Type integer = mlir::IntegerType::get(module_.getContext(), 64);
   Emitter emit(module_, symbol, {pointer, integer, integer});
+  emit.set_vector_bytes(target_.vector_bytes);
   const mlir::ValueRange arguments = emit.function().getArguments();
   const Frame frame(emit, body_, arguments[0]);
   emit.loop(arguments[1], arguments[2], 1, [&](Value number) { task(frame, number); });
 }
 
 KernelPlan KernelWriter::write() {
-  if (body_.contraction) {
+  if (body_.move) {
+    write_move(*this);
+  } else if (body_.contraction) {
     write_contraction(*this);
   } else if (body_.reductions.empty()) {
     write_elementwise(*this);

@@ -48,5 +48,6 @@ class KernelWriter {
 void write_elementwise(KernelWriter& writer);
 void write_reduction(KernelWriter& writer);
 void write_contraction(KernelWriter& writer);
+void write_move(KernelWriter& writer);
 
 }  // namespace braze::codegen

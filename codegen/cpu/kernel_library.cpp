@@ -5,6 +5,10 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/BLAKE3.h>
+
+#include "codegen/cpu/kernel_archive.h"
 #include "codegen/cpu/lower_to_llvm.h"
 
 namespace braze::codegen {
@@ -13,7 +17,7 @@ namespace {
 // Kernels are compiled in batches, since each module has a fixed cost.
 constexpr int64_t kBatchesPerThread = 3;
 
-/// The kernels of the programs that are alive, by their text.
+/// The kernels of the programs that are alive, by a digest of their text.
 class Cache {
  public:
   static Cache& instance() {
@@ -66,9 +70,7 @@ void compile_batch(llvm::ArrayRef<Distinct*> batch, const Machine& machine, cons
     plans.push_back(KernelWriter(*module, kernel->name, kernel->op, machine.target()).write());
   const auto object = std::make_shared<const LoadedObject>(lower_to_object(*module, machine, dump, name));
   for (auto [kernel, plan] : llvm::zip(batch, plans)) {
-    LoadedKernel loaded{.plan = std::move(plan), .object = object};
-    for (const Phase& phase : loaded.plan.phases) loaded.functions.push_back(object->find(phase.symbol));
-    kernel->loaded = std::make_shared<const LoadedKernel>(std::move(loaded));
+    kernel->loaded = std::make_shared<const LoadedKernel>(std::move(plan), object);
     Cache::instance().insert(kernel->key, kernel->loaded);
   }
 }
@@ -97,29 +99,68 @@ void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, cons
   for (std::future<void>& helper : helpers) helper.get();
 }
 
+/// Gives the missing kernels their code from the entry. Returns false if that is damaged or does not link.
+bool restore(const DiskCache& disk, const std::string& entry, llvm::ArrayRef<Distinct*> distinct) {
+  const std::optional<std::string> archive = disk.read(entry);
+  if (!archive) return false;
+  KernelList restored;
+  try {
+    restored = restore_kernels(*archive);
+  } catch (const std::exception&) {
+    return false;
+  }
+  if (restored.size() != distinct.size()) return false;
+  for (auto [kernel, loaded] : llvm::zip(distinct, restored)) {
+    if (!kernel->loaded) Cache::instance().insert(kernel->key, kernel->loaded = loaded);
+  }
+  return true;
+}
+
+std::string digest_of(const Machine& machine, ir::KernelOp kernel) {
+  const std::string text = machine.key() + text_of(kernel);
+  return llvm::toStringRef(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(text))).str();
+}
+
 }  // namespace
 
-LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump) {
+LoadedKernel::LoadedKernel(KernelPlan written, std::shared_ptr<const LoadedObject> code)
+    : plan(std::move(written)), object(std::move(code)) {
+  for (const Phase& phase : plan.phases) functions.push_back(object->find(phase.symbol));
+}
+
+LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
+                           const DiskCache& disk) {
   Cache::instance().drop_expired();
-  LoadedKernels result;
-  std::unordered_map<std::string, Distinct> distinct;
+  std::unordered_map<std::string, Distinct> by_key;
+  std::vector<Distinct*> distinct;
   std::vector<Distinct*> uses;
-  std::vector<Distinct*> missing;
+  std::string all_keys;
   for (const ir::KernelOp op : kernels) {
-    std::string key = machine.key() + text_of(op);
-    const auto [entry, is_new] = distinct.try_emplace(key);
-    Distinct& kernel = entry->second;
+    const std::string key = digest_of(machine, op);
+    const auto [entry, is_new] = by_key.try_emplace(key);
     if (is_new) {
       // A dump should hold the code of every kernel.
-      kernel = {op, key, "kernel" + std::to_string(uses.size()),
-                dump.enabled() ? nullptr : Cache::instance().find(key)};
-      kernel.loaded ? void(++result.reused) : missing.push_back(&kernel);
+      entry->second = {op, key, "kernel" + std::to_string(uses.size()),
+                       dump.enabled() ? nullptr : Cache::instance().find(key)};
+      distinct.push_back(&entry->second);
+      all_keys += key;
     }
-    uses.push_back(&kernel);
+    uses.push_back(&entry->second);
   }
+
+  auto missing = llvm::filter_to_vector(distinct, [](const Distinct* kernel) { return !kernel->loaded; });
+  const bool uses_disk = disk.enabled() && !dump.enabled() && !distinct.empty();
+  const std::string entry = uses_disk ? DiskCache::name_for(all_keys) : "";
+  if (uses_disk && !missing.empty() && restore(disk, entry, distinct)) missing.clear();
   if (!missing.empty()) compile_all(missing, machine, dump);
-  for (const Distinct* kernel : uses) result.kernels.push_back(kernel->loaded);
-  return result;
+  const auto loaded = [](llvm::ArrayRef<Distinct*> list) {
+    KernelList result;
+    for (const Distinct* kernel : list) result.push_back(kernel->loaded);
+    return result;
+  };
+  if (uses_disk && (!missing.empty() || !disk.has(entry)))
+    disk.write(entry, archive_kernels(loaded(distinct)));
+  return {loaded(uses), std::ssize(distinct) - std::ssize(missing)};
 }
 
 }  // namespace braze::codegen

@@ -3,11 +3,14 @@
 #include "codegen/cpu/jit.h"
 #include "codegen/cpu/kernel.h"
 #include "codegen/cpu/machine.h"
+#include "codegen/disk_cache.h"
 #include "codegen/dump.h"
 
 namespace braze::codegen {
 
 struct LoadedKernel {
+  LoadedKernel(KernelPlan written, std::shared_ptr<const LoadedObject> code);
+
   KernelPlan plan;
   std::vector<runtime::KernelFunction> functions;  ///< One for each phase.
   std::shared_ptr<const LoadedObject> object;
@@ -15,10 +18,11 @@ struct LoadedKernel {
 
 struct LoadedKernels {
   std::vector<std::shared_ptr<const LoadedKernel>> kernels;  ///< In the order asked for.
-  int64_t reused = 0;  ///< Distinct kernels that another live program had already compiled.
+  int64_t reused = 0;  ///< Distinct kernels that came from another live program, or from the disk cache.
 };
 
 /// Compiles each distinct kernel once, on the machine's threads.
-LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump);
+LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
+                           const DiskCache& disk);
 
 }  // namespace braze::codegen

@@ -105,7 +105,8 @@ std::unique_ptr<llvm::MemoryBuffer> lower_to_object(mlir::ModuleOp module, const
     if (function.isDeclaration()) continue;
     function.setDoesNotThrow();
     // Intel's tunings would otherwise split 512-bit vectors.
-    function.addFnAttr("prefer-vector-width", std::to_string(8 * machine.target().vector_bytes));
+    for (const char* name : {"prefer-vector-width", "min-legal-vector-width"})
+      function.addFnAttr(name, std::to_string(8 * machine.target().vector_bytes));
   }
   optimize(*code, *target);
   dump.write(name + ".ll", [&](llvm::raw_ostream& out) { out << *code; });

@@ -19,7 +19,7 @@ class Machine {
 
   const passes::Target& target() const { return target_; }
   /// Equal for machines that get the same code.
-  std::string key() const { return cpu_ + "/" + std::to_string(target_.threads); }
+  std::string key() const { return cpu_ + features_ + "/" + std::to_string(target_.threads); }
   std::unique_ptr<llvm::TargetMachine> create_target_machine() const;
 
  private:

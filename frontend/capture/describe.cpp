@@ -34,6 +34,7 @@ std::optional<c10::IValue> unwrap(const c10::IValue& value) {
 /// The size up to which a scalar surely converts to the op's type. Eager raises an error for one that does
 /// not.
 double safe_magnitude(Arguments arguments, bool integer) {
+  if (!arguments.empty() && arguments.front().isTensorList()) arguments = arguments.front().toListRef();
   const auto* first = std::ranges::find_if(arguments, [](const c10::IValue& value) {
     return value.isTensor() && value.toTensor().defined() && !is_wrapped_number(value.toTensor());
   });
@@ -243,14 +244,40 @@ void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable
   std::ranges::move(results, std::back_inserter(stack));
 }
 
-std::optional<IndexRange> check_indices(const IndexArgument& index, Arguments arguments) {
+std::optional<std::vector<IndexRange>> check_indices(const OpInfo& info, Arguments arguments,
+                                                     const SlotTable& slots) {
+  std::vector<IndexRange> ranges;
+  if (!info.index) return ranges;
+  const IndexArgument& index = *info.index;
   const at::Tensor& indexed = arguments[index.indexed].toTensor();
-  int64_t dim = index.dim_argument ? arguments[*index.dim_argument].toInt() : index.dim;
-  if (dim < 0) dim += indexed.dim();
-  if (dim < 0 || dim >= indexed.dim()) return std::nullopt;
-  IndexRange range{.size = indexed.size(dim)};
-  if (index.ignored_argument) range.ignored = arguments[*index.ignored_argument].toInt();
-  return range.holds(arguments[index.indices].toTensor()) ? std::optional(range) : std::nullopt;
+  const c10::IValue& given = arguments[index.indices];
+  const Arguments items = given.isList() ? given.toListRef() : Arguments(given);
+  // A mask stands for several dims, and LibTorch runs the op.
+  if (given.isList() && has_masks(items)) return ranges;
+  const int64_t rank = std::max<int64_t>(1, indexed.dim());
+  for (size_t item = 0; item < items.size(); ++item) {
+    if (!items[item].isTensor() || !items[item].toTensor().defined()) continue;
+    const at::Tensor& indices = items[item].toTensor();
+    if (slots.is_written(storage_of(indices))) continue;
+    int64_t dim =
+        index.dim_argument ? arguments[*index.dim_argument].toInt() : index.dim + static_cast<int64_t>(item);
+    if (dim < 0) dim += rank;
+    if (dim < 0 || dim >= rank) return std::nullopt;
+    IndexRange range{.item = item, .size = indexed.dim() > 0 ? indexed.size(dim) : 1};
+    if (index.wraps) range.lowest = -range.size;
+    if (index.ignored_argument) range.ignored = arguments[*index.ignored_argument].toInt();
+    if (!range.holds(indices)) return std::nullopt;
+    ranges.push_back(range);
+  }
+  return ranges;
+}
+
+bool has_masks(Arguments indices) {
+  bool found = false;
+  for_each_tensor(indices, [&](const at::Tensor& tensor, size_t) {
+    found = found || tensor.scalar_type() == c10::kBool || tensor.scalar_type() == c10::kByte;
+  });
+  return found;
 }
 
 }  // namespace braze::internal

@@ -42,7 +42,11 @@ const char* describe_results(RecordedOp& op, Arguments arguments, Arguments resu
 /// Replaces the arguments on the stack by placeholders: tensors with the recorded metadata and no memory yet.
 void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable& slots);
 
-/// The range of the op's indices, which must have values. Nothing if one lies outside.
-std::optional<IndexRange> check_indices(const IndexArgument& index, Arguments arguments);
+bool has_masks(Arguments indices);
+
+/// The ranges of those indices of the op that have values already. Nothing if an index lies outside its
+/// range.
+std::optional<std::vector<IndexRange>> check_indices(const OpInfo& info, Arguments arguments,
+                                                     const SlotTable& slots);
 
 }  // namespace braze::internal

@@ -2,6 +2,7 @@
 
 #include <torch/library.h>
 
+#include "frontend/capture/recurrent.h"
 #include "frontend/capture/session.h"
 
 namespace braze::internal {
@@ -56,6 +57,7 @@ class NewOps final : public c10::OpRegistrationListener {
 class Registration {
  public:
   Registration() {
+    register_recurrent_layers();
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     if (dispatcher.hasBackendFallbackForDispatchKey(kRecorderKey)) {
       auto listener = std::make_unique<NewOps>();

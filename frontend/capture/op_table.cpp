@@ -12,23 +12,16 @@ namespace {
 using Names = std::span<const std::string_view>;
 
 // They call other ops for all of their work, or use only the metadata of their tensors.
-constexpr std::string_view kInline[] = {"binary_cross_entropy_with_logits",
-                                        "diagonal_backward",
-                                        "empty_like",
-                                        "full",
-                                        "full_like",
-                                        "new_empty",
-                                        "new_empty_strided",
-                                        "new_full",
-                                        "new_ones",
-                                        "new_zeros",
-                                        "ones",
-                                        "rand_like",
-                                        "randn_like",
-                                        "select_backward",
-                                        "slice_backward",
-                                        "stack",
-                                        "zeros"};
+// clang-format off
+constexpr std::string_view kInline[] = {
+    "_euclidean_dist", "_safe_softmax", "_transformer_encoder_layer_fwd", "_trilinear", "_unsafe_index_put",
+    "alias_copy", "binary_cross_entropy_with_logits", "block_diag", "constant_pad_nd", "diag_embed",
+    "diagonal_backward", "diagonal_copy", "diagonal_scatter", "dist", "empty_like", "expand_copy", "full", "full_like",
+    "native_dropout", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "ones", "permute_copy",
+    "rand_like", "randn_like", "rot90", "select_backward", "select_copy", "select_scatter", "slice_backward",
+    "slice_copy", "slice_scatter", "split_copy", "split_with_sizes_copy", "squeeze_copy", "stack", "t_copy",
+    "transpose_copy", "unbind_copy", "unfold_copy", "unsqueeze_copy", "view_copy", "zeros"};
+// clang-format on
 
 constexpr std::string_view kMetadata[] = {"_assert_tensor_metadata",
                                           "_has_same_storage_numel",
@@ -70,8 +63,8 @@ constexpr std::string_view kUndeclaredEffects[] = {
     "_lazy_clone", "_print", "as_strided_copy", "as_strided_scatter", "batch_norm_update_stats", "resize",
     "resize_as",   "set"};
 
-constexpr std::string_view kIndexedAlongDim[] = {"gather",   "index_select", "scatter",
-                                                 "scatter_", "scatter_add",  "scatter_add_"};
+constexpr std::string_view kIndexedAlongDim[] = {"gather",       "index_add", "index_copy", "index_fill",
+                                                 "index_select", "scatter",   "scatter_add"};
 
 bool contains(Names names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
@@ -125,8 +118,7 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
     return {Treatment::Compute, "the shape of its result depends on values"};
   }
 
-  if (std::ranges::none_of(schema.arguments(), holds_tensors))
-    return {Treatment::Compute, "it has no decomposition"};
+  if (info.is_factory && info.rule == nullptr) return {Treatment::Compute, "it has no decomposition"};
   return {Treatment::Defer, ""};
 }
 
@@ -137,10 +129,14 @@ std::optional<IndexArgument> index_argument(std::string_view name) {
     return IndexArgument{.indices = 1, .indexed = 0, .dim = 1, .ignored_argument = 4};
   if (name == "nll_loss_backward")
     return IndexArgument{.indices = 2, .indexed = 1, .dim = -1, .ignored_argument = 5};
+  if (name == "nll_loss2d_backward")
+    return IndexArgument{.indices = 2, .indexed = 1, .dim = 1, .ignored_argument = 5};
   if (name == "embedding") return IndexArgument{.indices = 1, .indexed = 0};
-  if (contains(kIndexedAlongDim, name)) {
-    return IndexArgument{.indices = 2, .indexed = 0, .dim_argument = 1};
-  }
+  if (name.ends_with('_')) name.remove_suffix(1);
+  if (name == "index" || name == "index_put" || name == "_index_put_impl")
+    return IndexArgument{.indices = 1, .indexed = 0, .wraps = true};
+  if (contains(kIndexedAlongDim, name))
+    return IndexArgument{.indices = 2, .indexed = 0, .dim_argument = 1, .wraps = name == "index_fill"};
   return std::nullopt;
 }
 
@@ -160,9 +156,10 @@ OpInfo describe(const c10::OperatorHandle& op) {
   info.has_value_dependent_shape =
       contains(kValueDependentShape, name) || op.hasTag(at::Tag::dynamic_output_shape);
   info.ends_host_fill = name == "lift_fresh";
+  info.is_factory = std::ranges::none_of(schema.arguments(), holds_tensors);
+  info.rule = find_rule(name, schema.overload_name());
   std::tie(info.treatment, info.reason) = classify(info, name);
   if (info.treatment == Treatment::Defer) {
-    info.rule = find_rule(name, schema.overload_name());
     info.numbers_vary = info.rule != nullptr ? !info.rule->needs_constants : op.hasTag(at::Tag::pointwise);
     info.updates_statistics = name == "native_batch_norm";
     info.index = index_argument(name);

@@ -18,13 +18,14 @@ enum class Treatment : uint8_t {
   Opaque,    ///< Run it at once, after all pending ops: it may touch anything.
 };
 
-/// An argument that holds positions along one dim of another.
+/// An argument that holds positions along one dim of another, or a list of them for its dims from `dim` on.
 struct IndexArgument {
   size_t indices = 0;
   size_t indexed = 0;
   int64_t dim = 0;
   std::optional<size_t> dim_argument;
   std::optional<size_t> ignored_argument;
+  bool wraps = false;  ///< Whether negative positions count from the end.
 };
 
 struct OpInfo {
@@ -39,6 +40,7 @@ struct OpInfo {
   uint64_t scalars = 0;
   bool numbers_vary = false;  ///< Whether its numbers can be run-time arguments of a program.
   bool updates_statistics = false;
+  bool is_factory = false;  ///< Whether it takes no tensor.
   bool may_take_masks = false;
   bool has_value_dependent_shape = false;  ///< With masks, if it may take them.
   bool ends_host_fill = false;             ///< torch.tensor() calls it once it has written its values.

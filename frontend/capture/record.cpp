@@ -7,7 +7,7 @@ template <typename Integer>
 bool all_in(const IndexRange& range, const at::Tensor& indices) {
   const at::Tensor dense = indices.contiguous();
   return std::ranges::all_of(std::span(dense.const_data_ptr<Integer>(), dense.numel()), [&](int64_t value) {
-    return (value >= 0 && value < range.size) || value == range.ignored;
+    return (value >= range.lowest && value < range.size) || value == range.ignored;
   });
 }
 

@@ -39,8 +39,10 @@ struct Item {
   std::vector<TensorRef> tensors;
 };
 
-/// The values that an op's indices may have.
+/// The values that one of an op's index tensors may have.
 struct IndexRange {
+  size_t item = 0;  ///< Its place, if the op takes a list of them.
+  int64_t lowest = 0;
   int64_t size = 0;
   std::optional<int64_t> ignored;
 
@@ -55,8 +57,8 @@ struct RecordedOp {
   uint64_t written = 0;
   bool grad_mode = false;
   c10::ScalarType default_dtype = c10::kFloat;
-  /// Set if its indices had values, and were in this range, when it was called.
-  std::optional<IndexRange> checked_indices;
+  /// For the indices that had values, and were in range, when it was called.
+  std::vector<IndexRange> checked_indices;
 
   /// Calls `visit(tensor)` for each argument and result that has data.
   void for_each_tensor(c10::function_ref<void(const TensorRef&)> visit) const;
@@ -90,6 +92,7 @@ struct Node {
   Node* last_child = nullptr;
   bool ends_record = false;
   bool counted_as_break = false;
+  bool is_too_large = false;
   std::vector<std::pair<Liveness, std::shared_ptr<Executable>>> executables;
 
   std::vector<const RecordedOp*> path() const;

@@ -96,6 +96,13 @@ void Session::close() {
   end_record(nullptr, nullptr);
 }
 
+void Session::stop() {
+  const auto lock = lock_without_interpreter(mutex_);
+  has_stopped_ = true;
+  if (observer_ != nullptr) observer_->obstruct("it is not recorded to its end");
+  flush(nullptr);
+}
+
 Session* Session::current() { return current_session.load(std::memory_order_relaxed); }
 
 void Session::flush_writer_of(c10::StorageImpl* storage) {
@@ -128,6 +135,7 @@ void Session::expose(c10::StorageImpl* storage) {
 void Session::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
   if (op.treatment == Treatment::Inline) return call_kernel(op.handle, keys, stack);
   const c10::impl::ExcludeDispatchKeyGuard off(kRecorderKey);
+  if (has_stopped_) return call_kernel(op.handle, keys, stack);
   const Dispatch call{op, keys, stack};
   const bool plain = all_tensors(call.arguments(), is_plain);
   if (!plain) return run_opaque(call, "it takes a tensor that is not a dense CPU tensor");
@@ -196,6 +204,12 @@ void Session::run_now(const Dispatch& call, const char* reason, bool is_fallback
     if (storage_of(tensor)->has_materializer()) flush_writer_of(storage_of(tensor));
   });
   if (is_fallback) fallbacks_.push_back({&call.op, reason});
+  if (!recording_ && node_->depth > 0) {
+    const uint64_t written = call.op.written_by(call.arguments());
+    for_each_tensor(call.arguments(), [&](const at::Tensor& tensor, size_t position) {
+      if (has_bit(written, position) && tensor.dim() == 0) counters_.save(tensor, node_->depth);
+    });
+  }
   const auto run = [&] { call_kernel(call.op.handle, call.keys, call.stack); };
   if (observer_ == nullptr) return run();
   if (!all_tensors(call.arguments(),
@@ -260,14 +274,11 @@ auto Session::ending_record_on_error(const Work& work) {
 void Session::defer(const Dispatch& call) {
   const OpInfo& op = call.op;
   // Step counters and the like: deferring them would only make a later item() break the graph.
-  if (all_tensors(call.arguments(), [](const at::Tensor& t) { return t.dim() == 0; }) &&
+  if (!op.is_factory && all_tensors(call.arguments(), [](const at::Tensor& t) { return t.dim() == 0; }) &&
       !depends_on_pending(call)) {
     return run_now(call, "", false);
   }
-  const auto is_no_mask = [](const at::Tensor& t) {
-    return t.scalar_type() != c10::kBool && t.scalar_type() != c10::kByte;
-  };
-  if (op.may_take_masks && !all_tensors(call.arguments()[1], is_no_mask)) {
+  if (op.may_take_masks && has_masks(call.arguments()[1])) {
     return run_now(call, "the shape of its result depends on values", true);
   }
   if (node_->depth >= kMaxRecordOps) flush("the record has reached its greatest length");
@@ -282,11 +293,8 @@ void Session::defer(const Dispatch& call) {
     flush(kReason, &op);
     return run_now(call, kReason, true);
   }
-  const bool indices_known =
-      op.index && !slots_.is_written(storage_of(call.arguments()[op.index->indices].toTensor()));
-  const std::optional<IndexRange> checked_indices =
-      indices_known ? check_indices(*op.index, call.arguments()) : std::nullopt;
-  if (indices_known && !checked_indices) {
+  std::optional<std::vector<IndexRange>> checked_indices = check_indices(op, call.arguments(), slots_);
+  if (!checked_indices) {
     // LibTorch raises its own error, here, as it would in eager.
     flush(nullptr);
     return run_now(call, "", false);
@@ -302,7 +310,7 @@ void Session::defer(const Dispatch& call) {
     return advance(next);
   }
   if (!recording_) catch_up();
-  record(call, first_number, checked_indices);
+  record(call, first_number, std::move(*checked_indices));
 }
 
 /// The op's results must have their slots already.
@@ -317,18 +325,20 @@ void Session::advance(Node* node) {
   node_ = node;
 }
 
-void Session::record(const Dispatch& call, size_t first_number, std::optional<IndexRange> checked_indices) {
+void Session::record(const Dispatch& call, size_t first_number, std::vector<IndexRange> checked_indices) {
   const std::vector<c10::IValue> arguments = call.arguments().vec();
   const size_t first_result = call.stack.size() - arguments.size();
   Node node{.parent = node_,
             .op = describe_call(call.op, arguments, slots_, first_number),
             .depth = node_->depth + 1};
-  node.op.checked_indices = checked_indices;
+  node.op.checked_indices = std::move(checked_indices);
   ending_record_on_error([&] { call_kernel(call.op.handle, call.keys, call.stack); });
   node.runs_at_once = describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_);
   node.slot_count = slots_.size();
   Node* added = function_->add(signature_, std::move(node));
-  if (added == nullptr || added->runs_at_once != nullptr) return flush(nullptr);
+  recorded_ = true;
+  if (added == nullptr) return stop();
+  if (added->runs_at_once != nullptr) return flush(nullptr);
   advance(added);
 }
 
@@ -344,7 +354,7 @@ void Session::catch_up() {
   ending_record_on_error([&] {
     const auto unmark = c10::make_scope_exit([&] { unmark_pending(); });
     const InterpreterUnlocked unlocked;
-    interpret(node_->path(), slots_.hold(node_->slot_count), numbers_);
+    interpret(node_->path(), slots_.hold(node_->slot_count), numbers_, counters_);
   });
 }
 
@@ -366,6 +376,7 @@ void Session::end_record(const char* cause, const OpInfo* op) {
     if (pending) unmark_pending();
     slots_.clear();
     numbers_.clear();
+    counters_.clear();
   });
   if (!pending) {
     if (end->depth > 0) function_->end_record(end);
@@ -379,13 +390,13 @@ void Session::end_record(const char* cause, const OpInfo* op) {
   try {
     executable = function_->executable_for(end, memory);
   } catch (...) {
-    interpret(end->path(), memory, numbers_);
+    interpret(end->path(), memory, numbers_, counters_);
     throw;
   }
-  if (!executable) return interpret(end->path(), memory, numbers_);
+  if (!executable) return interpret(end->path(), memory, numbers_, counters_);
   if (observer_ != nullptr) observer_->note_program(end, executable, memory, numbers_);
   ran_kernels_ = ran_kernels_ || executable->kernels() > 0;
-  executable->run(memory, numbers_);
+  executable->run(memory, numbers_, counters_);
 }
 
 }  // namespace braze::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frontend/capture/describe.h"
+#include "frontend/capture/undo_log.h"
 #include "frontend/function.h"
 
 namespace braze::internal {
@@ -39,8 +40,12 @@ class Session {
 
   const std::shared_ptr<Function>& function() const { return function_; }
   bool ran_kernels() const { return ran_kernels_; }
+  /// Whether it met an op that no record had.
+  bool recorded() const { return recorded_; }
 
   void handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+  /// Runs the pending ops, and leaves all later ones of the call to LibTorch.
+  void stop();
   /// The host is about to read or write the storage, and may keep the pointer.
   void before_host_access(c10::StorageImpl* storage);
 
@@ -57,7 +62,7 @@ class Session {
   void allocate(const Dispatch& call);
   void rebind(const Dispatch& call);
   void defer(const Dispatch& call);
-  void record(const Dispatch& call, size_t first_number, std::optional<IndexRange> checked_indices);
+  void record(const Dispatch& call, size_t first_number, std::vector<IndexRange> checked_indices);
   void run_now(const Dispatch& call, const char* reason, bool is_fallback);
   void advance(Node* node);
 
@@ -94,6 +99,10 @@ class Session {
   ska::flat_hash_map<const c10::StorageImpl*, WeakStorage> exposed_;
   std::vector<Fallback> fallbacks_;
   bool ran_kernels_ = false;
+  bool recorded_ = false;
+  /// Set once the tree is full: the rest of the call runs eagerly.
+  bool has_stopped_ = false;
+  UndoLog counters_;
 };
 
 }  // namespace braze::internal

@@ -29,7 +29,8 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, const 
   ir::Graph graph;
   lowering_ = lower(record_, memory, graph);
   codegen::Compilation compilation =
-      codegen::compile(graph, {libtorch_host().max_threads, settings.cpu, settings.dump_folder});
+      codegen::compile(graph, {libtorch_host().max_threads, settings.cpu, settings.dump_folder,
+                               settings.cache_folder, settings.cache_bytes});
   program_ = std::move(compilation.program);
 
   size_t output_bytes = 0;
@@ -44,7 +45,8 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, const 
       .fallbacks = std::move(lowering_.fallbacks)};
 }
 
-void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers) const {
+void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers,
+                     const UndoLog& counters) const {
   size_t first_unfinished = 0;
   std::unique_ptr<runtime::Arena> arena = arenas_->take();
   const auto give_back = c10::make_scope_exit([&] { arenas_->give_back(std::move(arena)); });
@@ -75,6 +77,7 @@ void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbe
     };
     runtime::execute(program_, arguments, *arena, host);
   } catch (...) {
+    counters.undo_after(first_unfinished);
     invalidate_results(record_, first_unfinished, memory);
     throw;
   }

@@ -29,7 +29,7 @@ class Executable {
   const GraphSummary& summary() const { return summary_; }
   int64_t kernels() const { return summary_.kernels; }
 
-  void run(std::span<const SlotMemory> memory, std::span<Number> numbers) const;
+  void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters) const;
 
  private:
   void perform(const CallSite& site, std::span<void* const> operands, std::span<const Number> numbers) const;

@@ -87,7 +87,8 @@ void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> nu
   }
 }
 
-void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers) {
+void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers,
+               const UndoLog& counters) {
   std::vector<size_t> last_use(memory.size());
   for (size_t i = 0; i < record.size(); ++i)
     record[i]->for_each_tensor([&](const TensorRef& t) { last_use[t.slot] = i; });
@@ -110,6 +111,7 @@ void interpret(const Record& record, std::span<const SlotMemory> memory, std::sp
       run_op(
           *record[i], [&](int32_t slot) { return SlotMemory{working[slot], memory[slot].origin}; }, numbers);
     } catch (...) {
+      counters.undo_after(i);
       invalidate_results(record, i, memory);
       throw;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/capture/slots.h"
+#include "frontend/capture/undo_log.h"
 
 // Runs recorded ops through LibTorch.
 namespace braze::internal {
@@ -15,7 +15,8 @@ void run_op(const RecordedOp& op, c10::function_ref<SlotMemory(int32_t slot)> me
             std::span<const Number> numbers);
 
 /// Runs a whole record, and gives its live placeholders memory.
-void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers);
+void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers,
+               const UndoLog& counters);
 
 /// Makes the results of the ops from `first` on throw when they are used: they will never have values.
 void invalidate_results(const Record& record, size_t first, std::span<const SlotMemory> memory);

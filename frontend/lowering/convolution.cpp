@@ -25,20 +25,23 @@ class Loops {
   Shape sizes_;
 };
 
-IndexMap tensor_map(int64_t first, int64_t second, const IndexMap& rest) {
-  IndexMap map = ir::dims_map(Shape{first, second});
+IndexMap tensor_map(const Index& first, const Index& second, const IndexMap& rest) {
+  IndexMap map = {first, second};
   map.insert(map.end(), rest.begin(), rest.end());
   return map;
 }
 
+/// A transposed convolution is the input's gradient of an ordinary one, whose output is its input.
 class Convolution {
  public:
   /// From `first` on, the arguments are: stride, padding, dilation, transposed, output padding, groups.
   Convolution(const Op& op, size_t first, Shape input, Shape weight, Shape output)
-      : input_(std::move(input)), weight_(std::move(weight)), output_(std::move(output)) {
-    require(!op.flag(first + 3) && op.integer(first + 5) == 1,
-            "transposed and grouped convolutions are not generated");
+      : input_(std::move(input)),
+        weight_(std::move(weight)),
+        output_(std::move(output)),
+        groups_(op.integer(first + 5)) {
     require(input_.size() == weight_.size(), "it has no batch dim");
+    if (op.flag(first + 3)) std::swap(input_, output_);
     const size_t rank = input_.size() - 2;
     stride_ = op.integers(first, rank);
     padding_ = op.integers(first + 1, rank);
@@ -48,21 +51,27 @@ class Convolution {
   Value forward(Value input, Value weight) const {
     Loops loops;
     const int64_t n = loops.add(output_[0]);
-    const int64_t o = loops.add(output_[1]);
+    const Index group = add_group(loops);
+    const int64_t o = loops.add(outputs_per_group());
     const Shape pixels = loops.add(spatial(output_));
+    const int64_t kept = std::ssize(loops.sizes());
     const Shape taps = loops.add(spatial(weight_));
-    const int64_t c = loops.add(input_[1]);
-    return contract(padded_view(input, loops.sizes(), tensor_map(n, c, input_pixel(pixels, taps)), 0),
-                    view(weight, loops.sizes(), tensor_map(o, c, ir::dims_map(taps))), {rank(), o, c, n});
+    const int64_t c = loops.add(weight_[1]);
+    const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
+    return reshape(contract(padded_view(input, loops.sizes(), read, 0),
+                            weights(weight, loops, group, o, c, taps), {kept, o, c, n}),
+                   output_);
   }
 
   Value input_gradient(Value gradient, Value weight) const {
     Loops loops;
     const int64_t n = loops.add(input_[0]);
-    const int64_t c = loops.add(input_[1]);
+    const Index group = add_group(loops);
+    const int64_t c = loops.add(weight_[1]);
     const Shape pixels = loops.add(spatial(input_));
+    const int64_t kept = std::ssize(loops.sizes());
     const Shape taps = loops.add(spatial(weight_));
-    const int64_t o = loops.add(output_[1]);
+    const int64_t o = loops.add(outputs_per_group());
     // Spread out by the stride, the output lines up with the input again.
     IndexMap output_pixel;
     for (size_t d = 0; d < pixels.size(); ++d) {
@@ -70,23 +79,41 @@ class Convolution {
     }
     Shape gaps = stride_;
     gaps.insert(gaps.begin(), {1, 1});
-    return contract(padded_view(gradient, loops.sizes(), tensor_map(n, o, output_pixel), 0, gaps),
-                    view(weight, loops.sizes(), tensor_map(o, c, ir::dims_map(taps))), {rank(), c, o, n});
+    const IndexMap read = tensor_map(Index::dim(n), output_channel(group, o), output_pixel);
+    return reshape(contract(padded_view(gradient, loops.sizes(), read, 0, gaps),
+                            weights(weight, loops, group, o, c, taps), {kept, c, o, n}),
+                   input_);
   }
 
   Value weight_gradient(Value gradient, Value input) const {
     Loops loops;
-    const int64_t o = loops.add(weight_[0]);
+    const Index group = add_group(loops);
+    const int64_t o = loops.add(outputs_per_group());
     const int64_t c = loops.add(weight_[1]);
     const Shape taps = loops.add(spatial(weight_));
+    const int64_t kept = std::ssize(loops.sizes());
     const Shape pixels = loops.add(spatial(output_));
     const int64_t n = loops.add(input_[0]);
-    return contract(padded_view(input, loops.sizes(), tensor_map(n, c, input_pixel(pixels, taps)), 0),
-                    view(gradient, loops.sizes(), tensor_map(n, o, ir::dims_map(pixels))), {rank(), o, c, n});
+    const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
+    const IndexMap upstream = tensor_map(Index::dim(n), output_channel(group, o), ir::dims_map(pixels));
+    return reshape(contract(padded_view(input, loops.sizes(), read, 0),
+                            view(gradient, loops.sizes(), upstream), {kept, o, c, n}),
+                   weight_);
   }
 
  private:
-  int64_t rank() const { return std::ssize(input_); }
+  int64_t outputs_per_group() const { return weight_[0] / groups_; }
+  Index add_group(Loops& loops) const { return groups_ == 1 ? Index() : Index::dim(loops.add(groups_)); }
+  Index input_channel(const Index& group, int64_t c) const { return group * weight_[1] + Index::dim(c); }
+  Index output_channel(const Index& group, int64_t o) const {
+    return group * outputs_per_group() + Index::dim(o);
+  }
+
+  Value weights(Value weight, const Loops& loops, const Index& group, int64_t o, int64_t c,
+                const Shape& taps) const {
+    return view(weight, loops.sizes(),
+                tensor_map(output_channel(group, o), Index::dim(c), ir::dims_map(taps)));
+  }
 
   IndexMap input_pixel(const Shape& output_pixels, const Shape& taps) const {
     IndexMap pixel;
@@ -100,6 +127,7 @@ class Convolution {
   Shape input_;
   Shape weight_;
   Shape output_;
+  int64_t groups_;
   Shape stride_;
   Shape padding_;
   Shape dilation_;
@@ -107,16 +135,22 @@ class Convolution {
 
 Value convolution(Op& op) {
   const Convolution shapes(op, 3, op.shape(0), op.shape(1), op.result().sizes);
-  const Value output = shapes.forward(op.value(0), op.value(1));
+  const Value output =
+      op.flag(6) ? shapes.input_gradient(op.value(0), op.value(1)) : shapes.forward(op.value(0), op.value(1));
   return op.has(2) ? output + spread(op.value(2), output.shape(), non_channel_axes(output.rank())) : output;
 }
 
 Value convolution_backward(Op& op) {
   const Convolution shapes(op, 4, op.shape(1), op.shape(2), op.shape(0));
   const Value gradient = op.value(0);
+  const bool is_transposed = op.flag(7);
   // The weights are last read for the input's gradient, so that their update can follow their own at once.
-  if (op.has_result(0)) op.set(0, shapes.input_gradient(gradient, op.value(2)));
-  if (op.has_result(1)) op.set(1, shapes.weight_gradient(gradient, op.value(1)));
+  if (op.has_result(0))
+    op.set(0, is_transposed ? shapes.forward(gradient, op.value(2))
+                            : shapes.input_gradient(gradient, op.value(2)));
+  if (op.has_result(1))
+    op.set(1, is_transposed ? shapes.weight_gradient(op.value(1), gradient)
+                            : shapes.weight_gradient(gradient, op.value(1)));
   if (op.has_result(2)) op.set(2, sum(gradient, non_channel_axes(gradient.rank())));
   return {};
 }

@@ -4,7 +4,7 @@ namespace braze::internal {
 namespace {
 
 /// The first argument in the result's type, which is a float even for an integer input.
-Value input(Op& op) { return op.value(0, op.result_element()); }
+Value input(Op& op) { return op.as_result(0); }
 
 /// The first two arguments in their common type.
 std::pair<Value, Value> operands(Op& op) {
@@ -21,6 +21,7 @@ Value multiply_add(Value a, Value b, Value c) { return is_float(a.element()) ? f
 
 /// a + alpha * b, or a - alpha * b
 Value scaled_sum(Op& op, Value a, Value b, bool subtract) {
+  if (a.element() == Element::Bool) return a | (b & op.value(2, Element::Bool));
   if (op.is_constant(2, 1)) return subtract ? a - b : a + b;
   const Value alpha = op.value(2, op.promoted({0, 1}));
   return multiply_add(subtract ? -alpha : alpha, b, a);
@@ -40,19 +41,6 @@ Value divide(Op& op) {
   const Element promoted = op.promoted({0, 1});
   const Element element = is_float(promoted) ? promoted : op.result_element();
   return op.value(0, element) / factor(op, element);
-}
-
-Value power(Op& op) {
-  const Value x = input(op);
-  if (op.is_constant(1, 0)) return op.graph().constant(x.element(), 1);
-  if (op.is_constant(1, 1)) return x;
-  if (op.is_constant(1, 2)) return x * x;
-  if (op.is_constant(1, 3)) return x * x * x;
-  if (op.is_constant(1, 0.5)) return sqrt(x);
-  if (op.is_constant(1, -0.5)) return 1 / sqrt(x);
-  if (op.is_constant(1, -1)) return 1 / x;
-  require(op.is_constant(1, -2), "only small whole exponents and square roots are generated");
-  return 1 / (x * x);
 }
 
 Value rounded(Op& op, std::string_view kind) {
@@ -88,43 +76,16 @@ Value add_scaled(Op& op, std::string_view kind) {
 
 Value truth(Op& op, size_t position) { return op.value(position, Element::Bool); }
 
-Value concatenate(Op& op) {
-  TensorRef piece = op.result();
-  const int64_t dim = c10::maybe_wrap_dim(op.integer(1), std::ssize(piece.sizes));
-  for (const TensorRef& tensor : op.tensors(0)) {
-    if (!tensor.has_data()) continue;
-    piece.sizes[dim] = tensor.sizes[dim];
-    op.write(op.read(tensor), piece);
-    piece.placement.offset += tensor.sizes[dim] * piece.placement.step(dim);
-  }
-  return {};
-}
-
-/// GradScaler's pass over the gradients.
-Value unscale(Op& op) {
-  const Value inverse_scale = with_unit_dims(op.value(2), {});
-  Value found = with_unit_dims(op.value(1), {});
-  for (const TensorRef& gradient : op.tensors(0)) {
-    const Value x = op.read(gradient);
-    const Value is_bad = cast(~(abs(x) < HUGE_VAL), Element::F32);
-    found = where(max(is_bad, ir::sequence(x.rank())) > 0, 1, found);
-    op.write(x * cast(inverse_scale, x.element()), gradient);
-  }
-  op.update(1, found);
-  return {};
-}
-
 // clang-format off
 constexpr Rule kRules[] = {
     {"add.Tensor add.Scalar add.out", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, a, b, false); }},
     {"sub.Tensor sub.Scalar sub.out", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, a, b, true); }},
     {"rsub.Tensor rsub.Scalar", [](Op& op) { auto [a, b] = operands(op); return scaled_sum(op, b, a, true); }},
     {"mul.Tensor mul.Scalar mul.out", multiply},
-    {"div.Tensor div.Scalar", divide},
+    {"div.Tensor div.Scalar div.out", divide},
     {"addcmul", [](Op& op) { return add_scaled(op, "mul"); }},
     {"addcdiv", [](Op& op) { return add_scaled(op, "div"); }},
     {"lerp.Scalar lerp.Tensor", lerp},
-    {"pow.Tensor_Scalar", power, /*needs_constants=*/true},
     {"maximum maximum.out", [](Op& op) { return binary(op, "max"); }},
     {"minimum minimum.out", [](Op& op) { return binary(op, "min"); }},
     {"clamp clamp.Tensor", [](Op& op) { return clamp(op, 1, 2); }},
@@ -160,16 +121,15 @@ constexpr Rule kRules[] = {
     {"bitwise_not", [](Op& op) { return ~op.value(0); }},
     {"logical_and", [](Op& op) { return truth(op, 0) & truth(op, 1); }},
     {"logical_or", [](Op& op) { return truth(op, 0) | truth(op, 1); }},
+    {"logical_xor", [](Op& op) { return unequal(truth(op, 0), truth(op, 1)); }},
     {"logical_not", [](Op& op) { return ~truth(op, 0); }},
-    {"where.self", [](Op& op) { return where(truth(op, 0), op.value(1, op.result_element()), op.value(2, op.result_element())); }},
-    {"masked_fill.Scalar", [](Op& op) { return where(truth(op, 1), op.value(2, op.result_element()), input(op)); }},
+    {"where.self where.self_out", [](Op& op) { return where(truth(op, 0), op.value(1, op.result_element()), op.value(2, op.result_element())); }},
+    {"masked_fill.Scalar masked_fill.Tensor", [](Op& op) { return where(truth(op, 1), op.value(2, op.result_element()), input(op)); }},
 
     {"clone _to_copy lift_fresh_copy", input},
-    {"copy fill.Scalar", [](Op& op) { return op.value(1); }},
+    {"copy fill.Scalar fill.Tensor", [](Op& op) { return op.value(1); }},
     {"zero zeros_like", [](Op& op) { return op.graph().constant(op.result_element(), 0); }},
     {"ones_like", [](Op& op) { return op.graph().constant(op.result_element(), 1); }},
-    {"cat", concatenate},
-    {"_amp_foreach_non_finite_check_and_unscale", unscale},
 };
 // clang-format on
 

@@ -9,8 +9,6 @@ namespace {
 constexpr double kLowestLog = -100;
 constexpr float kSmallestVariance = 1e-12F;
 
-Value argument(Op& op, size_t position) { return op.value(position, op.result_element()); }
-
 Value reduce_loss(Value losses, int64_t reduction) {
   if (reduction == at::Reduction::None) return losses;
   const Shape axes = ir::sequence(losses.rank());
@@ -22,20 +20,20 @@ double mean_divisor(const Op& op, size_t input, size_t reduction) {
 }
 
 Value mse(Op& op) {
-  const Value difference = argument(op, 0) - argument(op, 1);
+  const Value difference = op.as_result(0) - op.as_result(1);
   return reduce_loss(difference * difference, op.integer(2));
 }
 
 Value mse_backward(Op& op) {
-  return (2 / mean_divisor(op, 1, 3)) * (argument(op, 1) - argument(op, 2)) * argument(op, 0);
+  return (2 / mean_divisor(op, 1, 3)) * (op.as_result(1) - op.as_result(2)) * op.as_result(0);
 }
 
 Value is_probability(Value x) { return (x >= 0) & (x <= 1); }
 
 Value binary_cross_entropy(Op& op) {
   require(op.shape(0) == op.shape(1), "its input and target differ in shape");
-  const Value x = argument(op, 0);
-  const Value target = argument(op, 1);
+  const Value x = op.as_result(0);
+  const Value target = op.as_result(1);
   op.check(~(is_probability(x) & is_probability(target)), [](bool valid) {
     TORCH_CHECK(valid, "all elements of input should be between 0 and 1, as should those of target");
   });
@@ -45,52 +43,77 @@ Value binary_cross_entropy(Op& op) {
 
 Value binary_cross_entropy_backward(Op& op) {
   require(op.shape(1) == op.shape(2), "its input and target differ in shape");
-  const Value x = argument(op, 1);
-  const Value gradient = argument(op, 0) * (x - argument(op, 2)) / maximum((1 - x) * x, kSmallestVariance);
+  const Value x = op.as_result(1);
+  const Value gradient = op.as_result(0) * (x - op.as_result(2)) / maximum((1 - x) * x, kSmallestVariance);
   return gradient * op.value_or(3, x.element(), 1) / mean_divisor(op, 1, 4);
 }
 
-/// The labels of a negative log-likelihood, against scores of shape [samples, classes].
+/// The labels of a negative log-likelihood, against scores of shape [samples, classes, ...] or [classes].
 struct Labels {
+  Shape classes;  ///< That axis of the scores.
   Value chosen;   ///< For each score: whether it is its sample's class, and that is not ignored.
   Value weights;  ///< For each sample: the weight of its class, or zero if that is ignored.
 
   /// The scores, labels and weights are consecutive arguments, and the ignored label comes two later.
-  Labels(Op& op, size_t scores) {
+  Labels(Op& op, size_t scores) : classes{op.shape(scores).size() == 1 ? 0 : 1} {
     const Shape& shape = op.shape(scores);
-    require(shape.size() == 2, "it has no batch dim");
-    const Value labels = op.value(scores + 1);
+    Shape samples = shape;
+    samples.erase(samples.begin() + classes[0]);
+    const Value labels = with_unit_dims(op.value(scores + 1, Element::I64), samples);
     const Value counted = unequal(labels, op.value(scores + 4));
     if (!op.indices_checked()) {
-      op.check(counted & ((labels < 0) | (labels >= static_cast<double>(shape[1]))),
+      op.check(counted & ((labels < 0) | (labels >= static_cast<double>(shape[classes[0]]))),
                [](bool valid) { TORCH_CHECK_INDEX(valid, "Target is out of bounds."); });
     }
-    const Shape classes = {1};
     const Value label_or_none = spread(where(counted, labels, -1), shape, classes);
-    chosen = equal(op.graph().iota(Element::I64, shape, Index::dim(1)), label_or_none);
-    weights = op.has(scores + 2) ? sum(where(chosen, argument(op, scores + 2), 0), classes)
-                                 : cast(counted, op.result_element());
+    chosen = equal(op.graph().iota(Element::I64, shape, Index::dim(classes[0])), label_or_none);
+    weights =
+        op.has(scores + 2)
+            ? sum(where(chosen, view(op.as_result(scores + 2), shape, ir::dims_map(classes)), 0), classes)
+            : cast(counted, op.result_element());
   }
 };
 
 Value nll(Op& op) {
   const Labels labels(op, 0);
-  const Value losses = sum(where(labels.chosen, -argument(op, 0), 0), Shape{1}) * labels.weights;
-  if (op.integer(3) == at::Reduction::None) {
+  const Value losses = sum(where(labels.chosen, -op.as_result(0), 0), labels.classes) * labels.weights;
+  if (op.integer(3) == at::Reduction::None && losses.rank() > 0) {
     op.set(1, op.graph().constant(losses.element(), 0));
     return losses;
   }
-  const Value total_weight = sum(labels.weights, Shape{0});
+  const Shape samples = ir::sequence(losses.rank());
+  const Value total_weight = sum(labels.weights, samples);
   op.set(1, total_weight);
-  const Value total = sum(losses, Shape{0});
+  const Value total = sum(losses, samples);
   return op.integer(3) == at::Reduction::Mean ? total / total_weight : total;
 }
 
 Value nll_backward(Op& op) {
   const Labels labels(op, 1);
-  Value gradient = argument(op, 0);
-  if (op.integer(4) == at::Reduction::Mean) gradient = gradient / argument(op, 6);
-  return where(labels.chosen, spread(-gradient * labels.weights, op.shape(1), Shape{1}), 0);
+  Value gradient = op.as_result(0);
+  if (op.integer(4) == at::Reduction::Mean) gradient = gradient / op.as_result(6);
+  if (ir::product(gradient.shape()) == 1) gradient = with_unit_dims(gradient, {});
+  return where(labels.chosen, spread(-gradient * labels.weights, op.shape(1), labels.classes), 0);
+}
+
+/// Quadratic up to a bound, and linear beyond. Huber's loss is the smooth L1 loss times that bound.
+Value smooth_l1(Op& op, bool is_huber) {
+  const Value distance = abs(op.as_result(0) - op.as_result(1));
+  const double bound = op.real(3);
+  const Value losses = where(distance < bound, 0.5 * distance * distance / bound, distance - 0.5 * bound);
+  return reduce_loss(is_huber ? losses * bound : losses, op.integer(2));
+}
+
+Value smooth_l1_backward(Op& op, bool is_huber) {
+  const Value difference = op.as_result(1) - op.as_result(2);
+  const double bound = op.real(4);
+  const Value slope = where(difference <= -bound, -1, where(difference >= bound, 1, difference / bound));
+  return slope * op.as_result(0) * ((is_huber ? bound : 1) / mean_divisor(op, 1, 3));
+}
+
+Value soft_margin_backward(Op& op) {
+  const Value decay = exp(-op.as_result(1) * op.as_result(2));
+  return -op.as_result(2) * decay / (1 + decay) * op.as_result(0) / mean_divisor(op, 1, 3);
 }
 
 constexpr Rule kRules[] = {
@@ -98,8 +121,16 @@ constexpr Rule kRules[] = {
     {"mse_loss_backward", mse_backward},
     {"binary_cross_entropy", binary_cross_entropy},
     {"binary_cross_entropy_backward", binary_cross_entropy_backward},
-    {"nll_loss_forward", nll},
-    {"nll_loss_backward", nll_backward},
+    {"nll_loss_forward nll_loss2d_forward", nll},
+    {"nll_loss_backward nll_loss2d_backward", nll_backward},
+    {"smooth_l1_loss", [](Op& op) { return smooth_l1(op, false); }, /*needs_constants=*/true},
+    {"huber_loss", [](Op& op) { return smooth_l1(op, true); }, /*needs_constants=*/true},
+    {"smooth_l1_loss_backward", [](Op& op) { return smooth_l1_backward(op, false); },
+     /*needs_constants=*/true},
+    {"huber_loss_backward", [](Op& op) { return smooth_l1_backward(op, true); }, /*needs_constants=*/true},
+    {"soft_margin_loss",
+     [](Op& op) { return reduce_loss(log1p(exp(-op.as_result(0) * op.as_result(1))), op.integer(2)); }},
+    {"soft_margin_loss_backward", soft_margin_backward},
 };
 
 }  // namespace

@@ -27,6 +27,9 @@ std::optional<ir::Element> element_for(c10::ScalarType dtype) {
   // clang-format off
   switch (dtype) {
     case c10::kBool: return ir::Element::Bool;
+    case c10::kByte: return ir::Element::U8;
+    case c10::kChar: return ir::Element::I8;
+    case c10::kShort: return ir::Element::I16;
     case c10::kInt: return ir::Element::I32;
     case c10::kLong: return ir::Element::I64;
     case c10::kBFloat16: return ir::Element::BF16;

@@ -89,11 +89,73 @@ Value layer_norm_backward(Op& op) {
   return rows.gradient(upstream * op.value_or(5, upstream.element(), 1), deviation, inverse_std, inverse_std);
 }
 
+/// Views a batch as [samples, groups, channels of a group, pixels]. From `first` on, the arguments are the
+/// numbers of samples, channels, pixels and groups.
+Statistics per_group(const Op& op, size_t first) {
+  const int64_t groups = op.integer(first + 3);
+  return {{op.integer(first), groups, op.integer(first + 1) / groups, op.integer(first + 2)}, {2, 3}};
+}
+
+Value by_channel(Op& op, size_t position, const Statistics& groups, double otherwise) {
+  if (!op.has(position)) return op.graph().constant(computed_as(op.promoted({0})), otherwise);
+  return view(op.value(position), groups.shape, {Index::dim(1) * groups.shape[2] + Index::dim(2)});
+}
+
+Value group_norm(Op& op) {
+  const Statistics groups = per_group(op, 3);
+  const Value x = reshape(op.value(0), groups.shape);
+  const Value center = mean(x, groups.axes);
+  const Value inverse_std =
+      1 / sqrt(squared_deviations(x, center, groups.axes) / groups.count() + op.value(7, x.element()));
+  op.set(1, center);
+  op.set(2, inverse_std);
+  const Value normal = (x - groups.all_over(center)) * groups.all_over(inverse_std);
+  return reshape(normal * by_channel(op, 1, groups, 1) + by_channel(op, 2, groups, 0), op.shape(0));
+}
+
+Value group_norm_backward(Op& op) {
+  const Statistics groups = per_group(op, 5);
+  const Value upstream = reshape(op.value(0), groups.shape);
+  const Value deviation = reshape(op.value(1), groups.shape) - groups.all_over(op.value(2));
+  const Value inverse_std = op.value(3);
+  const auto per_channel = [&](Value terms) {
+    return reshape(sum(terms, Shape{0, 3}), Shape{op.integer(6)});
+  };
+  if (op.has_result(1)) op.set(1, per_channel(upstream * deviation * groups.all_over(inverse_std)));
+  if (op.has_result(2)) op.set(2, per_channel(upstream));
+  return reshape(
+      groups.gradient(upstream * by_channel(op, 4, groups, 1), deviation, inverse_std, inverse_std),
+      op.shape(1));
+}
+
+Statistics per_slice(const Op& op, size_t weight, size_t dim) {
+  Shape axes = ir::sequence(std::ssize(op.shape(weight)));
+  std::erase(axes, op.dim(dim, weight));
+  return {op.shape(weight), axes};
+}
+
+Value weight_norm(Op& op) {
+  const Statistics slices = per_slice(op, 0, 2);
+  const Value norms = sqrt(sum(op.value(0) * op.value(0), slices.axes));
+  op.set(1, norms);
+  return op.value(0) * slices.all_over(with_unit_dims(op.value(1), norms.shape()) / norms);
+}
+
+Value weight_norm_backward(Op& op) {
+  const Statistics slices = per_slice(op, 1, 4);
+  const Value along = sum(op.value(0) * op.value(1), slices.axes);
+  const Value norms = with_unit_dims(op.value(3), along.shape());
+  const Value scale = with_unit_dims(op.value(2), along.shape()) / norms;
+  op.set(1, along / norms);
+  return op.value(0) * slices.all_over(scale) -
+         op.value(1) * slices.all_over(scale * along / (norms * norms));
+}
+
 constexpr Rule kRules[] = {
-    {"native_batch_norm", batch_norm},
-    {"native_batch_norm_backward", batch_norm_backward},
-    {"native_layer_norm", layer_norm},
-    {"native_layer_norm_backward", layer_norm_backward},
+    {"native_group_norm", group_norm},       {"native_group_norm_backward", group_norm_backward},
+    {"_weight_norm_interface", weight_norm}, {"_weight_norm_interface_backward", weight_norm_backward},
+    {"native_batch_norm", batch_norm},       {"native_batch_norm_backward", batch_norm_backward},
+    {"native_layer_norm", layer_norm},       {"native_layer_norm_backward", layer_norm_backward},
 };
 
 }  // namespace

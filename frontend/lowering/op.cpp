@@ -20,21 +20,56 @@ bool same_elements(const TensorRef& a, const TensorRef& b) {
   return a.sizes == b.sizes && same_over(a.sizes, Index(a.placement), Index(b.placement));
 }
 
-bool repeats_elements(const TensorRef& tensor) {
-  Shape dims = ir::sequence(std::ssize(tensor.sizes));
-  std::ranges::sort(dims, {}, [&](int64_t dim) { return tensor.placement.step(dim); });
-  int64_t reach = 0;
-  for (const int64_t dim : dims) {
-    if (tensor.sizes[dim] > 1 && tensor.placement.step(dim) <= reach) return true;
-    reach += tensor.placement.step(dim) * (tensor.sizes[dim] - 1);
+/// Whether two like slices interleave without meeting, as the chunks of a matrix's columns do.
+bool are_interleaved(const TensorRef& a, const TensorRef& b) {
+  if (a.sizes != b.sizes || a.placement.steps != b.placement.steps) return false;
+  const int64_t distance = std::abs(a.placement.offset - b.placement.offset);
+  int64_t inner_reach = 0;
+  int64_t period = 0;
+  for (const auto dim : ir::sequence(std::ssize(a.sizes))) {
+    const int64_t step = a.sizes[dim] > 1 ? a.placement.step(dim) : 0;
+    if (step > distance) {
+      period = std::gcd(period, step);
+    } else {
+      inner_reach += step * (a.sizes[dim] - 1);
+    }
   }
-  return false;
+  return inner_reach < distance && distance + inner_reach < period;
 }
 
 }  // namespace
 
 void require(bool condition, const char* reason) {
   if (!condition) throw std::invalid_argument(reason);
+}
+
+Value concatenated(const std::vector<Value>& pieces, int64_t dim) {
+  Shape shape = pieces.front().shape();
+  shape[dim] = 0;
+  for (const Value& piece : pieces) shape[dim] += piece.shape()[dim];
+  ir::Graph& graph = pieces.front().graph();
+  const ir::Buffer buffer =
+      graph.temporary({.element = pieces.front().element(), .size = ir::product(shape)});
+  ir::Linear placement{0, ir::dense_strides(shape)};
+  for (const Value& piece : pieces) {
+    graph.write(piece, buffer, placement);
+    placement.offset += piece.shape()[dim] * placement.step(dim);
+  }
+  return graph.read(buffer, shape, {0, placement.steps});
+}
+
+Value narrowed(Value x, int64_t dim, int64_t start, int64_t length) {
+  Shape shape = x.shape();
+  shape[dim] = length;
+  IndexMap map = ir::identity_map(x.rank());
+  map[dim] = map[dim] + start;
+  return view(x, shape, map);
+}
+
+Value permuted(Value x, const Shape& order) {
+  IndexMap map(order.size());
+  for (int64_t dim = 0; dim < std::ssize(order); ++dim) map[order[dim]] = Index::dim(dim);
+  return view(x, ir::select(x.shape(), order), map);
 }
 
 double count_over(const Value& value, const Shape& axes) {
@@ -49,6 +84,10 @@ Shape non_channel_axes(int64_t rank) {
 
 void Op::apply_rule() {
   require(op_.info->rule != nullptr, "it has no decomposition");
+  bool has_effect = !op_.result_bytes.empty();
+  op_.for_each_written([&](const TensorRef&) { has_effect = true; });
+  // All its results are empty, and only bad indices could still make it fail.
+  if (!has_effect && !op_.info->index) return;
   require_no_partial_overlap();
   if (const Value first = op_.info->rule->build(*this)) set(0, first);
   op_.for_each_result([&](int32_t slot, size_t) {
@@ -64,7 +103,7 @@ void Op::require_no_partial_overlap() const {
   op_.for_each_written([&](const TensorRef& target) {
     op_.for_each_tensor([&](const TensorRef& other) {
       require(other.slot != target.slot || !other.extent().overlaps(target.extent()) ||
-                  same_elements(other, target),
+                  same_elements(other, target) || are_interleaved(other, target),
               "it writes to memory that it also reads in another order");
     });
   });
@@ -137,6 +176,10 @@ Shape Op::integers(size_t position, size_t count) const {
   return values;
 }
 
+int64_t Op::dim(size_t position, size_t of) const {
+  return c10::maybe_wrap_dim(integer(position), std::ssize(shape(of)));
+}
+
 Shape Op::axes(size_t position) const {
   const int64_t rank = std::ssize(shape(0));
   Shape dims;
@@ -162,7 +205,8 @@ void Op::set(size_t number, Value value) {
 }
 
 void Op::write(Value value, const TensorRef& target) {
-  require(!repeats_elements(target), "it writes to a tensor whose elements overlap");
+  require(ir::nested_dims(target.sizes, target.placement).has_value(),
+          "it writes to a tensor whose elements overlap");
   value = cast(value, require_element(target.dtype));
   const bool same_size = ir::product(value.shape()) == ir::product(target.sizes);
   writes_.emplace_back(same_size ? with_unit_dims(value, target.sizes) : broadcast(value, target.sizes),

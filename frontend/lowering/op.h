@@ -44,12 +44,21 @@ class Op {
   const c10::IValue& constant(size_t position) const { return op_.arguments[position].constant; }
   bool is_constant(size_t position, double number) const;
   int64_t integer(size_t position) const { return constant(position).toInt(); }
+  double real(size_t position) const { return constant(position).toScalar().toDouble(); }
   bool flag(size_t position) const { return constant(position).toBool(); }
   /// A list of `count` integers, which may be given as one for all.
   Shape integers(size_t position, size_t count) const;
+  /// A dim of the argument at `of`.
+  int64_t dim(size_t position, size_t of = 0) const;
   /// Dims of the first argument in increasing order. None or an empty list means all.
   Shape axes(size_t position) const;
-  bool indices_checked() const { return op_.checked_indices.has_value(); }
+  /// Whether that index tensor of the op was found in range when it was called.
+  bool indices_checked(size_t item = 0) const {
+    return std::ranges::find(op_.checked_indices, item, &IndexRange::item) != op_.checked_indices.end();
+  }
+  bool is_in_place() const { return op_.written != 0; }
+  /// The argument in the type of the first result.
+  Value as_result(size_t position) { return value(position, result_element()); }
 
   bool has_result(size_t number) const { return number < op_.results.size() && result(number).has_data(); }
   const TensorRef& result(size_t number = 0) const;
@@ -70,6 +79,11 @@ class Op {
   std::vector<std::pair<Value, TensorRef>> writes_;
   std::vector<std::pair<Value, Check>> checks_;
 };
+
+Value concatenated(const std::vector<Value>& pieces, int64_t dim);
+Value narrowed(Value x, int64_t dim, int64_t start, int64_t length);
+/// Dim d of the result is dim order[d] of `x`.
+Value permuted(Value x, const Shape& order);
 
 /// The number of elements that a reduction of `value` over `axes` combines.
 double count_over(const Value& value, const Shape& axes);

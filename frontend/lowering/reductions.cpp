@@ -11,7 +11,7 @@ Value squared_deviations(Value x, Value center, const Shape& axes) {
 
 namespace {
 
-Value input(Op& op) { return op.value(0, op.result_element()); }
+Value input(Op& op) { return op.as_result(0); }
 Shape all_axes(const Op& op) { return ir::sequence(std::ssize(op.shape(0))); }
 
 Value variance(Op& op) {
@@ -27,7 +27,10 @@ Value norm(Op& op, size_t axes_position) {
   const Shape axes = op.axes(axes_position);
   if (op.has(1) && op.is_constant(1, 1)) return sum(abs(x), axes);
   if (op.has(1) && op.is_constant(1, HUGE_VAL)) return max(abs(x), axes);
-  require(!op.has(1) || op.is_constant(1, 2), "only the 1-, 2- and maximum norms are generated");
+  if (op.has(1) && op.is_constant(1, -HUGE_VAL)) return min(abs(x), axes);
+  if (op.has(1) && op.is_constant(1, 0)) return sum(cast(unequal(x, 0), x.element()), axes);
+  if (op.has(1) && !op.is_constant(1, 2) && count_over(x, axes) > 1)
+    return ir::map("pow", {sum(ir::map("pow", {abs(x), op.real(1)}), axes), 1 / op.real(1)});
   // Eager does not square a lone element, which could overflow.
   return count_over(x, axes) == 1 ? sum(abs(x), axes) : sqrt(sum(x * x, axes));
 }
@@ -55,9 +58,55 @@ Value extreme_with_position(Op& op) {
 
 Value truths(Op& op) { return cast(op.value(0, Element::Bool), Element::I32); }
 
+/// These take an empty list to mean no dims rather than all.
+Shape listed_axes(const Op& op) {
+  return op.has(1) && op.constant(1).isList() && op.constant(1).toListRef().empty() ? Shape() : op.axes(1);
+}
+
+Value with_mean(Op& op, Value spread_of_values) {
+  op.set(1, mean(input(op), op.axes(1)));
+  return spread_of_values;
+}
+
+Value log_sum_exp(Op& op) {
+  const Value x = input(op);
+  const Shape axes = op.axes(1);
+  const Value largest = max(x, axes);
+  const Value shift = where(equal(abs(largest), HUGE_VAL), 0, largest);
+  return log(sum(exp(x - spread(shift, x.shape(), axes)), axes)) + shift;
+}
+
+Value both_extremes(Op& op) {
+  op.set(1, max(op.value(0), op.axes(1)));
+  return min(op.value(0), op.axes(1));
+}
+
+Value trace(Op& op) {
+  const Shape diagonal = {std::min(op.shape(0)[0], op.shape(0)[1])};
+  return sum(view(input(op), diagonal, ir::dims_map(Shape{0, 0})), Shape{0});
+}
+
+/// A sum of no terms is zero.
+Value total(Op& op, const Shape& axes) {
+  return ir::product(op.shape(0)) == 0 ? op.graph().constant(op.result_element(), 0) : sum(input(op), axes);
+}
+
 constexpr Rule kRules[] = {
-    {"sum", [](Op& op) { return sum(input(op), all_axes(op)); }},
-    {"sum.dim_IntList", [](Op& op) { return sum(input(op), op.axes(1)); }},
+    {"nansum", [](Op& op) { return sum(where(is_nan(op.value(0)), 0, input(op)), op.axes(1)); }},
+    {"prod", [](Op& op) { return prod(input(op), all_axes(op)); }},
+    {"prod.dim_int", [](Op& op) { return prod(input(op), op.axes(1)); }},
+    {"cumsum", [](Op& op) { return running_sum(input(op), op.dim(1)); }},
+    {"cumprod", [](Op& op) { return running_product(input(op), op.dim(1)); }},
+    {"count_nonzero count_nonzero.dim_IntList",
+     [](Op& op) { return sum(cast(truths(op), Element::I64), op.axes(1)); }},
+    {"logsumexp", log_sum_exp},
+    {"trace", trace},
+    {"aminmax", both_extremes},
+    {"var_mean.correction", [](Op& op) { return with_mean(op, variance(op)); }, /*needs_constants=*/true},
+    {"std_mean.correction", [](Op& op) { return with_mean(op, sqrt(variance(op))); },
+     /*needs_constants=*/true},
+    {"sum", [](Op& op) { return total(op, all_axes(op)); }},
+    {"sum.dim_IntList", [](Op& op) { return total(op, op.axes(1)); }},
     {"mean", [](Op& op) { return mean(input(op), all_axes(op)); }},
     {"mean.dim", [](Op& op) { return mean(input(op), op.axes(1)); }},
     {"var.correction", variance, /*needs_constants=*/true},
@@ -72,8 +121,8 @@ constexpr Rule kRules[] = {
     {"min.dim", extreme_with_position<ir::min>},
     {"argmax", arg_extreme<ir::max>},
     {"argmin", arg_extreme<ir::min>},
-    {"any any.dim", [](Op& op) { return max(truths(op), op.axes(1)); }},
-    {"all all.dim", [](Op& op) { return min(truths(op), op.axes(1)); }},
+    {"any any.dim any.dims", [](Op& op) { return max(truths(op), listed_axes(op)); }},
+    {"all all.dim all.dims", [](Op& op) { return min(truths(op), listed_axes(op)); }},
 };
 
 }  // namespace

@@ -8,8 +8,10 @@ namespace {
 
 std::unordered_map<std::string, const Rule*> index_rules() {
   std::unordered_map<std::string, const Rule*> by_name;
-  for (const Rules table : {activation_rules(), convolution_rules(), elementwise_rules(), loss_rules(),
-                            matmul_rules(), normalization_rules(), pooling_rules(), reduction_rules()}) {
+  for (const Rules table :
+       {activation_rules(), attention_rules(), convolution_rules(), elementwise_rules(), factory_rules(),
+        indexing_rules(), loss_rules(), math_rules(), matmul_rules(), movement_rules(), normalization_rules(),
+        optimizer_rules(), pooling_rules(), reduction_rules(), resampling_rules()}) {
     for (const Rule& rule : table) {
       std::istringstream names{std::string(rule.ops)};
       for (std::string name; names >> name;) by_name[name] = &rule;
@@ -22,11 +24,12 @@ std::unordered_map<std::string, const Rule*> index_rules() {
 
 const Rule* find_rule(std::string_view name, std::string_view overload) {
   static const std::unordered_map<std::string, const Rule*> by_name = index_rules();
-  if (name.ends_with('_')) name.remove_suffix(1);
-  std::string key(name);
-  if (!overload.empty()) key.append(".").append(overload);
-  const auto entry = by_name.find(key);
-  return entry == by_name.end() ? nullptr : entry->second;
+  const auto find = [&](std::string_view op) -> const Rule* {
+    const auto entry = by_name.find(std::string(op) + (overload.empty() ? "" : ".") + std::string(overload));
+    return entry == by_name.end() ? nullptr : entry->second;
+  };
+  const Rule* exact = find(name);
+  return exact != nullptr || !name.ends_with('_') ? exact : find(name.substr(0, name.size() - 1));
 }
 
 }  // namespace braze::internal

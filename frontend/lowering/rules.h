@@ -11,7 +11,8 @@ class Op;
 
 /// How some ATen ops decompose into the braze dialect.
 struct Rule {
-  /// Separated by spaces, each as "name" or "name.overload". A rule also serves the in-place form, "name_".
+  /// Separated by spaces, each as "name" or "name.overload". A rule also serves the in-place form, "name_",
+  /// unless that has its own.
   std::string_view ops;
   /// Returns the first result, and sets any others on `op`.
   ir::Value (*build)(Op& op);
@@ -22,13 +23,20 @@ struct Rule {
 using Rules = std::span<const Rule>;
 
 Rules activation_rules();
+Rules attention_rules();
 Rules convolution_rules();
 Rules elementwise_rules();
+Rules factory_rules();
+Rules indexing_rules();
 Rules loss_rules();
+Rules math_rules();
 Rules matmul_rules();
+Rules movement_rules();
 Rules normalization_rules();
+Rules optimizer_rules();
 Rules pooling_rules();
 Rules reduction_rules();
+Rules resampling_rules();
 
 /// Null if the op has no decomposition.
 const Rule* find_rule(std::string_view name, std::string_view overload);

@@ -16,7 +16,7 @@ void note_refusal(Function& function, const std::string& why) {
 
 bool may_skip(const std::shared_ptr<Function>& function) {
   return function != nullptr && function->mode() != Mode::Default && function->is_enabled() &&
-         !function->replayer().has_drifted() && Session::current() == nullptr &&
+         !function->replayer().has_drifted() && !function->is_wary() && Session::current() == nullptr &&
          !c10::impl::tls_is_dispatch_key_included(kRecorderKey);
 }
 

@@ -11,6 +11,7 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
   if (!results.flat.unknown_type.empty())
     obstruct("it returns a " + results.flat.unknown_type + ", which Braze cannot rebuild");
   require_unchanged(after);
+  require_generator_untouched();
   if (!observation_.obstacle.empty() || !observation_.executable) return std::move(observation_);
 
   observation_.first_gradient = inputs_.fixed_count;

@@ -8,7 +8,7 @@ void flatten(Flat& flat, const c10::IValue& value) {
     flat.add_integer(kind);
     flatten(flat, contents);
   };
-  if (value.isTensor()) return add(kTensor, value.toTensor());
+  if (value.isTensor() && value.toTensor().defined()) return add(kTensor, value.toTensor());
   if (value.isNone()) return flat.add_integer(kNone);
   if (value.isBool()) return add(kBool, value.toBool());
   if (value.isInt()) return add(kInt, value.toInt());
@@ -17,7 +17,7 @@ void flatten(Flat& flat, const c10::IValue& value) {
   if (value.isTuple()) return add(kTuple, value.toTupleRef().elements().asArrayRef());
   if (value.isList()) return add(kList, value.toListRef());
   if (!value.isGenericDict()) {
-    flat.unknown_type = value.tagKind();
+    flat.unknown_type = value.isTensor() ? "value with an undefined tensor" : value.tagKind();
     return;
   }
   add(kDict, value.toGenericDict().size());

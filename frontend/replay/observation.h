@@ -56,6 +56,7 @@ struct ImmediateOp {
   Signature signature;
   std::vector<Number> numbers;
   std::vector<Place> origins;  ///< Of its slots.
+  size_t ops_before = 0;       ///< How many of the program's.
 };
 
 /// A copy of memory that LibTorch does not own, into a whole cell.

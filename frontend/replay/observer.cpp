@@ -1,5 +1,6 @@
 #include "frontend/replay/observer.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "frontend/execution/libtorch_ops.h"
@@ -9,6 +10,13 @@ namespace {
 
 constexpr size_t kMaxConstantBytes = size_t{1} << 20;
 
+std::array<uint64_t, 4> generator_state() {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const std::scoped_lock lock(generator.mutex());
+  const at::mt19937_data_pod state = generator.get<at::CPUGeneratorImpl>()->engine().data();
+  return {state.seed_, state.next_, state.state_.front(), state.state_.back()};
+}
+
 }  // namespace
 
 std::optional<uint32_t> version_of(const c10::TensorImpl& tensor) {
@@ -17,7 +25,7 @@ std::optional<uint32_t> version_of(const c10::TensorImpl& tensor) {
 }
 
 Observer::Observer(Inputs inputs, size_t argument_count)
-    : inputs_(std::move(inputs)), argument_count_(argument_count) {
+    : inputs_(std::move(inputs)), argument_count_(argument_count), generator_state_(generator_state()) {
   for (size_t position = 0; position < inputs_.tensors.size(); ++position) {
     const at::Tensor& tensor = inputs_.tensors[position];
     const bool plain = tensor.defined() && is_plain(tensor);
@@ -29,6 +37,11 @@ Observer::Observer(Inputs inputs, size_t argument_count)
 
 void Observer::obstruct(std::string why) {
   if (observation_.obstacle.empty()) observation_.obstacle = std::move(why);
+}
+
+/// Activation checkpointing winds the generator back, which is no op and so cannot be replayed.
+void Observer::require_generator_untouched() {
+  if (generator_state() != generator_state_) obstruct("it sets the state of the random generator");
 }
 
 Cell* Observer::find(const c10::StorageImpl* storage) {
@@ -137,6 +150,7 @@ void Observer::note_deferred(const OpInfo& op, Arguments arguments, const SlotTa
     if (tensor.numel() > 0 && !is_wrapped_number(tensor) && !is_placeholder) use(tensor);
   });
   note_writes(op, arguments, /*early=*/false);
+  ++deferred_ops_;
 }
 
 void Observer::note_read(const OpInfo& op, Arguments arguments) {
@@ -151,7 +165,7 @@ void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::f
     note_read(op, arguments);
     return run();
   }
-  ImmediateOp immediate;
+  ImmediateOp immediate{.ops_before = deferred_ops_};
   SlotTable slots;
   if (!sign(op, arguments, slots, immediate.numbers, immediate.signature)) {
     obstruct("it calls " + op.name + " with an argument that cannot be recorded");
@@ -164,7 +178,10 @@ void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::f
   note_writes(op, arguments, /*early=*/true);
   immediate.op = describe_call(op, arguments, slots, 0);
   const size_t first_result = stack.size() - arguments.size();
+  const bool draws = op.handle.hasTag(at::Tag::nondeterministic_seeded);
+  if (draws) require_generator_untouched();
   run();
+  if (draws) generator_state_ = generator_state();
   if (const char* problem =
           describe_results(immediate.op, arguments, Arguments(stack).slice(first_result), slots))
     return obstruct(c10::str("it calls ", op.name, ", and ", problem));

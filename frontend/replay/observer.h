@@ -44,6 +44,7 @@ class Observer {
   Place origin_of(const c10::StorageImpl* storage, int64_t elements, c10::ScalarType dtype);
   void note_writes(const OpInfo& op, Arguments arguments, bool early);
   void note_read(const OpInfo& op, Arguments arguments);
+  void require_generator_untouched();
   void sight(const at::Tensor& tensor);
 
   // In conclusion.cpp.
@@ -64,7 +65,10 @@ class Observer {
   /// What the host had a pointer into before any op used it.
   std::unordered_map<const c10::StorageImpl*, WeakStorage> filled_by_host_;
   std::unordered_set<uint64_t> spent_nodes_;
+  /// That of the default generator, after the last op.
+  std::array<uint64_t, 4> generator_state_;
   bool ran_backward_ = false;
+  size_t deferred_ops_ = 0;
   Observation observation_;
 };
 

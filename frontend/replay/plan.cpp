@@ -32,18 +32,24 @@ bool is_unchanged(const Sighting& sighting) {
   return metadata == sighting.metadata;
 }
 
-void run_immediate(const Immediate& immediate, std::span<const Memory> memory) {
+void run_immediate(const Immediate& immediate, std::span<const Memory> memory, UndoLog& counters) {
   if (const auto* snapshot = std::get_if<Snapshot>(&immediate)) {
     const c10::Storage& copy = memory[snapshot->cell].storage;
     const auto* source = static_cast<const std::byte*>(data_of(memory[snapshot->source.cell].storage));
     std::memcpy(data_of(copy), source + elements_before(snapshot->source, memory, c10::kByte), copy.nbytes());
     return;
   }
-  const auto& [op, signature, numbers, origins] = std::get<ImmediateOp>(immediate);
+  const auto& [op, signature, numbers, origins, ops_before] = std::get<ImmediateOp>(immediate);
   c10::SmallVector<SlotMemory, 4> slots(origins.size());
   op.for_each_tensor([&](const TensorRef& tensor) {
     const Place& origin = origins[tensor.slot];
     slots[tensor.slot] = {memory[origin.cell].storage, elements_before(origin, memory, tensor.dtype)};
+  });
+  op.for_each_written([&](const TensorRef& tensor) {
+    const SlotMemory& slot = slots[tensor.slot];
+    if (tensor.sizes.empty())
+      counters.save(tensor_on(slot.storage, tensor.dtype, {}, {}, slot.origin + tensor.placement.offset),
+                    ops_before);
   });
   run_op(op, [&](int32_t slot) { return slots[slot]; }, numbers);
 }
@@ -90,27 +96,28 @@ Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later,
     const bool is_input = output.kind == Output::Kind::Input || output.kind == Output::Kind::ViewOfInput;
     return is_input && output.position >= observation_->first_gradient;
   });
-  collect_index_checks();
+  for (const RecordedOp* op : record_) {
+    if (!op->info->index) continue;
+    for (const IndexRange& range : op->checked_indices)
+      add_index_check(op->arguments[op->info->index->indices].tensors[range.item], range);
+  }
 }
 
 bool Plan::has_kernels() const { return observation_->executable->kernels() > 0; }
 
-void Plan::collect_index_checks() {
-  for (const RecordedOp* op : record_) {
-    if (!op->checked_indices) continue;
-    const TensorRef& indices = op->arguments[op->info->index->indices].tensors.front();
-    if (!indices.has_data()) continue;
-    Place place = place_of(indices, observation_->origins[indices.slot].value());
-    for (const Immediate& immediate : observation_->immediates) {
-      const auto* snapshot = std::get_if<Snapshot>(&immediate);
-      if (snapshot != nullptr && snapshot->cell == place.cell &&
-          !observation_->cells[snapshot->source.cell].written)
-        place = {snapshot->source.cell, snapshot->source.offset + place.offset};
-    }
-    const Cell& cell = observation_->cells[place.cell];
-    const bool exists = cell.origin == Origin::Input || bindings_[place.cell].is_captured;
-    index_checks_.push_back({op, place, !exists || cell.written_early});
+void Plan::add_index_check(const TensorRef& indices, const IndexRange& range) {
+  const std::optional<Place> origin = indices.has_data() ? observation_->origins[indices.slot] : std::nullopt;
+  if (!origin) return;
+  Place place = place_of(indices, *origin);
+  for (const Immediate& immediate : observation_->immediates) {
+    const auto* snapshot = std::get_if<Snapshot>(&immediate);
+    if (snapshot != nullptr && snapshot->cell == place.cell &&
+        !observation_->cells[snapshot->source.cell].written)
+      place = {snapshot->source.cell, snapshot->source.offset + place.offset};
   }
+  const Cell& cell = observation_->cells[place.cell];
+  const bool exists = cell.origin == Origin::Input || bindings_[place.cell].is_captured;
+  index_checks_.push_back({&indices, range, place, !exists || cell.written_early});
 }
 
 Plan::Verdict Plan::bind(size_t number, const Inputs& inputs, Memory& memory) const {
@@ -155,10 +162,10 @@ bool Plan::has_new_overlap(std::span<const Memory> memory) const {
 bool Plan::indices_are_valid(std::span<const Memory> memory, bool late) const {
   return std::ranges::all_of(index_checks_, [&](const IndexCheck& check) {
     if (check.is_late != late) return true;
-    const TensorRef& indices = check.op->arguments[check.op->info->index->indices].tensors.front();
-    return check.op->checked_indices->holds(tensor_on(memory[check.place.cell].storage, indices.dtype,
-                                                      indices.sizes, indices.placement.steps,
-                                                      elements_before(check.place, memory, indices.dtype)));
+    const TensorRef& indices = *check.indices;
+    return check.range.holds(tensor_on(memory[check.place.cell].storage, indices.dtype, indices.sizes,
+                                       indices.placement.steps,
+                                       elements_before(check.place, memory, indices.dtype)));
   });
 }
 
@@ -190,7 +197,8 @@ void Plan::allocate(std::span<Memory> memory) const {
   }
 }
 
-void Plan::run_program(std::span<const Memory> memory, std::span<Number> numbers) const {
+void Plan::run_program(std::span<const Memory> memory, std::span<Number> numbers,
+                       const UndoLog& counters) const {
   std::vector<SlotMemory> slots(slot_types_.size());
   for (size_t slot = 0; slot < slots.size(); ++slot) {
     const std::optional<Place>& origin = observation_->origins[slot];
@@ -201,7 +209,8 @@ void Plan::run_program(std::span<const Memory> memory, std::span<Number> numbers
   }
   const bool valid = indices_are_valid(memory, /*late=*/true);
   const InterpreterUnlocked unlocked;
-  valid ? observation_->executable->run(slots, numbers) : interpret(record_, slots, numbers);
+  valid ? observation_->executable->run(slots, numbers, counters)
+        : interpret(record_, slots, numbers, counters);
 }
 
 at::Tensor Plan::make_output(const Output& output, const Inputs& inputs, std::span<const Memory> memory,
@@ -236,13 +245,14 @@ Results Plan::run(Inputs inputs, std::vector<Memory> memory) const {
   if (!returns_old_gradient_) inputs.tensors.resize(inputs.fixed_count);
 
   allocate(memory);
+  UndoLog counters;
   if (!observation.immediates.empty()) {
     const InterpreterUnlocked unlocked;
-    for (const Immediate& immediate : observation.immediates) run_immediate(immediate, memory);
+    for (const Immediate& immediate : observation.immediates) run_immediate(immediate, memory, counters);
   }
   std::vector<Number> numbers = observation.numbers;
   for (const AdamStep& step : observation.adam_steps) set_numbers(step, inputs.tensors, 1, numbers);
-  run_program(memory, numbers);
+  run_program(memory, numbers, counters);
   for (const AdamStep& step : observation.adam_steps) {
     if (step.count != nullptr) ++*step.count;
   }

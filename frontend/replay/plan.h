@@ -2,6 +2,7 @@
 
 #include <braze/internal/replay.h>
 
+#include "frontend/capture/undo_log.h"
 #include "frontend/replay/inputs.h"
 #include "frontend/replay/observation.h"
 
@@ -39,17 +40,18 @@ class Plan {
     bool pins_offset = false;
   };
   struct IndexCheck {
-    const RecordedOp* op = nullptr;
+    const TensorRef* indices = nullptr;
+    IndexRange range;
     Place place;
     bool is_late = false;  ///< Whether an immediate op computes the indices.
   };
 
-  void collect_index_checks();
+  void add_index_check(const TensorRef& indices, const IndexRange& range);
   Verdict bind(size_t number, const Inputs& inputs, Memory& memory) const;
   bool has_new_overlap(std::span<const Memory> memory) const;
   bool indices_are_valid(std::span<const Memory> memory, bool late) const;
   void allocate(std::span<Memory> memory) const;
-  void run_program(std::span<const Memory> memory, std::span<Number> numbers) const;
+  void run_program(std::span<const Memory> memory, std::span<Number> numbers, const UndoLog& counters) const;
   at::Tensor make_output(const Output& output, const Inputs& inputs, std::span<const Memory> memory,
                          std::span<const at::Tensor> earlier) const;
 

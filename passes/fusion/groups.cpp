@@ -73,9 +73,8 @@ void collect_inputs(const Grouping& grouping, Group& group, Operation* op) {
 void collect_touches(Group& group) {
   Operation* root = group.ops.back();
   if (group.is_call) {
-    auto call = llvm::dyn_cast<CallOp>(root);
     for (const auto [position, buffer] : llvm::enumerate(root->getOperands())) {
-      const bool writes = !call || llvm::is_contained(call.getWritten(), static_cast<int64_t>(position));
+      const bool writes = may_write(root, static_cast<int64_t>(position));
       group.touches.push_back({buffer, {0, size_of(buffer) - 1}, root, writes});
     }
   }

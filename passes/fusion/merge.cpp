@@ -74,7 +74,7 @@ class Merger {
     const Group* last_call = nullptr;
     llvm::SmallVector<const Group*> writers;
     for (const Group& group : grouping_.groups) {
-      if (group.is_call) {
+      if (group.is_call && llvm::isa<CallOp>(group.ops.front())) {
         for (const Group* writer : std::exchange(writers, {})) link(writer, &group);
         link(std::exchange(last_call, &group), &group);
       } else if (llvm::any_of(group.touches, [](const Touch& t) { return t.writes && is_kept(t.buffer); })) {

@@ -19,7 +19,9 @@ std::string user_line() {
   const py::error_scope keep_pending_error;
   try {
     return py::module_::import("braze._frames").attr("user_line")().cast<std::string>();
-  } catch (const std::exception&) {
+  } catch (const py::error_already_set& error) {
+    // Ctrl-C must not get lost here.
+    if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
     return "";
   }
 }

@@ -30,7 +30,13 @@ py::object call(const Function& function, py::handle callable, const py::tuple& 
                 const py::dict& keywords, const Attempt* attempt) {
   // TorchScript's own optimizer would change the ops from one call to the next.
   const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-  internal::Call call(function.shared, attempt != nullptr ? attempt->observer() : nullptr);
+  const auto flat_arguments = [&] {
+    Flattener flattener(function.open);
+    flattener.add_value(arguments.ptr());
+    flattener.add_value(keywords.ptr());
+    return std::move(flattener.flat());
+  };
+  internal::Call call(function.shared, flat_arguments, attempt != nullptr ? attempt->observer() : nullptr);
   const auto result =
       py::reinterpret_steal<py::object>(PyObject_Call(callable.ptr(), arguments.ptr(), keywords.ptr()));
   if (!result) {

@@ -55,6 +55,21 @@ TEST(Settings, DumpWritesEveryStage) {
   fs::remove_all(folder);
 }
 
+TEST(Settings, DiskCacheOutlivesItsFunctions) {
+  const fs::path folder = fs::temp_directory_path() / ("braze-cache-" + std::to_string(getpid()));
+  const Variable where("BRAZE_CACHE_DIR", folder);
+  const Variable limit("BRAZE_CACHE_MB", "1");
+  const auto hits = [] {
+    return lockstep([](const Tensors& x) { return Tensors{x[0].sin().softmax(0)}; }, normal({{41}}))
+        .cache_hits;
+  };
+  EXPECT_EQ(hits(), 0);
+  EXPECT_GT(hits(), 0);
+  fs::resize_file(fs::directory_iterator(folder)->path(), 200);
+  EXPECT_EQ(hits(), 0);
+  fs::remove_all(folder);
+}
+
 TEST(Settings, BadValuesNameTheVariable) {
   for (const auto& [name, value] :
        {std::pair("BRAZE_DISABLE", "maybe"), std::pair("BRAZE_DUMP", "/dev/null/folder")}) {

@@ -246,3 +246,59 @@ func.func @f(%t: tensor<2x4xf32>) {
   %0 = braze.contract %t, %t channels [0, 1] {dot = 0} : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2xf32>
   return
 }
+
+// -----
+
+func.func @f(%a: memref<8xf32>, %b: memref<8xf32>, %c: memref<4xi64>) {
+  braze.kernel(%a, %b, %c : memref<8xf32>, memref<8xf32>, memref<4xi64>) {
+  ^bb0(%x: memref<8xf32>, %y: memref<8xf32>, %z: memref<4xi64>):
+    // expected-error @below {{needs i64 offsets just for a gather or a scatter}}
+    braze.move gather [4] %x [0, 1] to %y [0, 1] : memref<8xf32>, memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<8xf64>, %b: memref<8xf32>, %c: memref<4xi64>) {
+  braze.kernel(%a, %b, %c : memref<8xf64>, memref<8xf32>, memref<4xi64>) {
+  ^bb0(%x: memref<8xf64>, %y: memref<8xf32>, %z: memref<4xi64>):
+    // expected-error @below {{needs buffers of one element type}}
+    braze.move running_sum [4] %x [0, 1] to %y [0, 1] : memref<8xf64>, memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<8xf32>, %b: memref<8xf32>, %c: memref<4xi64>) {
+  braze.kernel(%a, %b, %c : memref<8xf32>, memref<8xf32>, memref<4xi64>) {
+  ^bb0(%x: memref<8xf32>, %y: memref<8xf32>, %z: memref<4xi64>):
+    // expected-error @below {{needs a dim, and elements that can be added}}
+    braze.move running_sum [] %x [0] to %y [0] : memref<8xf32>, memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<8xf32>, %b: memref<8xf32>, %c: memref<4xi64>) {
+  braze.kernel(%a, %b, %c : memref<8xf32>, memref<8xf32>, memref<4xi64>) {
+  ^bb0(%x: memref<8xf32>, %y: memref<8xf32>, %z: memref<4xi64>):
+    // expected-error @below {{needs placements of its rank inside its buffers}}
+    braze.move scatter [4] %x [0, 1] to %y [0, 0] by %z [1, 1] : memref<8xf32>, memref<8xf32>, memref<4xi64>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<8xf32>, %b: memref<8xf32>, %c: memref<4xi64>) {
+  // expected-error @below {{may hold nothing beside a move}}
+  braze.kernel(%a, %b, %c : memref<8xf32>, memref<8xf32>, memref<4xi64>) {
+  ^bb0(%x: memref<8xf32>, %y: memref<8xf32>, %z: memref<4xi64>):
+    braze.move running_sum [4] %x [0, 1] to %y [0, 1] : memref<8xf32>, memref<8xf32>
+    %0 = braze.constant(0.0 : f32) : tensor<f32>
+  }
+  return
+}

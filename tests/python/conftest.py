@@ -5,6 +5,8 @@ import torch
 
 # A failure of the compiler must not pass as a run in eager.
 os.environ["BRAZE_STRICT"] = "1"
+# Each run tests the compiler itself.
+os.environ["BRAZE_CACHE_MB"] = "0"
 
 
 @pytest.fixture(autouse=True)

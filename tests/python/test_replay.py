@@ -445,3 +445,12 @@ def test_plain_arguments_are_guarded_by_type_and_value():
             got, want = fast(x, value), fast.__wrapped__(x, value)
             assert_same([got, got.signbit()], [want, want.signbit()])
     assert skipped_calls(fast) > 9
+
+
+@pytest.mark.parametrize("draws", [False, True])
+def test_refuses_seeding(draws):
+    def function(x):
+        torch.manual_seed(77)
+        return x * (torch.rand(6) if draws else 2)
+
+    refused(lambda: (function, lambda f, call: (f(torch.randn(6)), torch.rand(2))), "it sets the state")

@@ -29,5 +29,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   }
   // Falling back to eager would pass every comparison.
   setenv("BRAZE_STRICT", "1", /*replace=*/1);
+  // Each run tests the compiler itself.
+  setenv("BRAZE_CACHE_MB", "0", /*replace=*/1);
   return RUN_ALL_TESTS();
 }

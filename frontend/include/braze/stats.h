@@ -19,7 +19,7 @@ struct Stats {
   /// The ops that LibTorch computes, by name ("aten::sort"), with the number of places where it does.
   std::map<std::string, int64_t> fallback_ops;
   double compile_seconds = 0;
-  /// Kernels whose code another graph of this process had already compiled.
+  /// Kernels whose code came from another graph of this process, or from the disk cache.
   int64_t cache_hits = 0;
 };
 

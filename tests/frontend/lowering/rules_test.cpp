@@ -198,16 +198,63 @@ TEST(Rules, TensorsWithoutElementsOrDims) {
       normal({{0, 4}, {3, 4}}));
 }
 
-TEST(Rules, OtherTypesGoThroughLibTorch) {
+TEST(Rules, NarrowTypesRoundAndWrap) {
   const Stats stats = lockstep(
       [](X x) {
-        const Tensor bytes = (x[0].abs() * 60).to(torch::kByte);
-        return Tensors{x[0] - x[0].to(torch::kHalf).to(torch::kFloat), x[0].to(torch::kBFloat16) * 0.1,
-                       (bytes + bytes * 3).to(torch::kFloat),          (x[0] > 0) + (x[0] < 1),
-                       torch::complex(x[0], x[0] + 1).square(),        (x[0] * 2).view(torch::kInt) + 1};
+        const Tensor bytes = (x[0] * 100).to(torch::kInt).to(torch::kByte);
+        return Tensors{x[0] - x[0].to(torch::kHalf).to(torch::kFloat),
+                       x[0].to(torch::kBFloat16) * 0.1,
+                       (bytes + bytes).to(torch::kFloat),
+                       bytes > 127,
+                       (x[0] > 0) + (x[0] < 1),
+                       bytes.sum(),
+                       -bytes.to(torch::kChar) * 3};
       },
       normal({{37}}));
-  EXPECT_GT(stats.fallback_ops.at("aten::_to_copy"), 0);
+  EXPECT_TRUE(is_fully_compiled(stats));
+}
+
+TEST(Rules, OtherTypesGoThroughLibTorch) {
+  const Stats stats = lockstep(
+      [](X x) { return Tensors{torch::complex(x[0], x[0] + 1).square(), (x[0] * 2).view(torch::kInt) + 1}; },
+      normal({{37}}));
+  EXPECT_EQ(stats.fallback_ops.at("aten::pow"), 1);
+}
+
+TEST(Rules, GathersScattersAndRunningSums) {
+  for (const int64_t width : {1, 3, 37, 600}) {
+    const Stats stats =
+        lockstep(with_gradients([&](X x) {
+                   const Tensor rows = torch::embedding(x[0], x[1]).cumsum(1).cumsum(2);
+                   const Tensor picked =
+                       rows.gather(2, (x[1] % width).unsqueeze(2)) + rows.index({x[1] % 4 - 4, 0}).flip(0);
+                   return Tensors{x[0].index_add(0, x[1][0], picked[0])
+                                      .index_copy(0, x[1][1].slice(0, 0, 1), x[0].slice(0, 0, 1))};
+                 }),
+                 [&](int) { return Tensors{torch::randn({11, width}), torch::randint(11, {4, 9})}; });
+    EXPECT_TRUE(is_fully_compiled(stats)) << width;
+  }
+}
+
+TEST(Rules, GroupedAndTransposedConvolutions) {
+  for (const int64_t groups : {2, 24}) {
+    const Stats stats =
+        lockstep(with_gradients([&](X x) {
+                   const Tensor y = torch::conv2d(x[0], x[1] * 0.1, {}, 2, 1, 1, groups);
+                   return Tensors{torch::conv_transpose2d(y, x[1] * 0.1, {}, 2, 1, 1, groups)};
+                 }),
+                 normal({{5, 24, 9, 9}, {48, 24 / groups, 3, 3}}));
+    EXPECT_TRUE(is_fully_compiled(stats)) << groups;
+  }
+}
+
+TEST(Rules, AttentionAndLibraryFunctions) {
+  const Stats stats = lockstep(
+      with_gradients([](X x) {
+        return Tensors{torch::scaled_dot_product_attention(x[0].sin(), x[1].atan2(x[2]), x[2], {}, 0, true)};
+      }),
+      normal({{2, 3, 37, 16}, {2, 3, 37, 16}, {2, 3, 37, 16}}));
+  EXPECT_TRUE(is_fully_compiled(stats));
 }
 
 }  // namespace

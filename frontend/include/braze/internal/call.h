@@ -28,7 +28,9 @@ BRAZE_EXPORT bool is_running(const std::shared_ptr<Function>& function);
 /// Captures the ops that this thread runs until finish().
 class Call {
  public:
-  BRAZE_EXPORT explicit Call(const std::shared_ptr<Function>& function, Observer* observer = nullptr);
+  /// `arguments` is asked only once calls have begun to differ all the time.
+  BRAZE_EXPORT Call(const std::shared_ptr<Function>& function, c10::function_ref<Flat()> arguments,
+                    Observer* observer);
 
   /// Runs the pending ops.
   BRAZE_EXPORT void finish();
@@ -64,8 +66,8 @@ void add_results(const Call& call, const T& value) {
 
 template <typename Body>
 decltype(auto) capture(const std::shared_ptr<Function>& function, const Body& body,
-                       Observer* observer = nullptr) {
-  Call call(function, observer);
+                       c10::function_ref<Flat()> arguments, Observer* observer = nullptr) {
+  Call call(function, arguments, observer);
   const auto run = [&]() -> decltype(auto) {
     try {
       return body();

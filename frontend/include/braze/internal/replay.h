@@ -82,12 +82,14 @@ Result replay_or_capture(const std::shared_ptr<Function>& function, const Body& 
     replace_tensors(result, [&] { return std::move(*next++); });
     return result;
   }
-  Result result = capture(function, body, attempt.observer());
+  Result result = capture(function, body, guards, attempt.observer());
   if (attempt.observer() != nullptr) {
-    const auto form = std::make_shared<Result>(result);
-    replace_tensors(*form, [] { return at::Tensor(); });
-    Results results{.form = form};
+    Results results;
     flatten(results.flat, result);
+    const auto form = std::make_shared<Result>(result);
+    // An IValue that holds an undefined tensor cannot tell its type.
+    if (results.flat.unknown_type.empty()) replace_tensors(*form, [] { return at::empty({0}); });
+    results.form = form;
     attempt.learn(guards(), results, watched_training(function));
   }
   return result;
@@ -112,7 +114,14 @@ decltype(auto) call(const std::shared_ptr<Function>& function, const Body& body,
   } else if (may_skip(function)) {
     note_unknown_type(function, typeid(Result (*)(Arguments...)));
   }
-  return capture(function, body);
+  return capture(function, body, [&] {
+    Flat flat;
+    [[maybe_unused]] const auto add = [&]<typename T>(const T& argument) {
+      if constexpr (kFlattens<T>) flatten(flat, argument);
+    };
+    (add(arguments), ...);
+    return flat;
+  });
 }
 
 }  // namespace braze::internal

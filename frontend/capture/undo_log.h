@@ -1,0 +1,28 @@
+#pragma once
+
+#include "frontend/capture/slots.h"
+
+namespace braze::internal {
+
+/// The old values of counters that ops have advanced at once while others were pending. If one of those
+/// fails, eager would never have come to the counters.
+class UndoLog {
+ public:
+  /// The tensor has one element, and is about to be written.
+  void save(const at::Tensor& tensor, size_t ops_before);
+  void undo_after(size_t failed_op) const;
+  void clear() { entries_.clear(); }
+
+ private:
+  struct Entry {
+    WeakStorage storage;
+    size_t offset = 0;
+    size_t bytes = 0;
+    size_t ops_before = 0;
+    std::array<std::byte, sizeof(c10::complex<double>)> value{};
+  };
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace braze::internal

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "frontend/lowering/op.h"
+
+namespace braze::internal {
+
+Value relu(Value x);
+Value exact_gelu(Value x);
+Value softmax(Value x, const Shape& axes);
+
+}  // namespace braze::internal

@@ -1,0 +1,88 @@
+"""Compares compiled with eager on seeded random programs, and shrinks those that differ."""
+
+import argparse
+import dataclasses
+import functools
+import os
+import re
+import sys
+
+import torch
+from harness import Verdict, difference, fresh, gradients, observe, run_isolated
+from programs import generate
+
+import braze
+
+PROGRAMS_PER_JOB = 25
+
+
+def check(program):
+    """Return what differs, and the compiled function. One program in four goes on until it is replayed."""
+    body = program.function()
+
+    def function(*arguments):
+        results = body(*arguments)
+        return results, gradients(results, arguments)
+
+    replays = program.seed % 4 == 0
+    compiled = braze.compile(function, mode="reduce-overhead" if replays else "default")
+    for call in range(6 if replays else 3):
+        want = observe(function, program.arguments(call))
+        wide = functools.cache(
+            lambda call=call: observe(function, fresh(program.arguments(call), torch.float64))
+        )
+        if fault := difference(observe(compiled, program.arguments(call)), want, wide):
+            return f"call {call}: {fault}", compiled
+    return "", compiled
+
+
+def _smaller(program):
+    for name in program.results:
+        yield dataclasses.replace(program, results=tuple(other for other in program.results if other != name))
+    for line in reversed(program.lines):
+        name, _, code = line.partition(" = ")
+        # Its users get one of its operands instead.
+        for operand in dict.fromkeys(re.findall(r"\b[xv]\d+", code)):
+            rename = functools.partial(re.sub, rf"\b{name}\b", operand)
+            lines = tuple(rename(other) for other in program.lines if other != line)
+            yield dataclasses.replace(program, lines=lines, results=tuple(map(rename, program.results)))
+
+
+def shrink(program, fails):
+    while (smaller := next(filter(fails, _smaller(program)), None)) is not None:
+        program = smaller
+    return program
+
+
+def work(seeds):
+    verdict = Verdict()
+    for seed in seeds:
+        fault, compiled = check(program := generate(seed))
+        verdict.add_stats(compiled)
+        if fault:
+            small = shrink(program, lambda candidate: bool(check(candidate)[0]))
+            verdict.faults.append(f"Seed {seed}, {check(small)[0]}\nInputs {small.inputs}\n{small.text()}")
+    return verdict
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=int, default=10000)
+    parser.add_argument("--seed", type=int, default=0, help="that of the first program")
+    parser.add_argument("--processes", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=max(2, len(os.sched_getaffinity(0))))
+    arguments = parser.parse_args()
+    seeds = range(arguments.seed, arguments.seed + arguments.programs)
+    jobs = [seeds[first : first + PROGRAMS_PER_JOB] for first in range(0, len(seeds), PROGRAMS_PER_JOB)]
+    faults = compiled = 0
+    for job, verdict in run_isolated(work, jobs, arguments.processes, arguments.threads):
+        for fault in verdict.faults:
+            print(fault if verdict.cases else f"Seeds {job.start} to {job.stop - 1}: {fault}", flush=True)
+        faults += len(verdict.faults)
+        compiled += verdict.compiled
+    print(f"{len(seeds)} programs, {compiled} ran compiled code, {faults} differ from eager")
+    sys.exit(faults > 0 or compiled < len(seeds) / 2)
+
+
+if __name__ == "__main__":
+    main()
