@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Config/llvm-config.h>
@@ -107,7 +108,7 @@ void DiskCache::write(const std::string& name, std::string_view contents) const 
   llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
   stream << digest({name, contents}) << '\n' << contents;
   stream.close();
-  if (stream.has_error() || files::rename(partial, path_of(name))) (void)files::remove(partial);
+  if (stream.has_error() || files::rename(partial, path_of(name))) unlink(partial.c_str());
   stream.clear_error();
   if (is_time_to_prune(folder_, std::ssize(contents), max_bytes_)) prune();
 }

@@ -21,9 +21,10 @@ InterpreterUnlocked::~InterpreterUnlocked() {
 
 const c10::StorageImpl& whole_storage(const c10::StorageImpl& storage) {
   const Interpreter* interpreter = current_interpreter;
-  if (interpreter == nullptr || storage.data_ptr().get_deleter() != interpreter->slice_deleter)
-    return storage;
-  return whole_storage(*static_cast<const c10::StorageImpl*>(storage.data_ptr().get_context()));
+  const c10::StorageImpl* whole = &storage;
+  while (interpreter != nullptr && whole->data_ptr().get_deleter() == interpreter->slice_deleter)
+    whole = static_cast<const c10::StorageImpl*>(whole->data_ptr().get_context());
+  return *whole;
 }
 
 std::string user_line() {

@@ -17,7 +17,6 @@ mlir::Value unwrap(const Value& value) {
   require(static_cast<bool>(value), "an operand is undefined");
   return mlir::Value::getFromOpaquePointer(value.handle());
 }
-using ir::unwrap;
 Value wrap(Graph& graph, mlir::Value value) { return {&graph, value.getAsOpaquePointer()}; }
 
 mlir::Type type_of(Graph& graph, Element element) {

@@ -28,7 +28,7 @@ Stored in_memory(Value value) {
   return read != reads.end() ? Stored{read->second.first, read->second.second} : copy_of(value);
 }
 
-Stored seen_through(Stored stored, const IndexMap& map) {
+Stored seen_through(const Stored& stored, const IndexMap& map) {
   const std::optional<Index> address = substitute(Index(stored.placement), map);
   if (!address || !address->is_linear()) throw std::invalid_argument("its coordinates are not linear");
   return {stored.buffer, address->linear};

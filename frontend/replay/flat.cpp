@@ -41,14 +41,14 @@ void replace_tensors(c10::IValue& value, NextTensor next) {
   } else if (value.isList()) {
     c10::impl::GenericList list(value.toList().elementType());
     for (const c10::IValue& item : value.toListRef()) list.push_back(replaced(item));
-    value = std::move(list);
+    value = list;
   } else if (value.isGenericDict()) {
     c10::impl::GenericDict dict(value.toGenericDict().keyType(), value.toGenericDict().valueType());
     for (const auto& entry : value.toGenericDict()) {
       c10::IValue key = replaced(entry.key());
       dict.insert(std::move(key), replaced(entry.value()));
     }
-    value = std::move(dict);
+    value = dict;
   }
 }
 

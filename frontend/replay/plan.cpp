@@ -97,9 +97,9 @@ Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later,
     return is_input && output.position >= observation_->first_gradient;
   });
   for (const RecordedOp* op : record_) {
-    if (!op->info->index) continue;
+    const size_t position = op->info->index.value_or(IndexArgument()).indices;
     for (const IndexRange& range : op->checked_indices)
-      add_index_check(op->arguments[op->info->index->indices].tensors[range.item], range);
+      add_index_check(op->arguments[position].tensors[range.item], range);
   }
 }
 

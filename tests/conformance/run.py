@@ -137,9 +137,10 @@ def main():
 
     names = arguments.names or [*OPS, *MODULES][:: arguments.every]
     results = {}
-    for job, verdict in run_isolated(
-        work, [(name, dtype) for dtype in arguments.dtypes for name in names], arguments.processes
-    ):
+    jobs = [(name, dtype) for dtype in arguments.dtypes for name in names]
+    for done, (job, verdict) in enumerate(run_isolated(work, jobs, arguments.processes), 1):
+        if done % 100 == 0:
+            print(f"{done} of {len(jobs)}: {job[0]}, {job[1]}", file=sys.stderr, flush=True)
         for fault in verdict.faults[:3]:
             print(f"{job[0]}, {job[1]}, {fault}", flush=True)
         if verdict.cases or verdict.faults:

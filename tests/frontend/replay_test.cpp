@@ -132,7 +132,8 @@ TEST(Replay, ScriptModule) {
 TEST(Replay, ContainersAndPlainValues) {
   const auto function = [](torch::data::Example<> batch, const std::optional<Tensor>& extra, double scale,
                            const std::string& name) {
-    const Tensor sum = std::move(batch.data) * scale + batch.target + extra.value_or(batch.target);
+    const Tensor data = std::move(batch.data);
+    const Tensor sum = data * scale + batch.target + extra.value_or(batch.target);
     return std::pair(std::map<std::string, Tensors>{{name, {sum, sum.exp()}}}, scale);
   };
   const auto fast = compile(function, {.mode = Mode::ReduceOverhead});
