@@ -67,7 +67,7 @@ def document(results, dtypes, arguments):
     )
     return f"""# Operators
 
-`tools/conformance{limits} --document docs/operators.md` writes this page.
+`tools/conformance --dtypes {" ".join(dtypes)}{limits} --document docs/operators.md` writes this page.
 It takes the samples of the OpInfo and ModuleInfo databases of torch {torch.__version__}, and adds in-place,
 strided and special-valued ones. It compares compiled with eager on three calls of each: values, gradients,
 strides, shared storage and errors.
