@@ -1,10 +1,7 @@
-#include "frontend/lowering/op.h"
+#include "frontend/lowering/elementwise.h"
 
 namespace braze::internal {
 namespace {
-
-/// The first argument in the result's type, which is a float even for an integer input.
-Value input(Op& op) { return op.as_result(0); }
 
 /// The first two arguments in their common type.
 std::pair<Value, Value> operands(Op& op) {
@@ -37,14 +34,8 @@ Value multiply(Op& op) {
   return ir::map(element == Element::Bool ? "and" : "mul", {op.value(0, element), factor(op, element)});
 }
 
-Value divide(Op& op) {
-  const Element promoted = op.promoted({0, 1});
-  const Element element = is_float(promoted) ? promoted : op.result_element();
-  return op.value(0, element) / factor(op, element);
-}
-
 Value rounded(Op& op, std::string_view kind) {
-  const Value x = input(op);
+  const Value x = op.input();
   return is_float(x.element()) ? ir::map(kind, {x}) : x;
 }
 
@@ -92,17 +83,17 @@ constexpr Rule kRules[] = {
     {"clamp_min clamp_min.Tensor", [](Op& op) { return clamp(op, 1, std::nullopt); }},
     {"clamp_max clamp_max.Tensor", [](Op& op) { return clamp(op, std::nullopt, 1); }},
 
-    {"neg", [](Op& op) { return -input(op); }},
-    {"abs", [](Op& op) { return abs(input(op)); }},
-    {"sign sgn", [](Op& op) { const Value x = input(op); return cast(x > 0, x.element()) - cast(x < 0, x.element()); }},
-    {"reciprocal", [](Op& op) { return 1 / input(op); }},
-    {"sqrt", [](Op& op) { return sqrt(input(op)); }},
-    {"rsqrt", [](Op& op) { return 1 / sqrt(input(op)); }},
-    {"exp", [](Op& op) { return exp(input(op)); }},
-    {"log", [](Op& op) { return log(input(op)); }},
-    {"log1p", [](Op& op) { return log1p(input(op)); }},
-    {"tanh", [](Op& op) { return tanh(input(op)); }},
-    {"erf", [](Op& op) { return erf(input(op)); }},
+    {"neg", [](Op& op) { return -op.input(); }},
+    {"abs", [](Op& op) { return abs(op.input()); }},
+    {"sign sgn", [](Op& op) { const Value x = op.input(); return cast(x > 0, x.element()) - cast(x < 0, x.element()); }},
+    {"reciprocal", [](Op& op) { return 1 / op.input(); }},
+    {"sqrt", [](Op& op) { return sqrt(op.input()); }},
+    {"rsqrt", [](Op& op) { return 1 / sqrt(op.input()); }},
+    {"exp", [](Op& op) { return exp(op.input()); }},
+    {"log", [](Op& op) { return log(op.input()); }},
+    {"log1p", [](Op& op) { return log1p(op.input()); }},
+    {"tanh", [](Op& op) { return tanh(op.input()); }},
+    {"erf", [](Op& op) { return erf(op.input()); }},
     {"floor", [](Op& op) { return rounded(op, "floor"); }},
     {"ceil", [](Op& op) { return rounded(op, "ceil"); }},
     {"trunc", [](Op& op) { return rounded(op, "trunc"); }},
@@ -124,9 +115,9 @@ constexpr Rule kRules[] = {
     {"logical_xor", [](Op& op) { return unequal(truth(op, 0), truth(op, 1)); }},
     {"logical_not", [](Op& op) { return ~truth(op, 0); }},
     {"where.self where.self_out", [](Op& op) { return where(truth(op, 0), op.value(1, op.result_element()), op.value(2, op.result_element())); }},
-    {"masked_fill.Scalar masked_fill.Tensor", [](Op& op) { return where(truth(op, 1), op.value(2, op.result_element()), input(op)); }},
+    {"masked_fill.Scalar masked_fill.Tensor", [](Op& op) { return where(truth(op, 1), op.value(2, op.result_element()), op.input()); }},
 
-    {"clone _to_copy lift_fresh_copy", input},
+    {"clone _to_copy lift_fresh_copy", [](Op& op) { return op.input(); }},
     {"copy fill.Scalar fill.Tensor", [](Op& op) { return op.value(1); }},
     {"zero zeros_like", [](Op& op) { return op.graph().constant(op.result_element(), 0); }},
     {"ones_like", [](Op& op) { return op.graph().constant(op.result_element(), 1); }},
@@ -134,6 +125,12 @@ constexpr Rule kRules[] = {
 // clang-format on
 
 }  // namespace
+
+Value divide(Op& op) {
+  const Element promoted = op.promoted({0, 1});
+  const Element element = is_float(promoted) ? promoted : op.result_element();
+  return op.value(0, element) / factor(op, element);
+}
 
 Rules elementwise_rules() { return kRules; }
 

@@ -1,16 +1,15 @@
 // The elementwise functions beyond plain arithmetic.
 #include <numbers>
 
-#include "frontend/lowering/op.h"
+#include "frontend/lowering/elementwise.h"
 
 namespace braze::internal {
 namespace {
 
 using std::numbers::pi;
 
-Value input(Op& op) { return op.as_result(0); }
-Value apply(Op& op, std::string_view kind) { return ir::map(kind, {input(op)}); }
-Value apply_to_two(Op& op, std::string_view kind) { return ir::map(kind, {input(op), op.as_result(1)}); }
+Value apply(Op& op, std::string_view kind) { return ir::map(kind, {op.input()}); }
+Value apply_to_two(Op& op, std::string_view kind) { return ir::map(kind, {op.input(), op.as_result(1)}); }
 Value copysign(ir::Operand magnitude, Value sign) { return ir::map("copysign", {magnitude, sign}); }
 Value is_infinite(Value x) { return equal(abs(x), HUGE_VAL); }
 
@@ -51,10 +50,7 @@ struct Division {
 };
 
 Value divide_with_mode(Op& op) {
-  if (op.has(2)) return Division(op).rounded(op.constant(2).toStringRef() == "floor");
-  const Element element = op.promoted({0, 1});
-  require(is_float(element) && !is_half(element), "it is not generated for this type");
-  return op.value(0, element) / op.value(1, element);
+  return op.has(2) ? Division(op).rounded(op.constant(2).toStringRef() == "floor") : divide(op);
 }
 
 Value shift(Op& op, std::string_view kind) {
@@ -72,7 +68,7 @@ Value whole_power(Value x, int64_t exponent) {
 }
 
 Value power(Op& op) {
-  const Value x = input(op);
+  const Value x = op.input();
   if (!is_float(x.element())) return whole_power(x, op.constant(1).toScalar().toLong());
   for (const int64_t exponent : {0, 1, 2, 3}) {
     if (op.is_constant(1, static_cast<double>(exponent))) return whole_power(x, exponent);
@@ -87,7 +83,7 @@ Value power(Op& op) {
 }
 
 Value log_add_exp(Op& op, bool base_two) {
-  const Value a = input(op);
+  const Value a = op.input();
   const Value b = op.as_result(1);
   const Value gap = -abs(a - b);
   const Value excess = base_two ? log1p(ir::map("exp2", {gap})) * std::numbers::log2e : log1p(exp(gap));
@@ -96,13 +92,13 @@ Value log_add_exp(Op& op, bool base_two) {
 
 /// x * f(y), which is zero where x is, unless y is NaN.
 Value x_times(Op& op, Value (*function)(Value)) {
-  const Value x = input(op);
+  const Value x = op.input();
   const Value y = op.as_result(1);
   return where(is_nan(y), y, where(equal(x, 0), 0, x * function(y)));
 }
 
 Value logit(Op& op) {
-  Value x = input(op);
+  Value x = op.input();
   if (op.has(1) && op.real(1) >= 0) {
     const Value low = op.as_result(1);
     x = where(x < low, low, where(x > 1 - low, 1 - low, x));
@@ -112,14 +108,14 @@ Value logit(Op& op) {
 
 Value logit_backward(Op& op) {
   const Value x = op.as_result(1);
-  const Value gradient = input(op) / (x * (1 - x));
+  const Value gradient = op.input() / (x * (1 - x));
   if (!op.has(2) || op.real(2) < 0) return where((x >= 0) & (x <= 1), gradient, NAN);
   const Value low = op.unrounded(2, op.result_element());
   return where((x >= low) & (x <= 1 - low), gradient, 0);
 }
 
 Value nan_to_num(Op& op) {
-  const Value x = input(op);
+  const Value x = op.input();
   if (!is_float(x.element())) return x;
   double largest = 0;
   AT_DISPATCH_FLOATING_TYPES_AND2(c10::kHalf, c10::kBFloat16, op.result().dtype, "nan_to_num",
@@ -131,14 +127,14 @@ Value nan_to_num(Op& op) {
 
 /// The larger or smaller of two, or the one that is a number.
 Value ignoring_nan(Op& op, std::string_view kind) {
-  const Value a = input(op);
+  const Value a = op.input();
   const Value b = op.as_result(1);
   return where(is_nan(a), b, where(is_nan(b), a, ir::map(kind, {a, b})));
 }
 
 Value round_to_decimals(Op& op) {
   const int64_t decimals = op.integer(1);
-  const Value x = input(op);
+  const Value x = op.input();
   require(!is_half(op.result_element()), "eager rounds its steps in several ways");
   const double scale = std::pow(10.0, std::abs(decimals));
   return decimals < 0 ? ir::map("round", {x / scale}) * scale : ir::map("round", {x * scale}) / scale;
@@ -178,14 +174,14 @@ constexpr Rule kRules[] = {
     {"logaddexp2", [](Op& op) { return log_add_exp(op, true); }},
     {"xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", [](Op& op) { return x_times(op, ir::log); }},
     {"special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar", [](Op& op) { return x_times(op, ir::log1p); }},
-    {"special_entr", [](Op& op) { const Value x = input(op); return where(x < 0, -HUGE_VAL, where(equal(x, 0), 0, -x * log(x))); }},
-    {"sinc", [](Op& op) { const Value x = input(op); return where(equal(x, 0), 1, ir::map("sin", {x * pi}) / (x * pi)); }},
+    {"special_entr", [](Op& op) { const Value x = op.input(); return where(x < 0, -HUGE_VAL, where(equal(x, 0), 0, -x * log(x))); }},
+    {"sinc", [](Op& op) { const Value x = op.input(); return where(equal(x, 0), 1, ir::map("sin", {x * pi}) / (x * pi)); }},
     {"logit", logit, /*needs_constants=*/true},
     {"logit_backward", logit_backward, /*needs_constants=*/true},
-    {"deg2rad", [](Op& op) { return input(op) * (pi / 180); }},
-    {"rad2deg", [](Op& op) { return input(op) * (180 / pi); }},
-    {"angle", [](Op& op) { const Value x = input(op); return where(is_nan(x), x, cast(x < 0, x.element()) * pi); }},
-    {"frac", [](Op& op) { return input(op) - apply(op, "trunc"); }},
+    {"deg2rad", [](Op& op) { return op.input() * (pi / 180); }},
+    {"rad2deg", [](Op& op) { return op.input() * (180 / pi); }},
+    {"angle", [](Op& op) { const Value x = op.input(); return where(is_nan(x), x, cast(x < 0, x.element()) * pi); }},
+    {"frac", [](Op& op) { return op.input() - apply(op, "trunc"); }},
     {"round.decimals", round_to_decimals},
 
     {"div.Tensor_mode div.Scalar_mode", divide_with_mode},
@@ -204,7 +200,7 @@ constexpr Rule kRules[] = {
     {"nan_to_num", nan_to_num},
     {"fmax", [](Op& op) { return ignoring_nan(op, "max"); }},
     {"fmin", [](Op& op) { return ignoring_nan(op, "min"); }},
-    {"heaviside", [](Op& op) { const Value x = input(op); return where(equal(x, 0), op.as_result(1), cast(x > 0, x.element())); }},
+    {"heaviside", [](Op& op) { const Value x = op.input(); return where(equal(x, 0), op.as_result(1), cast(x > 0, x.element())); }},
 };
 // clang-format on
 

@@ -59,6 +59,8 @@ class Op {
   bool is_in_place() const { return op_.written != 0; }
   /// The argument in the type of the first result.
   Value as_result(size_t position) { return value(position, result_element()); }
+  /// The first argument in that type, which for many ops is a float even for an integer input.
+  Value input() { return as_result(0); }
 
   bool has_result(size_t number) const { return number < op_.results.size() && result(number).has_data(); }
   const TensorRef& result(size_t number = 0) const;

@@ -11,11 +11,10 @@ Value squared_deviations(Value x, Value center, const Shape& axes) {
 
 namespace {
 
-Value input(Op& op) { return op.as_result(0); }
 Shape all_axes(const Op& op) { return ir::sequence(std::ssize(op.shape(0))); }
 
 Value variance(Op& op) {
-  const Value x = input(op);
+  const Value x = op.input();
   const Shape axes = op.axes(1);
   const double freedom = count_over(x, axes) - (op.has(2) ? op.constant(2).toScalar().toDouble() : 1);
   require(freedom > 0, "it has no degrees of freedom");
@@ -23,7 +22,7 @@ Value variance(Op& op) {
 }
 
 Value norm(Op& op, size_t axes_position) {
-  const Value x = input(op);
+  const Value x = op.input();
   const Shape axes = op.axes(axes_position);
   if (op.has(1) && op.is_constant(1, 1)) return sum(abs(x), axes);
   if (op.has(1) && op.is_constant(1, HUGE_VAL)) return max(abs(x), axes);
@@ -64,12 +63,12 @@ Shape listed_axes(const Op& op) {
 }
 
 Value with_mean(Op& op, Value spread_of_values) {
-  op.set(1, mean(input(op), op.axes(1)));
+  op.set(1, mean(op.input(), op.axes(1)));
   return spread_of_values;
 }
 
 Value log_sum_exp(Op& op) {
-  const Value x = input(op);
+  const Value x = op.input();
   const Shape axes = op.axes(1);
   const Value largest = max(x, axes);
   const Value shift = where(equal(abs(largest), HUGE_VAL), 0, largest);
@@ -83,20 +82,20 @@ Value both_extremes(Op& op) {
 
 Value trace(Op& op) {
   const Shape diagonal = {std::min(op.shape(0)[0], op.shape(0)[1])};
-  return sum(view(input(op), diagonal, ir::dims_map(Shape{0, 0})), Shape{0});
+  return sum(view(op.input(), diagonal, ir::dims_map(Shape{0, 0})), Shape{0});
 }
 
 /// A sum of no terms is zero.
 Value total(Op& op, const Shape& axes) {
-  return ir::product(op.shape(0)) == 0 ? op.graph().constant(op.result_element(), 0) : sum(input(op), axes);
+  return ir::product(op.shape(0)) == 0 ? op.graph().constant(op.result_element(), 0) : sum(op.input(), axes);
 }
 
 constexpr Rule kRules[] = {
-    {"nansum", [](Op& op) { return sum(where(is_nan(op.value(0)), 0, input(op)), op.axes(1)); }},
-    {"prod", [](Op& op) { return prod(input(op), all_axes(op)); }},
-    {"prod.dim_int", [](Op& op) { return prod(input(op), op.axes(1)); }},
-    {"cumsum", [](Op& op) { return running_sum(input(op), op.dim(1)); }},
-    {"cumprod", [](Op& op) { return running_product(input(op), op.dim(1)); }},
+    {"nansum", [](Op& op) { return sum(where(is_nan(op.value(0)), 0, op.input()), op.axes(1)); }},
+    {"prod", [](Op& op) { return prod(op.input(), all_axes(op)); }},
+    {"prod.dim_int", [](Op& op) { return prod(op.input(), op.axes(1)); }},
+    {"cumsum", [](Op& op) { return running_sum(op.input(), op.dim(1)); }},
+    {"cumprod", [](Op& op) { return running_product(op.input(), op.dim(1)); }},
     {"count_nonzero count_nonzero.dim_IntList",
      [](Op& op) { return sum(cast(truths(op), Element::I64), op.axes(1)); }},
     {"logsumexp", log_sum_exp},
@@ -107,16 +106,16 @@ constexpr Rule kRules[] = {
      /*needs_constants=*/true},
     {"sum", [](Op& op) { return total(op, all_axes(op)); }},
     {"sum.dim_IntList", [](Op& op) { return total(op, op.axes(1)); }},
-    {"mean", [](Op& op) { return mean(input(op), all_axes(op)); }},
-    {"mean.dim", [](Op& op) { return mean(input(op), op.axes(1)); }},
+    {"mean", [](Op& op) { return mean(op.input(), all_axes(op)); }},
+    {"mean.dim", [](Op& op) { return mean(op.input(), op.axes(1)); }},
     {"var.correction", variance, /*needs_constants=*/true},
     {"std.correction", [](Op& op) { return sqrt(variance(op)); }, /*needs_constants=*/true},
     {"linalg_vector_norm norm.Scalar norm.ScalarOpt_dim", [](Op& op) { return norm(op, 2); },
      /*needs_constants=*/true},
-    {"max", [](Op& op) { return max(input(op), all_axes(op)); }},
-    {"min", [](Op& op) { return min(input(op), all_axes(op)); }},
-    {"amax", [](Op& op) { return max(input(op), op.axes(1)); }},
-    {"amin", [](Op& op) { return min(input(op), op.axes(1)); }},
+    {"max", [](Op& op) { return max(op.input(), all_axes(op)); }},
+    {"min", [](Op& op) { return min(op.input(), all_axes(op)); }},
+    {"amax", [](Op& op) { return max(op.input(), op.axes(1)); }},
+    {"amin", [](Op& op) { return min(op.input(), op.axes(1)); }},
     {"max.dim", extreme_with_position<ir::max>},
     {"min.dim", extreme_with_position<ir::min>},
     {"argmax", arg_extreme<ir::max>},
