@@ -25,6 +25,10 @@ target_include_directories(braze PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(braze PUBLIC Braze::libtorch PRIVATE braze_codegen ${CMAKE_DL_LIBS})
 # LibTorch keeps pointers into the library, so it must never be unloaded.
-target_link_options(braze PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-z,defs)
+target_link_options(braze PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+# Programs bring the sanitizers' symbols.
+if(NOT BRAZE_SANITIZE)
+  target_link_options(braze PRIVATE LINKER:-z,defs)
+endif()
 # The disk cache tells builds apart by this.
 target_link_options(braze PRIVATE LINKER:--build-id=sha1)
