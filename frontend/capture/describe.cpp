@@ -264,6 +264,7 @@ std::optional<std::vector<IndexRange>> check_indices(const OpInfo& info, Argumen
     if (dim < 0) dim += rank;
     if (dim < 0 || dim >= rank) return std::nullopt;
     IndexRange range{.item = item, .size = indexed.dim() > 0 ? indexed.size(dim) : 1};
+    range.are_probabilities = index.are_probabilities;
     if (index.wraps) range.lowest = -range.size;
     if (index.ignored_argument) range.ignored = arguments[*index.ignored_argument].toInt();
     if (!range.holds(indices)) return std::nullopt;

@@ -131,6 +131,7 @@ std::optional<IndexArgument> index_argument(std::string_view name) {
     return IndexArgument{.indices = 2, .indexed = 1, .dim = -1, .ignored_argument = 5};
   if (name == "nll_loss2d_backward")
     return IndexArgument{.indices = 2, .indexed = 1, .dim = 1, .ignored_argument = 5};
+  if (name == "binary_cross_entropy") return IndexArgument{.indices = 1, .are_probabilities = true};
   if (name == "embedding") return IndexArgument{.indices = 1, .indexed = 0};
   if (name.ends_with('_')) name.remove_suffix(1);
   if (name == "index" || name == "index_put" || name == "_index_put_impl")
@@ -156,6 +157,7 @@ OpInfo describe(const c10::OperatorHandle& op) {
   info.has_value_dependent_shape =
       contains(kValueDependentShape, name) || op.hasTag(at::Tag::dynamic_output_shape);
   info.ends_host_fill = name == "lift_fresh";
+  info.ends_adam_update = name == "addcdiv_";
   info.is_factory = std::ranges::none_of(schema.arguments(), holds_tensors);
   info.rule = find_rule(name, schema.overload_name());
   std::tie(info.treatment, info.reason) = classify(info, name);

@@ -25,7 +25,8 @@ struct IndexArgument {
   int64_t dim = 0;
   std::optional<size_t> dim_argument;
   std::optional<size_t> ignored_argument;
-  bool wraps = false;  ///< Whether negative positions count from the end.
+  bool wraps = false;              ///< Whether negative positions count from the end.
+  bool are_probabilities = false;  ///< Labels from 0 to 1, in place of positions.
 };
 
 struct OpInfo {
@@ -44,6 +45,7 @@ struct OpInfo {
   bool may_take_masks = false;
   bool has_value_dependent_shape = false;  ///< With masks, if it may take them.
   bool ends_host_fill = false;             ///< torch.tensor() calls it once it has written its values.
+  bool ends_adam_update = false;
   std::optional<IndexArgument> index;
 
   /// The written arguments of one call, with those that the schema does not declare.

@@ -45,6 +45,7 @@ struct IndexRange {
   int64_t lowest = 0;
   int64_t size = 0;
   std::optional<int64_t> ignored;
+  bool are_probabilities = false;
 
   bool holds(const at::Tensor& indices) const;
 };

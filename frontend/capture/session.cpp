@@ -306,6 +306,10 @@ void Session::defer(const Dispatch& call) {
     return run_now(call, next->runs_at_once, true);
   }
   if (next != nullptr && !recording_) {
+    if (op.ends_adam_update) {
+      if (int64_t* count = function_->watchlist().step_count_of(call.arguments().front().toTensor()))
+        counters_.note_increment(count, node_->depth);
+    }
     push_placeholders(next->op, call.stack, slots_);
     return advance(next);
   }

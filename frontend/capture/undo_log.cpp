@@ -12,6 +12,7 @@ void UndoLog::save(const at::Tensor& tensor, size_t ops_before) {
 }
 
 void UndoLog::undo_after(size_t failed_op) const {
+  for (const auto& [count, ops_before] : increments_) *count -= ops_before > failed_op ? 1 : 0;
   for (auto entry = entries_.rbegin(); entry != entries_.rend() && entry->ops_before > failed_op; ++entry) {
     const c10::Storage storage(entry->storage.lock());
     if (storage && data_of(storage) != nullptr && entry->offset + entry->bytes <= storage.nbytes())

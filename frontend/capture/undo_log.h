@@ -10,8 +10,13 @@ class UndoLog {
  public:
   /// The tensor has one element, and is about to be written.
   void save(const at::Tensor& tensor, size_t ops_before);
+  /// The host has added one to an integer of its own.
+  void note_increment(int64_t* count, size_t ops_before) { increments_.emplace_back(count, ops_before); }
   void undo_after(size_t failed_op) const;
-  void clear() { entries_.clear(); }
+  void clear() {
+    entries_.clear();
+    increments_.clear();
+  }
 
  private:
   struct Entry {
@@ -23,6 +28,7 @@ class UndoLog {
   };
 
   std::vector<Entry> entries_;
+  std::vector<std::pair<int64_t*, size_t>> increments_;
 };
 
 }  // namespace braze::internal

@@ -35,7 +35,7 @@ void set_numbers(const AdamStep& step, std::span<const at::Tensor> inputs, int64
 
 Updates::Updates(const Observation& observation) : observation_(observation), ops_(observation.end->path()) {
   for (size_t position = 0; position < ops_.size(); ++position) {
-    if (ops_[position]->info->name != "aten::addcdiv_") continue;
+    if (!ops_[position]->info->ends_adam_update) continue;
     const TensorRef& target = ops_[position]->arguments.front().tensors.front();
     const std::optional<Place> origin = target.has_data() ? observation.origins[target.slot] : std::nullopt;
     if (origin) by_target_.emplace(std::pair(origin->cell, place_of(target, *origin).offset), position);

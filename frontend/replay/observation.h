@@ -122,6 +122,7 @@ struct Observation {
   std::shared_ptr<Executable> executable;
   const Node* end = nullptr;
   std::vector<std::optional<Place>> origins;  ///< Of the program's slots, unless nobody keeps one.
+  std::vector<c10::ScalarType> slot_types;
   std::vector<Number> numbers;
   std::vector<AdamStep> adam_steps;
 

@@ -202,7 +202,8 @@ void Observer::note_program(const Node* end, std::shared_ptr<Executable> executa
   observation_.end = end;
   observation_.executable = std::move(executable);
   observation_.numbers.assign(numbers.begin(), numbers.end());
-  std::vector<c10::ScalarType> dtypes(memory.size());
+  std::vector<c10::ScalarType>& dtypes = observation_.slot_types;
+  dtypes.resize(memory.size());
   for (const RecordedOp* op : end->path())
     op->for_each_tensor([&](const TensorRef& tensor) { dtypes[tensor.slot] = tensor.dtype; });
   for (size_t slot = 0; slot < memory.size(); ++slot) {

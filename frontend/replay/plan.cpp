@@ -71,9 +71,7 @@ Pointer spent_history() {
 }  // namespace
 
 Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later, const Plan* previous)
-    : observation_(std::move(later)),
-      record_(observation_->end->path()),
-      slot_types_(observation_->origins.size()) {
+    : observation_(std::move(later)), record_(observation_->end->path()) {
   const std::vector<Cell>& cells = observation_->cells;
   for (size_t number = 0; number < cells.size(); ++number) {
     const Cell& before = earlier.cells[number];
@@ -90,8 +88,6 @@ Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later,
   for (const auto& [tensor, sighting] : observation_->sightings) {
     if (earlier.sightings.contains(tensor)) captured_tensors_[tensor] = &sighting;
   }
-  for (const RecordedOp* op : record_)
-    op->for_each_tensor([&](const TensorRef& tensor) { slot_types_[tensor.slot] = tensor.dtype; });
   returns_old_gradient_ = std::ranges::any_of(observation_->outputs, [&](const Output& output) {
     const bool is_input = output.kind == Output::Kind::Input || output.kind == Output::Kind::ViewOfInput;
     return is_input && output.position >= observation_->first_gradient;
@@ -199,13 +195,13 @@ void Plan::allocate(std::span<Memory> memory) const {
 
 void Plan::run_program(std::span<const Memory> memory, std::span<Number> numbers,
                        const UndoLog& counters) const {
-  std::vector<SlotMemory> slots(slot_types_.size());
+  const std::vector<c10::ScalarType>& types = observation_->slot_types;
+  std::vector<SlotMemory> slots(types.size());
   for (size_t slot = 0; slot < slots.size(); ++slot) {
     const std::optional<Place>& origin = observation_->origins[slot];
     if (!origin || !memory[origin->cell].storage) continue;
     const bool is_input = observation_->cells[origin->cell].origin != Origin::Program;
-    slots[slot] = {memory[origin->cell].storage, elements_before(*origin, memory, slot_types_[slot]),
-                   is_input};
+    slots[slot] = {memory[origin->cell].storage, elements_before(*origin, memory, types[slot]), is_input};
   }
   const bool valid = indices_are_valid(memory, /*late=*/true);
   const InterpreterUnlocked unlocked;

@@ -59,7 +59,6 @@ class Plan {
   std::vector<Binding> bindings_;  ///< One for each cell.
   std::unordered_map<const c10::TensorImpl*, const Sighting*> captured_tensors_;
   std::vector<const RecordedOp*> record_;
-  std::vector<c10::ScalarType> slot_types_;
   std::vector<IndexCheck> index_checks_;
   bool writes_existing_cells_ = false;
   bool returns_old_gradient_ = false;

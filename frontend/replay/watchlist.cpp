@@ -96,6 +96,17 @@ Training Watchlist::training() const {
   return training;
 }
 
+int64_t* Watchlist::step_count_of(const at::Tensor& parameter) const {
+  for (const Watched& watched : watched_) {
+    if (watched.optimizer_ == nullptr) continue;
+    const auto state = watched.optimizer_->state().find(parameter.unsafeGetTensorImpl());
+    if (state == watched.optimizer_->state().end()) continue;
+    if (auto* adam = dynamic_cast<optim::AdamParamState*>(state->second.get())) return &adam->step();
+    if (auto* adam = dynamic_cast<optim::AdamWParamState*>(state->second.get())) return &adam->step();
+  }
+  return nullptr;
+}
+
 void add_watched(const std::shared_ptr<Function>& function, Flat& guards) {
   function->watchlist().add_to(guards);
 }

@@ -12,6 +12,8 @@ class Watchlist {
   /// Adds training flags, hyperparameters, and all parameters, buffers and optimizer state.
   void add_to(Flat& guards) const;
   Training training() const;
+  /// Null unless a watched Adam or AdamW has stepped the parameter.
+  int64_t* step_count_of(const at::Tensor& parameter) const;
 
  private:
   std::vector<Watched> watched_;

@@ -66,6 +66,51 @@ TEST(Errors, AFailedCheckStopsLaterWrites) {
   lockstep([](X x) { return Tensors{x[1].gather(1, x[0].mul_(2).to(torch::kLong)), x[1].add_(1)}; }, inputs);
 }
 
+/// Trains on twelve batches, of which two have a bad label, and returns the weights and Adam's state.
+Tensors train_past_bad_labels(std::optional<Mode> mode, bool watches,
+                              const std::function<Tensor(const Tensor&, const Tensor&)>& loss) {
+  torch::manual_seed(0);
+  torch::nn::Linear model(4, 3);
+  torch::optim::Adam optimizer(model->parameters());
+  const auto step = [&](const Tensor& x, const Tensor& y) {
+    optimizer.zero_grad();
+    loss(model(x), y).backward();
+    optimizer.step();
+  };
+  Options options{.mode = mode.value_or(Mode::Default)};
+  if (watches) options.watch = {model, optimizer};
+  const auto fast = compile(step, options);
+  for (int call = 0; call < 12; ++call) {
+    const bool is_bad = call == 5 || call == 9;
+    const Tensor x = torch::randn({5, 4});
+    const Tensor y = torch::rand({5, 3}) + (is_bad ? 7 : 0);
+    EXPECT_EQ(error_of([&] { mode ? fast(x, y) : step(x, y); }) != "no error", is_bad);
+  }
+  EXPECT_GE(fast.stats().compiled_calls, mode ? 8 : 0);
+  const auto& state =
+      static_cast<torch::optim::AdamParamState&>(*optimizer.state().at(model->weight.unsafeGetTensorImpl()));
+  return {model->weight, model->bias, state.exp_avg(), state.exp_avg_sq(), torch::tensor(state.step())};
+}
+
+TEST(Errors, ALoopMayGoOnAfterABadLabel) {
+  const auto computed = [](const Tensor& scores, const Tensor& y) {
+    return torch::cross_entropy_loss(scores, y.sum(1).to(torch::kLong));
+  };
+  const auto given = [](const Tensor& scores, const Tensor& y) {
+    return torch::binary_cross_entropy(scores.sigmoid(), y);
+  };
+  const auto expect_as_eager = [](Mode mode, bool watches, const auto& loss) {
+    const Tensors got = train_past_bad_labels(mode, watches, loss);
+    const Tensors want = train_past_bad_labels(std::nullopt, watches, loss);
+    for (size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(matches(got[i], want[i])) << i;
+  };
+  for (const Mode mode : {Mode::Default, Mode::ReduceOverhead}) {
+    expect_as_eager(mode, /*watches=*/true, computed);
+    expect_as_eager(mode, /*watches=*/true, given);
+    expect_as_eager(mode, /*watches=*/false, given);
+  }
+}
+
 TEST(Errors, WritesBeforeAFailureSurviveLaterOverwrites) {
   const auto inputs = [](int call) {
     return Tensors{torch::rand({9}) * (call == 4 ? 9 : 0.5), torch::zeros({9})};
