@@ -96,6 +96,9 @@ def check_op(name, dtype, limit):
 def _special_sample(op, dtype, differentiates):
     """Each pair of values. Their number is a multiple of any vector, since eager's scalar code may differ."""
     values = torch.tensor(SPECIAL_REALS if dtype.is_floating_point else SPECIAL_INTEGERS).to(dtype)
+    # Eager takes a step for each degree of a polynomial.
+    if "polynomial" in op.name and not dtype.is_floating_point:
+        values = values.clamp(max=255)
     tracks = differentiates and dtype.is_floating_point
     first, second = (
         grid.flatten().requires_grad_(tracks) for grid in torch.meshgrid(values, values, indexing="ij")
