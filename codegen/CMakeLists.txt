@@ -1,8 +1,10 @@
 braze_layer(braze_codegen
-  compile.cpp disk_cache.cpp dump.cpp emitter.cpp library_functions.cpp math_functions.cpp scalar_rules.cpp
+  assemble.cpp compile.cpp disk_cache.cpp dump.cpp emitter.cpp library_functions.cpp math_functions.cpp
+  scalar_rules.cpp
   cpu/blocked_loops.cpp cpu/body.cpp cpu/contraction.cpp cpu/elementwise.cpp cpu/jit.cpp cpu/kernel.cpp
   cpu/kernel_archive.cpp cpu/kernel_library.cpp
   cpu/lower_to_llvm.cpp cpu/machine.cpp cpu/memory.cpp cpu/move.cpp cpu/reduction.cpp
-  cpu/tile_plan.cpp cpu/transpose.cpp)
+  cpu/tile.cpp cpu/tile_plan.cpp cpu/transpose.cpp
+  tuning/sites.cpp tuning/trial.cpp tuning/tune.cpp)
 target_link_libraries(braze_codegen PRIVATE braze_passes PUBLIC braze_runtime)
 target_precompile_headers(braze_codegen REUSE_FROM braze_ir)

@@ -1,5 +1,6 @@
 #include "codegen/emitter.h"
 
+#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -22,6 +23,11 @@ Emitter::Emitter(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange pa
   function_ = make<mlir::func::FuncOp>(name, getFunctionType(parameters, {}));
   setInsertionPointToStart(function_.addEntryBlock());
   setInsertionPoint(make<mlir::func::ReturnOp>());
+}
+
+void Emitter::make_internal() {
+  function_->setAttr("llvm.linkage",
+                     mlir::LLVM::LinkageAttr::get(getContext(), mlir::LLVM::Linkage::Internal));
 }
 
 Value Emitter::constant(mlir::Type type, mlir::TypedAttr value) {

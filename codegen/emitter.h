@@ -24,6 +24,9 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   /// Starts the body of a new function that returns nothing.
   Emitter(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRange parameters);
 
+  /// Only other functions of the module call this one.
+  void make_internal();
+
   /// The widest vector that a function of a library may be given.
   int64_t vector_bytes() const { return vector_bytes_; }
   void set_vector_bytes(int64_t bytes) { vector_bytes_ = bytes; }

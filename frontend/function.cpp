@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "frontend/capture/data_hooks.h"
+#include "frontend/capture/steadiness.h"
 #include "frontend/execution/executable.h"
 #include "frontend/fork.h"
 
@@ -75,9 +76,9 @@ Node* Function::add(const Signature& signature, Node node) {
   return nullptr;
 }
 
-void Function::end_record(Node* end) {
+void Function::end_record(Node* end, std::span<const SlotMemory> memory) {
   const std::scoped_lock lock(mutex_);
-  end->ends_record = true;
+  if (!end->first_inputs) end->first_inputs = std::make_shared<FirstInputs>(memory);
 }
 
 void Function::note_break(Node* end, c10::function_ref<std::string()> describe) {
@@ -103,7 +104,8 @@ std::shared_ptr<Executable> Function::find_executable(const Node* end, const Liv
   return serving;
 }
 
-std::shared_ptr<Executable> Function::executable_for(Node* end, std::span<const SlotMemory> memory) {
+std::shared_ptr<Executable> Function::executable_for(Node* end, std::span<const SlotMemory> memory,
+                                                     std::span<Number> numbers) {
   Liveness liveness(memory.size());
   for (size_t slot = 0; slot < memory.size(); ++slot) liveness[slot] = memory[slot].is_live;
   if (auto known = find_executable(end, liveness)) return known;
@@ -113,21 +115,26 @@ std::shared_ptr<Executable> Function::executable_for(Node* end, std::span<const 
   if (auto known = find_executable(end, liveness)) return known;
   {
     const std::scoped_lock lock(mutex_);
-    if (!std::exchange(end->ends_record, true) || !is_enabled() || end->is_too_large) return nullptr;
+    if (!end->first_inputs) {
+      end->first_inputs = std::make_shared<FirstInputs>(memory);
+      return nullptr;
+    }
+    if (!is_enabled() || end->is_too_large) return nullptr;
     if (report_.graph_count() >= kMaxGraphs) {
       report_.add_note(
           c10::str("The limit of ", kMaxGraphs, " graphs is reached, so LibTorch runs further ones."));
       return nullptr;
     }
   }
-  return compile(end, memory, liveness);
+  return compile(end, memory, numbers, liveness);
 }
 
 std::shared_ptr<Executable> Function::compile(Node* end, std::span<const SlotMemory> memory,
-                                              const Liveness& liveness) {
+                                              std::span<Number> numbers, const Liveness& liveness) {
   std::shared_ptr<Executable> executable;
   try {
-    executable = std::make_shared<Executable>(end->path(), memory, settings_, arenas_);
+    executable = std::make_shared<Executable>(end->path(), memory, numbers,
+                                              end->first_inputs->find_steady(memory), settings_, arenas_);
   } catch (const std::exception& error) {
     give_up(c10::str("compiling failed: ", error.what()));
     return nullptr;

@@ -37,11 +37,12 @@ class Function {
   Node* find(Node* parent, const Signature& signature);
   /// Null once the tree is full.
   Node* add(const Signature& signature, Node node);
-  void end_record(Node* end);
+  void end_record(Node* end, std::span<const SlotMemory> memory);
 
   /// The program for the record that ends at `end`, compiled now if it has been seen before. Null if LibTorch
   /// should run the ops.
-  std::shared_ptr<Executable> executable_for(Node* end, std::span<const SlotMemory> memory);
+  std::shared_ptr<Executable> executable_for(Node* end, std::span<const SlotMemory> memory,
+                                             std::span<Number> numbers);
 
   void note_break(Node* end, c10::function_ref<std::string()> describe);
   void note_immediate_fallbacks(std::span<const Fallback> fallbacks);
@@ -55,13 +56,13 @@ class Function {
  private:
   std::shared_ptr<Executable> find_executable(const Node* end, const Liveness& liveness);
   std::shared_ptr<Executable> compile(Node* end, std::span<const SlotMemory> memory,
-                                      const Liveness& liveness);
+                                      std::span<Number> numbers, const Liveness& liveness);
   void give_up(const std::string& why);
 
   const Mode mode_;
   const bool forbids_breaks_;
   const Watchlist watchlist_;
-  const Settings settings_ = Settings::from_environment();
+  const Settings settings_ = Settings::from_environment(mode_ == Mode::MaxAutotune);
   std::atomic<bool> enabled_ = true;
   std::shared_ptr<ArenaPool> arenas_;
   std::mutex compile_mutex_;

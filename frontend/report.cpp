@@ -64,6 +64,11 @@ std::string Report::text() const {
         << " and " << counted(std::ssize(graph.fallbacks), "fallback") << ", "
         << static_cast<double>(graph.arena_bytes) / kMebibyte << " MiB of temporaries, compiled in "
         << graph.compile_seconds << " s.\n";
+    if (graph.prepared_bytes > 0)
+      out << "  It keeps " << static_cast<double>(graph.prepared_bytes) / kMebibyte
+          << " MiB of prepared weights.\n";
+    if (!graph.tuning_note.empty()) out << "  " << graph.tuning_note << '\n';
+    if (graph.profile) graph.profile->print(out);
   }
   for (const std::string& description : breaks_) out << "Graph break " << description << ".\n";
   for (const auto& [key, times] : all_fallbacks()) {

@@ -6,6 +6,7 @@
 #include <braze/stats.h>
 
 #include "frontend/capture/op_table.h"
+#include "frontend/profile.h"
 
 namespace braze::internal {
 
@@ -20,8 +21,11 @@ struct GraphSummary {
   int64_t kernels = 0;
   int64_t reused_kernels = 0;
   int64_t arena_bytes = 0;
+  int64_t prepared_bytes = 0;
   double compile_seconds = 0;
   std::vector<Fallback> fallbacks;
+  std::string tuning_note;
+  std::shared_ptr<Profile> profile;  ///< Null unless BRAZE_PROFILE is set.
 };
 
 /// What has happened to one compiled function; the source of stats() and explain().

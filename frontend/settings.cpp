@@ -40,24 +40,26 @@ std::string find_cache_folder() {
   return text("HOME").starts_with('/') ? text("HOME") + "/.cache/braze" : "";
 }
 
-int64_t mebibytes(const char* name, uint32_t otherwise) {
+int64_t whole_number(const char* name, const char* unit, uint32_t otherwise) {
   const std::string value = text(name);
   uint32_t count = otherwise;
   const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), count);
   TORCH_CHECK(value.empty() || (error == std::errc() && *end == 0), "braze::compile: ", name, " is '", value,
-              "'. Set it to a whole number of mebibytes.");
-  return int64_t{count} << 20;
+              "'. Set it to a whole number of ", unit, ".");
+  return count;
 }
 
 }  // namespace
 
-Settings Settings::from_environment() {
+Settings Settings::from_environment(bool tunes) {
   if (flag("BRAZE_DISABLE")) return {.disabled = true};
   return {.strict = flag("BRAZE_STRICT"),
+          .profiles = flag("BRAZE_PROFILE"),
           .dump_folder = writable_folder("BRAZE_DUMP"),
           .cpu = text("BRAZE_CPU"),
           .cache_folder = find_cache_folder(),
-          .cache_bytes = mebibytes("BRAZE_CACHE_MB", 1024)};
+          .cache_bytes = whole_number("BRAZE_CACHE_MB", "mebibytes", 1024) << 20,
+          .tuning_seconds = tunes ? whole_number("BRAZE_TUNE_SECONDS", "seconds", 60) : 0};
 }
 
 }  // namespace braze::internal

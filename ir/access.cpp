@@ -37,6 +37,22 @@ bool is_uniform_within(mlir::Value value, int depth) {
          });
 }
 
+bool is_marked(mlir::BlockArgument argument, llvm::StringRef attribute) {
+  auto function = llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+  return function.getArgAttr(argument.getArgNumber(), attribute) != nullptr;
+}
+
+bool is_steady_within(mlir::Value value, int depth) {
+  value = behind_views(value);
+  if (auto argument = llvm::dyn_cast<mlir::BlockArgument>(value))
+    return is_marked(argument, kSteadyAttribute);
+  if (auto alloc = value.getDefiningOp<AllocOp>()) return alloc.getPrepared();
+  if (auto read = value.getDefiningOp<ReadOp>()) return is_steady_within(read.getBuffer(), depth);
+  return llvm::isa<MapOp, ConstantOp>(value.getDefiningOp()) && depth > 0 &&
+         llvm::all_of(value.getDefiningOp()->getOperands(),
+                      [&](mlir::Value input) { return is_steady_within(input, depth - 1); });
+}
+
 }  // namespace
 
 bool Access::is_irregular_along(int64_t dim) const {
@@ -70,10 +86,10 @@ Linear placement_of(WriteOp write) { return {write.getOffsetAttr().getInt(), wri
 
 bool is_kept(mlir::Value buffer) {
   auto argument = llvm::dyn_cast<mlir::BlockArgument>(buffer);
-  if (!argument) return false;
-  auto function = llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-  return !function.getArgAttr(argument.getArgNumber(), kScratchAttribute);
+  return argument && !is_marked(argument, kScratchAttribute);
 }
+
+bool is_steady(mlir::Value value) { return is_steady_within(value, /*depth=*/5); }
 
 bool is_uniform(mlir::Value value) { return is_uniform_within(value, /*depth=*/4); }
 

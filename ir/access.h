@@ -48,6 +48,9 @@ bool is_kept(mlir::Value buffer);
 /// Whether a short computation gives every element from constants and single numbers in memory.
 bool is_uniform(mlir::Value value);
 
+/// Whether the value is a steady argument, a prepared buffer, or a short computation on steady arguments.
+bool is_steady(mlir::Value value);
+
 /// The bounds checks that a view needs.
 std::vector<Guard> guards_of(ViewOp view);
 

@@ -113,9 +113,10 @@ mlir::ModuleOp Graph::module() const {
   return *state_->module;
 }
 
-Buffer Graph::argument(const BufferType& type, bool scratch) {
+Buffer Graph::argument(const BufferType& type, bool scratch, bool steady) {
   mlir::NamedAttrList attributes;
   if (scratch) attributes.set(kScratchAttribute, state_->builder.getUnitAttr());
+  if (steady) attributes.set(kSteadyAttribute, state_->builder.getUnitAttr());
   state_->argument_attributes.push_back(attributes.getDictionary(&state_->context));
   const auto buffer = mlir::MemRefType::get({type.size}, item_type(*this, type));
   return {state_->function.front().addArgument(buffer, state_->builder.getUnknownLoc()).getAsOpaquePointer(),
@@ -279,7 +280,8 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   shape.resize(dims.result_rank);
   const mlir::IntegerAttr batch = dims.batch ? graph.state().builder.getI64IntegerAttr(*dims.batch) : nullptr;
   return create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs), unwrap(rhs),
-                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, nullptr, nullptr, nullptr);
+                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, nullptr, nullptr, nullptr,
+                            nullptr);
 }
 
 }  // namespace braze::ir

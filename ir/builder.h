@@ -65,8 +65,9 @@ class Graph {
     int64_t item_bytes = 0;
     int64_t size = 0;
   };
-  /// The contents of a `scratch` argument are not needed after the program.
-  Buffer argument(const BufferType& type, bool scratch);
+  /// The contents of a `scratch` argument are not needed after the program. A `steady` one is only read, and
+  /// seldom changes between calls.
+  Buffer argument(const BufferType& type, bool scratch, bool steady = false);
   Buffer temporary(const BufferType& type);
 
   /// Names the source of the ops that follow, for dumps.

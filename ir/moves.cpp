@@ -51,8 +51,7 @@ void add_move(Graph& graph, MoveKind kind, const Shape& sizes, const Stored& sou
   Graph::State& state = graph.state();
   llvm::SmallVector<mlir::Value> buffers = {unwrap(source.buffer), unwrap(target.buffer)};
   if (offsets) buffers.push_back(unwrap(offsets->buffer));
-  mlir::Block& body = KernelOp::create(state.builder, state.origin, buffers).getRegion().emplaceBlock();
-  for (const mlir::Value buffer : buffers) body.addArgument(buffer.getType(), state.builder.getUnknownLoc());
+  mlir::Block& body = *create_kernel(state.builder, state.origin, buffers).getBody();
   auto inside = mlir::OpBuilder::atBlockBegin(&body);
   const auto listed = [&](const Linear& placement) {
     Shape numbers = {placement.offset};

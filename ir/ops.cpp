@@ -6,6 +6,7 @@
 
 #include "ir/dialect_defs.inc"
 #include "ir/enum_defs.inc"
+#include "ir/knobs.h"
 #define GET_OP_CLASSES
 #include "ir/op_defs.inc"
 
@@ -160,6 +161,13 @@ mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir
   return AllocOp::create(builder, location, mlir::MemRefType::get({size}, element), mlir::IntegerAttr());
 }
 
+KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::ValueRange buffers) {
+  auto kernel = KernelOp::create(builder, location, buffers);
+  mlir::Block& body = kernel.getRegion().emplaceBlock();
+  for (const mlir::Value buffer : buffers) body.addArgument(buffer.getType(), builder.getUnknownLoc());
+  return kernel;
+}
+
 LogicalResult AllocOp::verify() {
   if (getOffsetAttr() && getOffsetAttr().getInt() < 0) return emitOpError("lies before the arena");
   return success();
@@ -206,6 +214,8 @@ LogicalResult KernelOp::verify() {
   if (!llvm::equal(getBody()->getArgumentTypes(), getBuffers().getTypes())) {
     return emitOpError("needs one block argument for each buffer, of its type");
   }
+  if (getConditional() && (getBuffers().empty() || !element_of(getBuffers().front()).isInteger(32)))
+    return emitOpError("needs its condition in a first buffer of i32");
   if (!getBody()->getOps<MoveOp>().empty())
     return llvm::hasSingleElement(*getBody()) ? success() : emitOpError("may hold nothing beside a move");
   if (getBody()->getOps<WriteOp>().empty()) return emitOpError("writes nothing");
@@ -238,8 +248,9 @@ LogicalResult MoveOp::verify() {
 bool may_write(mlir::Operation* op, int64_t position) {
   if (auto call = llvm::dyn_cast<CallOp>(op)) return llvm::is_contained(call.getWritten(), position);
   mlir::Block& body = *llvm::cast<KernelOp>(op).getBody();
-  auto move = llvm::dyn_cast<MoveOp>(body.front());
-  return !move || move.getTarget() == body.getArgument(position);
+  const mlir::Value buffer = body.getArgument(position);
+  if (auto move = llvm::dyn_cast<MoveOp>(body.front())) return move.getTarget() == buffer;
+  return llvm::any_of(buffer.getUsers(), llvm::IsaPred<WriteOp>);
 }
 
 LogicalResult ConstantOp::verify() {
@@ -329,6 +340,8 @@ LogicalResult ContractOp::verify() {
   if (getDotAttr() && !below(getDotAttr().getInt() - rank_of(*this), std::ssize(loops) - rank_of(*this))) {
     return emitOpError("needs a dot dim that is summed");
   }
+  if (getKnobs() && (getKnobs()->size() != kKnobCount || *llvm::min_element(*getKnobs()) < 0))
+    return emitOpError("needs one number, not below zero, for each knob");
   return verify_order(*this);
 }
 

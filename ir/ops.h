@@ -17,6 +17,8 @@ namespace braze::ir {
 
 /// On a function argument: nobody looks at the buffer after the program.
 inline constexpr llvm::StringLiteral kScratchAttribute = "braze.scratch";
+/// On a function argument: the program only reads it, and it seldom changes between calls.
+inline constexpr llvm::StringLiteral kSteadyAttribute = "braze.steady";
 
 inline llvm::ArrayRef<int64_t> shape_of(mlir::Value value) {
   return llvm::cast<mlir::ShapedType>(value.getType()).getShape();
@@ -57,6 +59,9 @@ mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKin
 mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, ReduceKind kind,
                           mlir::Value input, llvm::ArrayRef<int64_t> axes);
 mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element, int64_t size);
+
+/// A kernel with an empty body.
+KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::ValueRange buffers);
 
 /// Null if the map nests divisions or multiplies dims.
 std::optional<IndexMap> from_affine(mlir::AffineMap map);

@@ -38,7 +38,11 @@ class Braze_Op<string mnemonic, list<Trait> traits = []> : Op<Braze_Dialect, mne
 
 def Braze_AllocOp : Braze_Op<"alloc"> {
   let summary = "A temporary buffer; memory planning gives it a byte offset in the arena";
-  let arguments = (ins OptionalAttr<I64Attr>:$offset);
+  let description = [{
+    A `prepared` buffer holds what is made of steady arguments alone. It lies outside the arena, and keeps its
+    contents from call to call.
+  }];
+  let arguments = (ins OptionalAttr<I64Attr>:$offset, UnitAttr:$prepared);
   let results = (outs Res<Braze_Buffer, "", [MemAlloc]>:$result);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
 }
@@ -67,7 +71,11 @@ def Braze_CallOp : Braze_Op<"call", [MemoryEffects<[MemRead, MemWrite]>]> {
 def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock,
                                          MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "Ops that run in one loop nest; the block's arguments stand for the buffers";
-  let arguments = (ins Variadic<Braze_Buffer>:$buffers);
+  let description = [{
+    A `conditional` kernel runs only if its first buffer holds an i32 other than zero. One that `prepares` runs
+    before the program, and only when a steady argument that it depends on has changed.
+  }];
+  let arguments = (ins Variadic<Braze_Buffer>:$buffers, UnitAttr:$conditional, UnitAttr:$prepares);
   let regions = (region SizedRegion<1>:$region);
   let extraClassDeclaration = [{ static ::mlir::OperationName::HasTraitFn getHasTraitFn(); }];
   let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";
@@ -137,11 +145,12 @@ def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
     `lhs`. A convolution also names its `batch` dim.
 
     Layout assignment sets `columns`, the width of a register tile along `channels[0]`, and
-    `dot` if vectors are to run along that summed dim instead of along the columns.
+    `dot` if vectors are to run along that summed dim instead of along the columns. `knobs` overrule the
+    cost models; see ir/knobs.h.
   }];
   let arguments = (ins Braze_Tensor:$lhs, Braze_Tensor:$rhs, DenseI64ArrayAttr:$channels,
                        OptionalAttr<I64Attr>:$batch, OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
-                       OptionalAttr<DenseI64ArrayAttr>:$order);
+                       OptionalAttr<DenseI64ArrayAttr>:$order, OptionalAttr<DenseI64ArrayAttr>:$knobs);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat =
       "$lhs `,` $rhs `channels` $channels attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";

@@ -1,6 +1,7 @@
 // Contractions choose their own layouts, channels last; every other value follows its operands.
 #include "passes/layout/contraction.h"
 #include "passes/layout/reshapes.h"
+#include "passes/layout/winograd.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -18,8 +19,14 @@ class Propagation {
 
   void visit(mlir::Operation* op) {
     if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
-      lay_out_contraction(contract, target_, copies_);
-      origins_[contract] = Origin::Contraction;
+      Value result = try_winograd(contract, target_);
+      if (result) {
+        contract.replaceAllUsesWith(result);
+      } else {
+        lay_out_contraction(contract, target_, copies_);
+        result = contract;
+      }
+      origins_[result] = Origin::Contraction;
     } else if (auto map = llvm::dyn_cast<MapOp>(op)) {
       const Value leader =
           *llvm::max_element(map.getInputs(), [&](Value a, Value b) { return say(a) < say(b); });
@@ -43,7 +50,7 @@ class Propagation {
 
   Origin origin_of(Value value) const {
     const Value source = behind_views(value);
-    return source.getDefiningOp<ReadOp>() ? Origin::Memory : origins_.lookup(source);
+    return origins_.lookup_or(source, source.getDefiningOp<ReadOp>() ? Origin::Memory : Origin::Nowhere);
   }
 
   /// How much an operand counts in the choice: broadcast ones less, and generated ones not at all.

@@ -15,6 +15,7 @@ void simplify_contractions(FuncOp function, const Target& target);
 void legalize_views(FuncOp function, const Target& target);
 void assign_layouts(FuncOp function, const Target& target);
 void fuse(FuncOp function, const Target& target);
+void prepare_weights(FuncOp function, const Target& target);
 void plan_memory(FuncOp function, const Target& target);
 
 /// Whether legalize_views() would store this operand.
@@ -30,5 +31,7 @@ struct Pass {
 
 /// The passes in the order in which they run. Some run twice.
 llvm::ArrayRef<Pass> pipeline();
+/// The end of the pipeline, from the first pass that heeds the knobs of contractions.
+llvm::ArrayRef<Pass> placing_passes();
 
 }  // namespace braze::passes

@@ -16,9 +16,14 @@ llvm::ArrayRef<Pass> pipeline() {
       Pass{"assign-layouts", "Choose dim orders and register tiles; pad and pack operands", assign_layouts,
            true},
       Pass{"fuse", "Group ops into kernels", fuse, true},
+      Pass{"prepare-weights", "Run kernels on steady arguments only when those change", prepare_weights},
       Pass{"plan-memory", "Place temporaries in the arena", plan_memory},
   };
   return kPipeline;
+}
+
+llvm::ArrayRef<Pass> placing_passes() {
+  return pipeline().drop_until([](const Pass& pass) { return pass.needs_addresses; });
 }
 
 }  // namespace braze::passes

@@ -39,17 +39,21 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
     uses_left[alloc] = std::distance(alloc->use_begin(), alloc->use_end());
   }
   FirstFit arena;
+  int64_t prepared_bytes = 0;
   for (mlir::Operation& op : function.front()) {
     llvm::SmallVector<AllocOp> used;
     for (const mlir::Value operand : op.getOperands()) {
       if (auto alloc = operand.getDefiningOp<AllocOp>()) used.push_back(alloc);
     }
     for (AllocOp alloc : used) {
-      const int64_t bytes = std::max<int64_t>(1, size_of(alloc) * bytes_of(element_of(alloc)));
-      if (!alloc.getOffsetAttr()) alloc.setOffset(arena.take(round_up(bytes, kAlignment)));
+      if (alloc.getOffsetAttr()) continue;
+      const int64_t bytes =
+          round_up(std::max<int64_t>(1, size_of(alloc) * bytes_of(element_of(alloc))), kAlignment);
+      alloc.setOffset(alloc.getPrepared() ? std::exchange(prepared_bytes, prepared_bytes + bytes)
+                                          : arena.take(bytes));
     }
     for (AllocOp alloc : used) {
-      if (--uses_left[alloc] == 0) arena.give_back(alloc.getOffsetAttr().getInt());
+      if (--uses_left[alloc] == 0 && !alloc.getPrepared()) arena.give_back(alloc.getOffsetAttr().getInt());
     }
   }
 }

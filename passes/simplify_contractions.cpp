@@ -6,6 +6,10 @@ namespace {
 
 using namespace ir;
 
+constexpr int64_t kFewResults = 16384;
+constexpr int64_t kPieceTerms = 512;
+constexpr int64_t kFewestPieces = 4;
+
 /// Whether some position with `dim` at `at` might pass every guard.
 bool may_be_inside(const Access& access, Shape loops, int64_t dim, int64_t at) {
   loops[dim] = 1;
@@ -60,12 +64,46 @@ void expand(ContractOp op) {
   op.erase();
 }
 
+// contract over k -> reduce(contract over pieces of k), for a long sum with few results, as in the weight
+// gradient of a narrow layer. The pieces fit the cache, and give every thread work.
+void split_long_sum(ContractOp op) {
+  const int64_t kept = rank_of(op);
+  Shape loops = shape_of(op.getLhs()).vec();
+  const int64_t dim =
+      std::find_if(loops.begin() + kept, loops.end(), [](int64_t size) { return size > 1; }) - loops.begin();
+  const bool sums_images = op.getBatchAttr() && op.getBatchAttr().getInt() >= kept;
+  if (size_of(op) > kFewResults || (op.getBatchAttr() && !sums_images)) return;
+  int64_t pieces = std::min(loops[dim], ceil_div(product(loops) / size_of(op), kPieceTerms));
+  const int64_t most = std::min(loops[dim], 2 * pieces);
+  while (pieces <= most && loops[dim] % pieces != 0) ++pieces;
+  if (pieces > most || pieces < kFewestPieces) return;
+
+  loops[dim] /= pieces;
+  IndexMap position;
+  for (int64_t d = 0; d < std::ssize(loops); ++d) position.push_back(Index::dim(d + 1));
+  position[dim] = position[dim] + Index::dim(0) * loops[dim];
+  loops.insert(loops.begin(), pieces);
+  mlir::OpBuilder builder(op);
+  auto partial = llvm::cast<ContractOp>(builder.clone(*op));
+  for (mlir::OpOperand& operand : partial->getOpOperands()) {
+    builder.setInsertionPoint(partial);
+    operand.set(create_view(builder, operand.get(), loops, position));
+  }
+  partial.getResult().setType(
+      mlir::RankedTensorType::get(llvm::ArrayRef(loops).take_front(kept + 1), element_of(op)));
+  partial.setChannels(Shape{op.getChannels()[0] + 1, op.getChannels()[1] + 1});
+  if (sums_images) partial.setBatch(op.getBatchAttr().getInt() + 1);
+  builder.setInsertionPoint(op);
+  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, partial, Shape{0}));
+  op.erase();
+}
+
 }  // namespace
 
 void simplify_contractions(FuncOp function, const Target& /*target*/) {
   for (ContractOp op : llvm::make_early_inc_range(function.getOps<ContractOp>())) {
     if (can_resolve(op.getLhs())) trim_dead_taps(op);
-    if (!suits_register_tiles(op)) expand(op);
+    suits_register_tiles(op) ? split_long_sum(op) : expand(op);
   }
 }
 

@@ -48,7 +48,8 @@ Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors) {
   return best;
 }
 
-Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors) {
+Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors,
+                     int64_t wanted) {
   Tiling best = kNoTiling;
   for (int64_t vectors = std::min({vector_count, max_vectors, kMaxVectors}); vectors > 0; --vectors) {
     Tiling tiling = choose_rows(target, row_count, vectors);
@@ -57,6 +58,7 @@ Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_cou
     if (const int64_t rest = vector_count % vectors; rest != 0) {
       tiling.cycles = (tiling.cycles + cycles_for_rows(row_count, tiling.rows, rest)) * kTailPenalty;
     }
+    if (vectors == wanted && tiling.cycles < kNoTiling.cycles) return tiling;
     if (tiling.cycles < best.cycles) best = tiling;
   }
   return best;

@@ -15,7 +15,9 @@ struct Tiling {
 /// The best tile height for covering `row_count` rows.
 Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors);
 
-/// The best tile for covering `row_count` rows of `vector_count` vectors.
-Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors);
+/// The best tile for covering `row_count` rows of `vector_count` vectors. It has the `wanted` width, unless
+/// that is zero or does not fit.
+Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors,
+                     int64_t wanted = 0);
 
 }  // namespace braze::passes

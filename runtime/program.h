@@ -16,6 +16,8 @@ struct Step {
   bool parallel = false;          ///< Whether the work repays sharing it among threads.
   int64_t call = -1;              ///< The host's name for the call.
   std::vector<int32_t> operands;  ///< Buffer numbers: the arguments come first, then the temporaries.
+  bool conditional =
+      false;  ///< Whether the kernel is skipped while its first operand holds an int32 of zero.
 };
 
 /// Everything needed to run a compiled graph on raw pointers.
@@ -24,6 +26,10 @@ struct Program {
   std::vector<int64_t> temporary_offsets;  ///< In bytes from the start of the arena.
   int64_t arena_bytes = 0;
   std::vector<Step> steps;
+  /// The last arguments are no tensors of the caller, but hold what `preparation` makes of steady ones.
+  std::vector<int64_t> prepared_offsets;
+  int64_t prepared_bytes = 0;
+  std::vector<Step> preparation;
   std::vector<std::shared_ptr<const void>> code;  ///< Keeps the kernels loaded.
 };
 

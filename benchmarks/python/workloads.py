@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torchvision
@@ -98,4 +99,72 @@ WORKLOADS = {
     ),
     "resnet50-infer": Workload(torchvision.models.resnet50, lambda: (randn(1, 3, 224, 224),)),
     "resnet152-infer": Workload(torchvision.models.resnet152, lambda: (randn(1, 3, 224, 224),)),
+}
+
+
+class Classifier(nn.Module):
+    """Gives the scores of a Hugging Face model."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: Tensor) -> Tensor:
+        scores: Tensor = self.model(ids).logits
+        return scores
+
+
+def bert() -> nn.Module:
+    """The published shape of BERT-Mini."""
+    from transformers import BertConfig, BertForSequenceClassification
+
+    sizes: Any = {
+        "hidden_size": 256,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 4,
+        "intermediate_size": 1024,
+    }
+    return Classifier(BertForSequenceClassification(BertConfig(**sizes)))  # type: ignore[no-untyped-call]
+
+
+class Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(2000, 128)
+        self.lstm = nn.LSTM(128, 256, num_layers=2, batch_first=True)
+        self.head = nn.Linear(256, 10)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        scores: Tensor = self.head(self.lstm(self.embedding(ids))[0][:, -1])
+        return scores
+
+
+def tokens(count: int, length: int, classes: int) -> Callable[[], tuple[Tensor, ...]]:
+    return lambda: (randint(2000, (count, length)), randint(classes, (count,)))
+
+
+def _without_targets(batch: Callable[[], tuple[Tensor, ...]]) -> Callable[[], tuple[Tensor, ...]]:
+    return lambda: batch()[:1]
+
+
+# Each family's model, its batch in training, and its batch in inference.
+_FAMILIES: dict[str, tuple[Any, ...]] = {
+    "mobilenet": (torchvision.models.mobilenet_v3_small, images(16, 3, 128, 1000), images(1, 3, 224, 1000)),
+    "efficientnet": (torchvision.models.efficientnet_b0, images(8, 3, 128, 1000), images(1, 3, 224, 1000)),
+    # The published shape of ViT-Tiny.
+    "vit": (
+        partial(torchvision.models.VisionTransformer, 224, 16, 12, 3, 192, 768),
+        images(4, 3, 224, 1000),
+        images(1, 3, 224, 1000),
+    ),
+    "bert": (bert, tokens(8, 128, 2), tokens(1, 128, 2)),
+    "lstm": (Recurrent, tokens(32, 35, 10), tokens(1, 35, 10)),
+}
+OTHER_WORKLOADS = {
+    f"{name}-{use}": workload
+    for name, (model, training, inference) in _FAMILIES.items()
+    for use, workload in (
+        ("train", Workload(model, training, AdamW)),
+        ("infer", Workload(model, _without_targets(inference))),
+    )
 }

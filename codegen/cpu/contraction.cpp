@@ -1,136 +1,127 @@
 // Matmul and the three convolutions. A task takes a block of tiles through the sum one run at a time, so that
-// the run's part of the panel stays in cache, and applies the fused elementwise ops to each tile as it is
+// the run's part of each panel stays in cache, and applies the fused elementwise ops to each tile as it is
 // finished.
-#include <mlir/Dialect/Math/IR/Math.h>
+#include <bit>
+
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 
-#include "codegen/cpu/blocked_loops.h"
 #include "codegen/cpu/kernel.h"
-#include "codegen/cpu/tile_plan.h"
+#include "codegen/cpu/tile.h"
 #include "codegen/scalar_rules.h"
 
 namespace braze::codegen {
 namespace {
 
+using ir::ceil_div;
 using ir::Shape;
 
-/// The code of one task, for a panel of a given number of columns.
-class PanelTask {
+/// Part `number` of `count` things cut into `parts`.
+struct Range {
+  Range(Emitter& emit, Value number, int64_t count, int64_t parts)
+      : first(emit.divide(emit.multiply(number, count), parts)),
+        end(emit.divide(emit.multiply(emit.add(number, 1), count), parts)) {}
+
+  Value first;
+  Value end;
+};
+
+class Task {
  public:
-  PanelTask(const Frame& frame, const Body& body, const TilePlan& plan, int64_t columns, Position position)
+  Task(const Frame& frame, const Body& body, const TilePlan& plan, Position position, Value block,
+       Value group)
       : frame_(frame),
         emit_(frame.emit()),
         body_(body),
         plan_(plan),
-        sum_(plan.summed, plan.steps, plan.run_steps),
+        loops_(body, plan),
         element_(ir::element_of(body.factors[0].value)),
-        columns_(columns),
-        vectors_(plan.vectors_for(columns)),
-        position_(std::move(position)) {}
+        position_(std::move(position)),
+        tiles_(emit_, block, plan.tiles, plan.blocks),
+        panels_(emit_, group, plan.panels, plan.groups),
+        block_tiles_(ceil_div(plan.tiles, plan.blocks)) {}
 
-  void emit(Value block) {
-    const bool one_run = sum_.runs() == 1;
-    const int64_t tile_size = plan_.rows * vectors_ * plan_.width;
-    const Pointer scratch =
-        emit_scratch(emit_, element_, tile_size * (one_run ? 1 : ir::ceil_div(plan_.tiles, plan_.blocks)));
-    const Value first = emit_.divide(emit_.multiply(block, plan_.tiles), plan_.blocks);
-    const Value end = emit_.divide(emit_.multiply(emit_.add(block, 1), plan_.tiles), plan_.blocks);
-    const auto emit_run = [&](Value run) {
-      const auto in_last_run = [&](llvm::function_ref<void()> work) {
-        one_run ? work() : emit_.when(emit_.equals(run, sum_.runs() - 1), work);
-      };
-      emit_.loop(first, end, 1, [&](Value tile) {
-        emit_.unflatten_into(position_, tile, plan_.tiled, plan_.steps);
-        Value& row = position_[plan_.row_dim];
-        row = emit_.multiply(row, plan_.rows);
-        const Pointer sums =
-            one_run ? scratch : scratch.plus(emit_, emit_.multiply(emit_.subtract(tile, first), tile_size));
-        in_last_run([&] { prefetch_epilogue(); });
-        emit_.for_piece(row, plan_.sizes[plan_.row_dim], plan_.rows,
-                        [&](int64_t rows) { emit_tile(run, rows, sums); });
-        in_last_run([&] { emit_epilogue(sums); });
+  void emit() {
+    const int64_t kept_tiles = loops_.runs() == 1 ? 1 : block_tiles_ * ceil_div(plan_.panels, plan_.groups);
+    sums_ = emit_scratch(emit_, element_, tile_size() * kept_tiles);
+    if (plan_.stages) stage_ = emit_scratch(emit_, element_, staged_size() * block_tiles_);
+    emit_.loop(emit_.index(0), emit_.index(loops_.runs()), 1, [&](Value run) {
+      if (plan_.stages) stage_rows(run);
+      emit_.loop(panels_.first, panels_.end, 1, [&](Value panel) {
+        const Value column = position_[plan_.column_dim] = emit_.multiply(panel, plan_.columns);
+        emit_.for_piece(column, plan_.sizes[plan_.column_dim], plan_.columns, [&](int64_t columns) {
+          emit_.loop(tiles_.first, tiles_.end, 1, [&](Value tile) { emit_tile(run, panel, tile, columns); });
+        });
       });
-    };
-    one_run ? emit_run(emit_.index(0)) : emit_.loop(emit_.index(0), emit_.index(sum_.runs()), 1, emit_run);
+    });
   }
 
  private:
-  /// Adds one run of the sum to the tile at `sums`.
-  void emit_tile(Value run, int64_t rows, const Pointer& sums) {
-    std::vector<ir::Guard> untested = plan_.guards;
-    const auto test_guards = [&](size_t depth, const Values& tile, BlockedLoops::Continue inside) {
-      const auto ready = std::ranges::partition(untested, [&](const ir::Guard& guard) {
-        return llvm::any_of(llvm::drop_begin(plan_.summed, depth),
-                            [&](int64_t dim) { return guard.index.depends_on(dim); });
-      });
-      const Value passes = emit_guards(emit_, ready, position_);
-      untested.erase(ready.begin(), ready.end());
-      return passes ? emit_.choose(passes, [&] { return inside(tile); }, [&] { return tile; }) : inside(tile);
-    };
-    const auto step = [&](const Values& tile) {
-      return plan_.is_dot ? emit_dot_step(tile) : emit_step(tile);
-    };
-    const Values zeros(rows * vectors_, emit_.number(mlir::VectorType::get({plan_.width}, element_), 0));
-    const Values tile = sum_.emit_run(emit_, run, position_, zeros, step, test_guards);
-
-    const auto keep = [&](bool add) {
-      for (int64_t i = 0; i < std::ssize(tile); ++i) {
-        const Pointer slot = sums.plus(emit_, i * plan_.width);
-        store_vector(
-            emit_, slot,
-            add ? emit_.make<mlir::arith::AddFOp>(load_vector(emit_, slot, plan_.width), tile[i]) : tile[i]);
-      }
-    };
-    sum_.runs() == 1 ? keep(false)
-                     : emit_.when(emit_.equals(run, 0), [&] { keep(false); }, [&] { keep(true); });
-  }
+  int64_t tile_size() const { return plan_.rows * plan_.vectors_for(plan_.columns) * plan_.width; }
+  /// With room for the last store, which also keeps the tiles out of each other's cache sets.
+  int64_t staged_size() const { return ir::round_up(plan_.run_steps * plan_.rows, 32) + 16; }
 
   Pointer address(const Transfer& transfer, const Position& position) const {
     return frame_.pointer(transfer).plus(emit_, emit_.evaluate(transfer.access.address, position));
   }
-
-  Values multiply_add(Values tile, const Values& panel, const Position& position,
-                      llvm::function_ref<Value(const Pointer&)> load_row) const {
-    const Transfer& lhs = body_.factors[0];
-    const Pointer first_row = address(lhs, position);
-    for (int64_t row = 0; row < std::ssize(tile) / vectors_; ++row) {
-      const Value factor = load_row(first_row.plus(emit_, row * lhs.access.stride(plan_.row_dim)));
-      for (int64_t vector = 0; vector < vectors_; ++vector) {
-        Value& accumulator = tile[(row * vectors_) + vector];
-        accumulator = emit_.make<mlir::math::FmaOp>(factor, panel[vector], accumulator);
-      }
-    }
-    return tile;
+  Pointer staged(Value tile) const {
+    return stage_.plus(emit_, emit_.multiply(emit_.subtract(tile, tiles_.first), staged_size()));
   }
 
-  Values emit_step(const Values& tile) const {
-    const int64_t width = plan_.width;
-    const Pointer rhs = address(body_.factors[1], position_);
-    Values panel;
-    for (int64_t lane = 0; lane < columns_; lane += width) {
-      const Value mask = emit_mask(emit_, {plan_.lane_dim, width, std::min(width, columns_ - lane)});
-      panel.push_back(load_vector(emit_, rhs.plus(emit_, lane), width, mask));
-    }
-    return multiply_add(tile, panel, position_,
-                        [&](const Pointer& row) { return emit_.splat(load_scalar(emit_, row), width); });
-  }
-
-  Values emit_dot_step(const Values& tile) const {
-    const int64_t width = plan_.width;
+  /// Copies the block's part of lhs so that each tile reads it in one line.
+  void stage_rows(Value run) {
+    const auto width = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(plan_.rows)));
+    const int64_t size = plan_.sizes[plan_.row_dim];
+    const Value whole_end = emit_.min(tiles_.end, size < width ? 0 : ((size - width) / plan_.rows) + 1);
     Position position = position_;
-    position[plan_.lane_dim] = emit_.multiply(position[plan_.lane_dim], width);
-    return emit_.choose_piece(
-        position[plan_.lane_dim], plan_.sizes[plan_.lane_dim], width, [&](int64_t active) {
-          const Value mask = emit_mask(emit_, {plan_.lane_dim, width, active});
-          const auto load = [&](const Pointer& pointer) { return load_vector(emit_, pointer, width, mask); };
-          const Transfer& rhs = body_.factors[1];
-          const Pointer first_column = address(rhs, position);
-          Values panel;
-          for (int64_t column = 0; column < columns_; ++column) {
-            panel.push_back(load(first_column.plus(emit_, column * rhs.access.stride(plan_.column_dim))));
-          }
-          return multiply_add(tile, panel, position, load);
-        });
+    loops_.walk(emit_, run, position, {}, [&](Value number, const Values&) {
+      const Pointer start = address(body_.factors[0], position);
+      const auto copy = [&](Value tile, bool masked) {
+        const Value row = emit_.multiply(tile, plan_.rows);
+        const Value mask = masked ? emit_.compare(mlir::arith::CmpIPredicate::slt,
+                                                  emit_.add(row, emit_.lane_numbers(width)), size)
+                                  : Value();
+        store_vector(emit_, staged(tile).plus(emit_, emit_.multiply(number, plan_.rows)),
+                     load_vector(emit_, start.plus(emit_, row), width, mask));
+      };
+      emit_.loop(tiles_.first, whole_end, 1, [&](Value tile) { copy(tile, false); });
+      emit_.loop(emit_.make<mlir::arith::MaxSIOp>(tiles_.first, whole_end), tiles_.end, 1,
+                 [&](Value tile) { copy(tile, true); });
+      return Values();
+    });
+  }
+
+  /// The tiles of a block share out the fetching of the next run of the panel, or the start of the next
+  /// panel.
+  Pointer upcoming(Value run, Value tile_in_block) const {
+    if (plan_.prefetched == 0) return {};
+    const int64_t panel_size = ir::product(ir::select(plan_.steps, plan_.summed)) * plan_.columns;
+    const int64_t share = plan_.prefetched * ceil_div(panel_size / plan_.columns, loops_.runs());
+    const Value next_run = plan_.stages ? emit_.add(run, loops_.runs()) : emit_.add(run, 1);
+    return address(body_.factors[1], position_)
+        .plus(emit_, emit_.add(emit_.divide(emit_.multiply(next_run, panel_size), loops_.runs()),
+                               emit_.multiply(tile_in_block, share)));
+  }
+
+  void emit_tile(Value run, Value panel, Value tile, int64_t columns) {
+    const bool one_run = loops_.runs() == 1;
+    const auto in_last_run = [&](llvm::function_ref<void()> work) {
+      one_run ? work() : emit_.when(emit_.equals(run, loops_.runs() - 1), work);
+    };
+    emit_.unflatten_into(position_, tile, plan_.tiled, plan_.steps);
+    const Value row = position_[plan_.row_dim] = emit_.multiply(position_[plan_.row_dim], plan_.rows);
+    const Value tile_in_block = emit_.subtract(tile, tiles_.first);
+    const Value slot =
+        emit_.add(emit_.multiply(emit_.subtract(panel, panels_.first), block_tiles_), tile_in_block);
+    const TileWork work{plan_.stages ? staged(tile) : frame_.pointer(body_.factors[0]),
+                        frame_.pointer(body_.factors[1]),
+                        one_run ? sums_ : sums_.plus(emit_, emit_.multiply(slot, tile_size())),
+                        upcoming(run, tile_in_block),
+                        run,
+                        position_};
+    in_last_run([&] { prefetch_epilogue(columns); });
+    emit_.for_piece(row, plan_.sizes[plan_.row_dim], plan_.rows,
+                    [&](int64_t rows) { loops_.emit_tile(emit_, work, rows, columns); });
+    in_last_run([&] { emit_epilogue(work.sums, columns); });
   }
 
   /// Calls `body(position, row within the tile)` for each row of the current tile.
@@ -144,7 +135,7 @@ class PanelTask {
   }
 
   /// A tile touches a few cache lines in each of several rows, which the hardware cannot foresee.
-  void prefetch_epilogue() const {
+  void prefetch_epilogue(int64_t columns) const {
     llvm::SmallVector<const Transfer*> streams;
     for (const Transfer& transfer : llvm::concat<const Transfer>(body_.loads, body_.stores)) {
       const bool repeats =
@@ -156,15 +147,15 @@ class PanelTask {
     }
     if (streams.empty()) return;
     for_each_row([&](const Position& position, Value) {
-      for (const Transfer* stream : streams) prefetch(emit_, address(*stream, position), columns_);
+      for (const Transfer* stream : streams) prefetch(emit_, address(*stream, position), columns);
     });
   }
 
   /// One vector that holds the sum over the lanes of each column's accumulator.
-  Value gather_dots(const Pointer& accumulators) const {
+  Value gather_dots(const Pointer& accumulators, int64_t columns) const {
     const Value zero = emit_.number(element_, 0);
     Values dots(plan_.width, zero);
-    for (int64_t column = 0; column < columns_; ++column) {
+    for (int64_t column = 0; column < columns; ++column) {
       const Value partial = load_vector(emit_, accumulators.plus(emit_, column * plan_.width), plan_.width);
       dots[column] =
           emit_.make<mlir::vector::ExtractOp>(emit_combine_lanes(emit_, ir::ReduceKind::Sum, partial), 0);
@@ -172,15 +163,16 @@ class PanelTask {
     return emit_.make<mlir::vector::FromElementsOp>(mlir::VectorType::get({plan_.width}, element_), dots);
   }
 
-  void emit_epilogue(const Pointer& sums) const {
+  void emit_epilogue(const Pointer& sums, int64_t columns) const {
     for_each_row([&](Position& position, Value row) {
-      const Pointer row_sums = sums.plus(emit_, emit_.multiply(row, vectors_ * plan_.width));
-      for_each_vector(emit_, plan_.column_dim, columns_, plan_.width, emit_.index(0), emit_.index(columns_),
+      const Pointer row_sums =
+          sums.plus(emit_, emit_.multiply(row, plan_.vectors_for(columns) * plan_.width));
+      for_each_vector(emit_, plan_.column_dim, columns, plan_.width, emit_.index(0), emit_.index(columns),
                       [&](Value column, const Lanes& lanes) {
                         position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
                         Frame::Known known;
                         known[ir::ContractOp(body_.contraction)] =
-                            plan_.is_dot ? gather_dots(row_sums)
+                            plan_.is_dot ? gather_dots(row_sums, columns)
                                          : load_vector(emit_, row_sums.plus(emit_, column), plan_.width);
                         frame_.perform(body_.stores, position, lanes, known);
                       });
@@ -191,11 +183,14 @@ class PanelTask {
   Emitter& emit_;
   const Body& body_;
   const TilePlan& plan_;
-  BlockedLoops sum_;
+  TileLoops loops_;
   mlir::Type element_;
-  int64_t columns_;
-  int64_t vectors_;
   Position position_;
+  Range tiles_;
+  Range panels_;
+  int64_t block_tiles_;
+  Pointer sums_;
+  Pointer stage_;
 };
 
 }  // namespace
@@ -205,18 +200,15 @@ void write_contraction(KernelWriter& writer) {
   const TilePlan plan(body, writer.target());
   const int64_t batches = ir::product(ir::select(plan.sizes, plan.batched));
   writer.add_phase(
-      batches * plan.blocks * plan.panels, body.is_worth_threads(), [&](const Frame& frame, Value task) {
+      batches * plan.blocks * plan.groups, body.is_worth_threads(), [&](const Frame& frame, Value task) {
         Emitter& emit = frame.emit();
-        const Values counters =
-            emit.unflatten(task, plan.panels_outermost ? Shape{batches, plan.panels, plan.blocks}
-                                                       : Shape{batches, plan.blocks, plan.panels});
-        const Value column = emit.multiply(counters[plan.panels_outermost ? 1 : 2], plan.columns);
+        Values counters =
+            emit.unflatten(task, plan.panels_outermost ? Shape{batches, plan.groups, plan.blocks}
+                                                       : Shape{batches, plan.blocks, plan.groups});
+        if (plan.panels_outermost) std::swap(counters[1], counters[2]);
         Position position(plan.sizes.size());
         emit.unflatten_into(position, counters[0], plan.batched, plan.sizes);
-        position[plan.column_dim] = column;
-        emit.for_piece(column, plan.sizes[plan.column_dim], plan.columns, [&](int64_t columns) {
-          PanelTask(frame, body, plan, columns, position).emit(counters[plan.panels_outermost ? 2 : 1]);
-        });
+        Task(frame, body, plan, position, counters[1], counters[2]).emit();
       });
 }
 

@@ -10,6 +10,8 @@ using ir::ceil_div;
 using ir::Shape;
 
 constexpr int64_t kTaskElements = 4096;
+// With more loads and stores than this, tasks get fewer elements.
+constexpr int64_t kUsualStreams = 8;
 constexpr int64_t kStagedLanes = 256;
 constexpr int64_t kPrefetchedElements = 2048;
 
@@ -32,9 +34,11 @@ class ElementwiseKernel {
     std::erase(outer_, row_);
 
     const bool stages = !staged_loads_.empty() || !staged_stores_.empty();
-    const int64_t lane_blocks = ceil_div(sizes_[lane_], stages ? kStagedLanes : kTaskElements);
+    const int64_t streams = std::ssize(body_.loads) + std::ssize(body_.stores);
+    const int64_t elements = stages ? kTaskElements : kTaskElements / ceil_div(streams, kUsualStreams);
+    const int64_t lane_blocks = ceil_div(sizes_[lane_], stages ? kStagedLanes : elements);
     block_lanes_ = ir::round_up(ceil_div(sizes_[lane_], lane_blocks), width_);
-    block_rows_ = std::max<int64_t>(1, kTaskElements / block_lanes_);
+    block_rows_ = std::max<int64_t>(1, elements / block_lanes_);
     if (stages) block_rows_ = std::max(width_, block_rows_ / width_ * width_);
     block_rows_ = std::min(block_rows_, sizes_[row_]);
   }

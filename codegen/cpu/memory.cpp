@@ -96,10 +96,10 @@ void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mas
   }
 }
 
-void prefetch(Emitter& emit, const Pointer& pointer, int64_t count) {
-  constexpr int kIntoAllCaches = 3;
+void prefetch(Emitter& emit, const Pointer& pointer, int64_t count, CacheLevel level) {
   for (int64_t offset = 0; offset < count; offset += kCacheLine / ir::bytes_of(pointer.element)) {
-    emit.make<LLVM::Prefetch>(pointer.plus(emit, offset).address, /*rw=*/0, kIntoAllCaches, /*cache=*/1);
+    emit.make<LLVM::Prefetch>(pointer.plus(emit, offset).address, /*rw=*/0, static_cast<int>(level),
+                              /*cache=*/1);
   }
 }
 

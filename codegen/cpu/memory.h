@@ -34,8 +34,10 @@ Value load_scalar(Emitter& emit, const Pointer& pointer);
 Value load_vector(Emitter& emit, const Pointer& pointer, int64_t width, Value mask = {}, Value fill = {});
 void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mask = {});
 
+/// As LLVM numbers them.
+enum class CacheLevel : uint8_t { Second = 2, First = 3 };
 /// Asks for the cache lines of `count` consecutive elements. The address need not be valid.
-void prefetch(Emitter& emit, const Pointer& pointer, int64_t count);
+void prefetch(Emitter& emit, const Pointer& pointer, int64_t count, CacheLevel level = CacheLevel::First);
 
 /// Any access, by the cheapest instruction that fits its stride along the lanes.
 Value load(Emitter& emit, const Pointer& buffer, const ir::Access& access, const Position& position,

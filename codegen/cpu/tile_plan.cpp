@@ -1,11 +1,14 @@
 #include "codegen/cpu/tile_plan.h"
 
+#include "ir/knobs.h"
 #include "passes/tile_model.h"
 
 namespace braze::codegen {
 namespace {
 
 using ir::ceil_div;
+using ir::Knob;
+using ir::knob_of;
 
 // The part of a panel that one run reads.
 constexpr int64_t kRunBytes = 64 << 10;
@@ -13,6 +16,13 @@ constexpr int64_t kDotRunBytes = 24 << 10;
 // Longer runs would round visibly worse than eager's.
 constexpr int64_t kMaxRunSteps = 512;
 constexpr int64_t kBlockRows = 384;
+// Staged rows, and the sums of a group of panels, lie on the stack and should fit the second-level cache.
+constexpr int64_t kStagedRows = 96;
+constexpr int64_t kStagedRunSteps = 256;
+constexpr int64_t kStagedColumns = 256;
+constexpr int64_t kPanelsWorthStaging = 4;
+constexpr int64_t kStrideWorthStaging = 128;
+constexpr int64_t kPrefetchedElements = 32 << 10;
 constexpr int64_t kTasksPerThread = 4;
 constexpr int64_t kEvenTasksPerThread = 2;
 
@@ -33,7 +43,10 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   sizes = body.loop_sizes(kinds);
   choose_rows(body, target);
   order_sum(body, target);
+  panels = ceil_div(sizes[column_dim], columns);
+  choose_staging(body);
   choose_tasks(body, target);
+  choose_prefetching(body);
 }
 
 bool TilePlan::is_guarded(int64_t dim) const {
@@ -76,17 +89,49 @@ void TilePlan::order_sum(const Body& body, const passes::Target& target) {
                        (is_dot ? kDotRunBytes : kRunBytes) / (vectors_for(columns) * target.vector_bytes));
 }
 
+void TilePlan::choose_staging(const Body& body) {
+  const ir::Access& lhs = body.factors[0].access;
+  if (is_dot || summed.empty() || lhs.stride(row_dim) != 1 || panels == 1) return;
+  const bool pays =
+      panels >= kPanelsWorthStaging && std::abs(lhs.stride(summed.back())) >= kStrideWorthStaging;
+  stages = pays != (knob_of(body.contraction, Knob::FlipStaging) != 0);
+  if (!stages) return;
+  // A block then spans the row dim alone.
+  batched.insert(batched.end(), tiled.begin(), std::prev(tiled.end()));
+  tiled = {row_dim};
+  tiles = steps[row_dim];
+  run_steps = std::min(run_steps, kStagedRunSteps);
+}
+
 void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
-  panels = ceil_div(sizes[column_dim], columns);
-  blocks = ceil_div(tiles, std::max<int64_t>(1, kBlockRows / rows));
-  const auto tasks = [&] { return ir::product(ir::select(sizes, batched)) * blocks * panels; };
+  run_steps = std::min(kMaxRunSteps, knob_of(body.contraction, Knob::RunSteps, run_steps));
+  int64_t block_rows = knob_of(body.contraction, Knob::BlockRows, kBlockRows);
+  if (stages) block_rows = std::min(block_rows, kStagedRows);
+  blocks = ceil_div(tiles, std::max<int64_t>(1, block_rows / rows));
+  groups = stages ? ceil_div(panels, std::max<int64_t>(1, kStagedColumns / columns)) : panels;
+  const auto tasks = [&] { return ir::product(ir::select(sizes, batched)) * blocks * groups; };
   const auto is_balanced = [&] {
-    return tasks() >=
-           target.threads * (tasks() % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
+    return target.threads == 1 ||
+           tasks() >=
+               target.threads * (tasks() % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
   };
-  while (target.threads > 1 && blocks < tiles && !is_balanced()) ++blocks;
+  while (blocks < tiles && !is_balanced()) ++blocks;
+  while (groups < panels && !is_balanced()) ++groups;
   // The larger operand should come from memory only once.
   panels_outermost = ir::size_of(body.factors[1].access.source) > ir::size_of(body.factors[0].access.source);
+  if (knob_of(body.contraction, Knob::FlipOrder) != 0) panels_outermost = !panels_outermost;
+}
+
+/// The first tile to meet a panel would otherwise wait for memory, and the others leave it idle.
+void TilePlan::choose_prefetching(const Body& body) {
+  const ir::Access& rhs = body.factors[1].access;
+  int64_t packed_stride = columns;
+  for (const int64_t dim : llvm::reverse(summed)) {
+    if (is_dot || rhs.stride(dim) != packed_stride) return;
+    packed_stride *= sizes[dim];
+  }
+  if (ir::size_of(body.factors[1].buffer) >= kPrefetchedElements)
+    prefetched = ceil_div(columns, tiles / blocks);
 }
 
 }  // namespace braze::codegen

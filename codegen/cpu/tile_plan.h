@@ -33,17 +33,24 @@ struct TilePlan {
   ir::Shape summed;   ///< From the outermost loop to the innermost.
   int64_t run_steps = 0;
 
-  // A task is one block of tiles in one panel.
+  /// Whether a task copies its rows of lhs, which lie side by side but far from their next terms.
+  bool stages = false;
+  int64_t prefetched = 0;  ///< The elements of rhs that each step fetches ahead.
+
+  // A task is one block of tiles in one group of panels.
   int64_t tiles = 1;
   int64_t blocks = 1;
   int64_t panels = 1;
+  int64_t groups = 1;
   bool panels_outermost = false;
 
  private:
   bool is_guarded(int64_t dim) const;
   void choose_rows(const Body& body, const passes::Target& target);
   void order_sum(const Body& body, const passes::Target& target);
+  void choose_staging(const Body& body);
   void choose_tasks(const Body& body, const passes::Target& target);
+  void choose_prefetching(const Body& body);
 };
 
 }  // namespace braze::codegen

@@ -1,7 +1,6 @@
 #include "codegen/cpu/transpose.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
-#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 
 namespace braze::codegen {
@@ -69,8 +68,7 @@ FuncOp define_function(mlir::ModuleOp module, llvm::StringRef name, mlir::TypeRa
                        int64_t side) {
   Emitter emit(module, name, types);
   FuncOp function = emit.function();
-  function->setAttr("llvm.linkage",
-                    mlir::LLVM::LinkageAttr::get(emit.getContext(), mlir::LLVM::Linkage::Internal));
+  emit.make_internal();
 
   const Side from{{function.getArgument(0), element}, function.getArgument(1)};
   const Side to{{function.getArgument(2), element}, function.getArgument(3)};

@@ -11,6 +11,7 @@
 #include "frontend/capture/callers.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/session.h"
+#include "frontend/execution/write_watch.h"
 
 namespace braze::internal {
 namespace {
@@ -43,7 +44,7 @@ void report_access(const TensorImpl* tensor, const void* caller) {
   if (std::ranges::find(harmless_callers(), caller) != harmless_callers().end()) return;
   c10::StorageImpl* storage = tensor->unsafe_storage().unsafeGetStorageImpl();
   if (Session* session = Session::current()) session->before_host_access(storage);
-  if (storage->has_materializer()) Session::flush_writer_of(storage);
+  if (needs_materializing(*storage)) Session::flush_writer_of(storage);
 }
 
 [[gnu::noinline]] bool hooked_has_storage(const TensorImpl* tensor) {
@@ -112,6 +113,7 @@ bool install_data_hooks() {
 void mark_pending(c10::StorageImpl& storage) {
   // A storage that an op only read so far may have been cloned lazily since.
   storage.mutable_data();
+  stop_watching(storage);
   storage.set_materializer(&Session::flush_writer_of);
 }
 

@@ -80,6 +80,7 @@ struct SignatureHash {
 using Liveness = std::vector<bool>;
 
 class Executable;
+class FirstInputs;
 
 /// The ops from the root to a node make a record: a run of ops between two flushes.
 struct Node {
@@ -91,7 +92,7 @@ struct Node {
   /// Set if the op turned out not to be deferrable, which ends the record at the parent.
   const char* runs_at_once = nullptr;
   Node* last_child = nullptr;
-  bool ends_record = false;
+  std::shared_ptr<const FirstInputs> first_inputs;  ///< Set once a record has ended here.
   bool counted_as_break = false;
   bool is_too_large = false;
   std::vector<std::pair<Liveness, std::shared_ptr<Executable>>> executables;

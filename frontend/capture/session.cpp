@@ -109,7 +109,7 @@ void Session::flush_writer_of(c10::StorageImpl* storage) {
   for (const std::shared_ptr<Session>& session : OpenSessions::instance().all()) {
     const auto lock = lock_without_interpreter(session->mutex_);
     if (session->slots_.is_written(storage)) session->flush(kHostAccess);
-    if (!storage->has_materializer()) return;
+    if (!needs_materializing(*storage)) return;
   }
 }
 
@@ -201,7 +201,7 @@ bool Session::depends_on_pending(const Dispatch& call) const {
 void Session::run_now(const Dispatch& call, const char* reason, bool is_fallback) {
   if (depends_on_pending(call)) flush(reason, &call.op);
   for_each_tensor(call.arguments(), [](const at::Tensor& tensor, size_t) {
-    if (storage_of(tensor)->has_materializer()) flush_writer_of(storage_of(tensor));
+    if (needs_materializing(*storage_of(tensor))) flush_writer_of(storage_of(tensor));
   });
   if (is_fallback) fallbacks_.push_back({&call.op, reason});
   if (!recording_ && node_->depth > 0) {
@@ -383,7 +383,7 @@ void Session::end_record(const char* cause, const OpInfo* op) {
     counters_.clear();
   });
   if (!pending) {
-    if (end->depth > 0) function_->end_record(end);
+    if (end->depth > 0) function_->end_record(end, slots_.hold(end->slot_count));
     return;
   }
   const MuteDataHooks mute;
@@ -392,7 +392,7 @@ void Session::end_record(const char* cause, const OpInfo* op) {
   const InterpreterUnlocked unlocked;
   std::shared_ptr<Executable> executable;
   try {
-    executable = function_->executable_for(end, memory);
+    executable = function_->executable_for(end, memory, numbers_);
   } catch (...) {
     interpret(end->path(), memory, numbers_, counters_);
     throw;

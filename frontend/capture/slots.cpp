@@ -2,10 +2,22 @@
 
 #include <ATen/MapAllocator.h>
 #include <c10/core/CPUAllocator.h>
+#include <torch/csrc/autograd/graph_task.h>
 
+#include "frontend/execution/write_watch.h"
 #include "frontend/interpreter.h"
 
 namespace braze::internal {
+namespace {
+
+std::optional<uint32_t> version_unless_trained(const at::Tensor& tensor) {
+  const bool is_trained = tensor.requires_grad() &&
+                          (c10::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0);
+  if (is_trained || !tensor.is_floating_point()) return std::nullopt;
+  return tensor.is_inference() ? 0 : static_cast<uint32_t>(tensor._version());
+}
+
+}  // namespace
 
 bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b) {
   const auto first_a = reinterpret_cast<uintptr_t>(a.data());
@@ -13,8 +25,9 @@ bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b) {
   return first_a < first_b + b.nbytes() && first_b < first_a + a.nbytes();
 }
 
-void settle(c10::StorageImpl& storage) {
-  storage.has_materializer() ? storage.mutable_data() : storage.data();
+void settle(c10::StorageImpl& storage, bool for_writing) {
+  (for_writing ? storage.has_materializer() : needs_materializing(storage)) ? storage.mutable_data()
+                                                                            : storage.data();
 }
 
 WeakStorage weak_reference(c10::StorageImpl* storage) {
@@ -65,7 +78,8 @@ int32_t SlotTable::add_input(const at::Tensor& tensor) {
   return add(tensor, {.storage = weak_reference(storage),
                       .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
                       .origin = tensor.storage_offset(),
-                      .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second});
+                      .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second,
+                      .version = version_unless_trained(tensor)});
 }
 
 int32_t SlotTable::add_result(const at::Tensor& tensor) {
@@ -97,7 +111,8 @@ std::vector<SlotMemory> SlotTable::hold(size_t count) const {
   for (const Slot& slot : std::span(slots_).first(count)) {
     const bool is_input = static_cast<bool>(slot.input);
     const bool is_live = slot.written && slot.storage.use_count() > (is_input ? 1U : 0U);
-    memory.push_back({c10::Storage(slot.storage.lock()), slot.origin, is_input, is_live, slot.ops_before});
+    memory.push_back({c10::Storage(slot.storage.lock()), slot.origin, is_input, is_live, slot.ops_before,
+                      slot.written ? std::nullopt : slot.version});
   }
   return memory;
 }

@@ -28,7 +28,7 @@ bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b);
 
 /// Gives a copy-on-write storage its own memory, or waits for another thread's pending ops. Throws if the
 /// storage holds no value.
-void settle(c10::StorageImpl& storage);
+void settle(c10::StorageImpl& storage, bool for_writing = false);
 
 /// One storage that the pending ops use.
 struct Slot {
@@ -40,6 +40,8 @@ struct Slot {
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   /// For an input that the host allocated while ops were pending: how many of them there were.
   size_t ops_before = 0;
+  /// For an input that is not being trained: its version counter, or zero if it has none.
+  std::optional<uint32_t> version;
   bool read = false;
   bool written = false;
 };
@@ -51,6 +53,7 @@ struct SlotMemory {
   bool is_input = false;
   bool is_live = false;  ///< Whether the ops write it and the host can still see it.
   size_t ops_before = 0;
+  std::optional<uint32_t> resting_version;  ///< Slot::version, if the ops only read it.
 };
 
 class SlotTable {

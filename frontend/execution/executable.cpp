@@ -4,7 +4,7 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "codegen/compile.h"
+#include "frontend/execution/rehearsal.h"
 #include "frontend/execution/threads.h"
 
 namespace braze::internal {
@@ -22,16 +22,36 @@ void ArenaPool::give_back(std::unique_ptr<runtime::Arena> arena) {
   idle_.push_back(std::move(arena));
 }
 
-Executable::Executable(Record record, std::span<const SlotMemory> memory, const Settings& settings,
+Executable::Executable(Record record, std::span<const SlotMemory> memory, std::span<Number> numbers,
+                       const std::vector<bool>& steady, const Settings& settings,
                        std::shared_ptr<ArenaPool> arenas)
     : record_(std::move(record)), arenas_(std::move(arenas)) {
   const auto start = std::chrono::steady_clock::now();
   ir::Graph graph;
-  lowering_ = lower(record_, memory, graph);
+  lowering_ = lower(record_, memory, steady, graph);
+  const auto rehearse_call = [&] {
+    codegen::Rehearsal rehearsal = rehearse(lowering_, memory, numbers);
+    rehearsal.host.call = [&](int64_t call, std::span<void* const> operands) {
+      try {
+        perform(lowering_.calls[call], operands, numbers);
+      } catch (const std::exception&) {
+        throw codegen::RehearsalFailure();
+      }
+    };
+    return rehearsal;
+  };
   codegen::Compilation compilation =
-      codegen::compile(graph, {libtorch_host().max_threads, settings.cpu, settings.dump_folder,
-                               settings.cache_folder, settings.cache_bytes});
+      codegen::compile(graph, {libtorch_host().max_threads,
+                               settings.cpu,
+                               settings.dump_folder,
+                               settings.cache_folder,
+                               settings.cache_bytes,
+                               settings.profiles,
+                               {settings.tuning_seconds, rehearse_call, show_progress}});
   program_ = std::move(compilation.program);
+  for (const runtime::Step& step : program_.preparation)
+    weights_.insert(step.operands.begin(), step.operands.end());
+  weights_.erase(weights_.lower_bound(lowering_.arguments.size()), weights_.end());
 
   size_t output_bytes = 0;
   for (const SlotBuffer& buffer : lowering_.slots) output_bytes += buffer.result_bytes;
@@ -41,8 +61,21 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, const 
       .kernels = compilation.kernels,
       .reused_kernels = compilation.reused_kernels,
       .arena_bytes = program_.arena_bytes,
+      .prepared_bytes = program_.prepared_bytes,
       .compile_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-      .fallbacks = std::move(lowering_.fallbacks)};
+      .fallbacks = std::move(lowering_.fallbacks),
+      .tuning_note = std::move(compilation.tuning_note)};
+  if (settings.profiles)
+    summary_.profile = std::make_shared<Profile>(std::move(compilation.step_descriptions));
+}
+
+std::vector<Stamp> Executable::stamp_weights(std::span<const SlotMemory> memory) const {
+  std::vector<Stamp> stamps(lowering_.arguments.size());
+  for (const size_t argument : weights_) {
+    const SlotMemory& slot = memory[lowering_.arguments[argument].position];
+    stamps[argument] = stamp_of(*slot.storage.unsafeGetStorageImpl(), slot.origin);
+  }
+  return stamps;
 }
 
 void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers,
@@ -66,8 +99,8 @@ void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbe
         c10::DataPtr data = outputs_->allocate(buffer.result_bytes);
         slot.storage ? give_memory(slot.storage, std::move(data)) : unwanted.push_back(std::move(data));
       }
-      auto* start = static_cast<std::byte*>(slot.storage ? data_of(slot.storage) : unwanted.back().get());
-      arguments.push_back(start + ((slot.origin + buffer.extent.low) * buffer.item_bytes));
+      arguments.push_back(
+          buffer.start_in(slot.storage ? data_of(slot.storage) : unwanted.back().get(), slot.origin));
     }
 
     runtime::Host host = libtorch_host();
@@ -75,7 +108,13 @@ void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbe
       first_unfinished = lowering_.calls[call].op;
       perform(lowering_.calls[call], operands, numbers);
     };
+    const auto weights = program_.preparation.empty()
+                             ? nullptr
+                             : prepared_.provide(program_, stamp_weights(memory), arguments, host);
+    std::vector<double> step_seconds(summary_.profile ? program_.steps.size() : 0);
+    host.step_seconds = step_seconds;
     runtime::execute(program_, arguments, *arena, host);
+    if (summary_.profile) summary_.profile->add_run(step_seconds);
   } catch (...) {
     counters.undo_after(first_unfinished);
     invalidate_results(record_, first_unfinished, memory);

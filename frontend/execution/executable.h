@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frontend/execution/output_pool.h"
+#include "frontend/execution/prepared_weights.h"
 #include "frontend/lowering/lower.h"
 #include "frontend/settings.h"
 #include "runtime/arena.h"
@@ -22,9 +23,9 @@ class ArenaPool {
 /// A compiled record: a program, and how to bind it to the tensors of a call.
 class Executable {
  public:
-  /// Compiles the record for the slots that are live in `memory`. Touches no tensor.
-  Executable(Record record, std::span<const SlotMemory> memory, const Settings& settings,
-             std::shared_ptr<ArenaPool> arenas);
+  /// Compiles the record for the slots that are live in `memory`. Changes no tensor.
+  Executable(Record record, std::span<const SlotMemory> memory, std::span<Number> numbers,
+             const std::vector<bool>& steady, const Settings& settings, std::shared_ptr<ArenaPool> arenas);
 
   const GraphSummary& summary() const { return summary_; }
   int64_t kernels() const { return summary_.kernels; }
@@ -32,6 +33,7 @@ class Executable {
   void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters) const;
 
  private:
+  std::vector<Stamp> stamp_weights(std::span<const SlotMemory> memory) const;
   void perform(const CallSite& site, std::span<void* const> operands, std::span<const Number> numbers) const;
 
   Record record_;
@@ -40,6 +42,8 @@ class Executable {
   GraphSummary summary_;
   std::shared_ptr<ArenaPool> arenas_;
   std::shared_ptr<OutputPool> outputs_;
+  std::set<size_t> weights_;  ///< The arguments that the preparation reads.
+  mutable PreparedWeights prepared_;
 };
 
 }  // namespace braze::internal

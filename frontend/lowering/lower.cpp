@@ -15,8 +15,11 @@ std::vector<SlotBuffer> measure_slots(const Record& record, std::span<const Slot
       slot.dtype = tensor.dtype;
       slot.item_bytes = static_cast<int64_t>(c10::elementSize(tensor.dtype));
     });
-    op->for_each_result(
-        [&](int32_t slot, size_t bytes) { slots[slot].result_bytes = memory[slot].is_live ? bytes : 0; });
+    op->for_each_written([&](const TensorRef& tensor) { slots[tensor.slot].is_written = true; });
+    op->for_each_result([&](int32_t slot, size_t bytes) {
+      slots[slot].result_bytes = memory[slot].is_live ? bytes : 0;
+      slots[slot].is_written = true;
+    });
   }
   return slots;
 }
@@ -41,13 +44,14 @@ std::optional<ir::Element> element_for(c10::ScalarType dtype) {
   // clang-format on
 }
 
-GraphMemory::GraphMemory(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph)
+GraphMemory::GraphMemory(const Record& record, std::span<const SlotMemory> memory,
+                         const std::vector<bool>& steady, ir::Graph& graph)
     : graph_(graph), lowering_{.slots = measure_slots(record, memory)} {
   for (size_t number = 0; number < memory.size(); ++number) {
     const SlotBuffer& slot = lowering_.slots[number];
     const ir::Graph::BufferType type{element_for(slot.dtype), slot.item_bytes, slot.size()};
     if (memory[number].is_input || memory[number].is_live) {
-      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live));
+      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live, steady[number]));
       lowering_.arguments.push_back({.position = number});
     } else {
       buffers_.push_back(graph.temporary(type));
@@ -102,8 +106,9 @@ void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string 
   lowering_.fallbacks.push_back({op.info, std::move(reason)});
 }
 
-Lowering lower(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph) {
-  GraphMemory graph_memory(record, memory, graph);
+Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
+               ir::Graph& graph) {
+  GraphMemory graph_memory(record, memory, steady, graph);
   for (size_t number = 0; number < record.size(); ++number) {
     graph.set_origin(record[number]->info->name);
     try {

@@ -12,8 +12,12 @@ struct SlotBuffer {
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   int64_t item_bytes = 0;
   size_t result_bytes = 0;  ///< The size of its storage, if the program has to provide that.
+  bool is_written = false;
 
   int64_t size() const { return extent.high - extent.low + 1; }
+  void* start_in(void* storage, int64_t origin) const {
+    return static_cast<std::byte*>(storage) + ((origin + extent.low) * item_bytes);
+  }
 };
 
 /// What to pass for one argument of the program: a slot, or a run-time number.
@@ -40,12 +44,14 @@ struct Lowering {
 };
 
 /// Translates a record op by op: each reads its arguments from buffers and writes its results to buffers.
-Lowering lower(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph);
+Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
+               ir::Graph& graph);
 
 /// The graph being built, as the ops of a record see it.
 class GraphMemory {
  public:
-  GraphMemory(const Record& record, std::span<const SlotMemory> memory, ir::Graph& graph);
+  GraphMemory(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
+              ir::Graph& graph);
 
   ir::Graph& graph() const { return graph_; }
   ir::Value read(const TensorRef& tensor);

@@ -132,7 +132,7 @@ Plan::Verdict Plan::bind(size_t number, const Inputs& inputs, Memory& memory) co
   } else {
     return Verdict::Holds;
   }
-  settle(*memory.storage.unsafeGetStorageImpl());
+  settle(*memory.storage.unsafeGetStorageImpl(), /*for_writing=*/cell.written);
   const bool fits =
       memory.start + cell.low >= 0 && std::cmp_less_equal(memory.start + cell.high, memory.storage.nbytes());
   return fits ? Verdict::Holds : Verdict::Unfit;

@@ -1,5 +1,6 @@
 #include "passes/layout/contraction.h"
 
+#include "ir/knobs.h"
 #include "passes/tile_model.h"
 
 namespace braze::passes {
@@ -8,10 +9,6 @@ namespace {
 using namespace ir;
 using mlir::Value;
 
-// Kernels skip padding by testing each tap once for a tile of images. Below these sizes the test costs
-// more than it saves, and the padding is stored instead.
-constexpr int64_t kFewImages = 4;
-constexpr int64_t kFewChannels = 8;
 // Rows this far apart crowd into a few cache sets; packing them pays once enough tiles reuse them.
 constexpr int64_t kFarStrideBytes = 512;
 constexpr int64_t kReusesToPack = 64;
@@ -35,6 +32,7 @@ struct Way {
   Shape order;
   int64_t columns = 0;
   bool packs = false;
+  bool prepares = false;  ///< Whether the packed copy outlasts the call.
   double cycles = 0;
 };
 
@@ -63,7 +61,9 @@ class Chooser {
     }
     consider_dots(given);
     if (can_swap && !access_of(swapped.rhs).is_irregular_along(swapped.column_dim)) consider_dots(swapped);
-    return std::move(best_);
+    const auto best = [&] { return std::ranges::min_element(ways_, {}, &Way::cycles); };
+    if (knob_of(op_, Knob::RunnerUp) != 0 && ways_.size() > 1) ways_.erase(best());
+    return std::move(*best());
   }
 
  private:
@@ -107,7 +107,7 @@ class Chooser {
 
   void offer(Way way, double penalty) {
     way.cycles *= penalty;
-    if (way.cycles < best_.cycles) best_ = std::move(way);
+    ways_.push_back(std::move(way));
   }
 
   /// The activation with the needed dim innermost, and with its padding stored if that is quicker.
@@ -172,7 +172,7 @@ class Chooser {
       way.columns = tiling.vectors;
       steps = steps / loops_[*way.dot_dim] * ceil_div(loops_[*way.dot_dim], lanes_);
     } else {
-      tiling = choose_tiling(target_, rows, ceil_div(width, lanes_), width);
+      tiling = choose_tiling(target_, rows, ceil_div(width, lanes_), width, knob_of(op_, Knob::Vectors));
       way.columns = std::min(width, tiling.vectors * lanes_);
     }
     way.cycles += tiling.cycles * static_cast<double>(steps);
@@ -193,8 +193,10 @@ class Chooser {
     }
     const bool consecutive = rhs.stride(way.column_dim) == 1;
     const bool far_apart = nearest_stride >= kFarStrideBytes / bytes_of(element_of(op_));
-    way.packs = !consecutive || (far_apart && product(loops_) / size >= kReusesToPack);
-    if (way.packs)
+    const bool pays = far_apart && product(loops_) / size >= kReusesToPack;
+    way.prepares = way.rhs == op_.getRhs() && !sums_batch() && is_steady(way.rhs);
+    way.packs = !consecutive || way.prepares || pays != (knob_of(op_, Knob::FlipPacking) != 0);
+    if (way.packs && !way.prepares)
       way.cycles +=
           static_cast<double>(size) * (consecutive ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
   }
@@ -205,7 +207,7 @@ class Chooser {
   llvm::ArrayRef<int64_t> loops_;
   int64_t lanes_;
   std::optional<int64_t> batch_;
-  Way best_{.cycles = HUGE_VAL};
+  std::vector<Way> ways_;
 };
 
 }  // namespace
@@ -214,7 +216,9 @@ void lay_out_contraction(ContractOp op, const Target& target, Copies& copies) {
   Way way = Chooser(op, target, copies).choose();
   copies.merge(way.new_copies);
   mlir::OpBuilder builder(op);
-  op->setOperands({way.lhs, way.packs ? pack(builder, way.rhs, way.column_dim, way.columns) : way.rhs});
+  op->setOperands(
+      {way.lhs, way.packs ? pack(builder, op.getLoc(), way.rhs, way.column_dim, way.columns) : way.rhs});
+  if (way.prepares) mark_prepared(op.getRhs());
   op.setChannels(Shape{way.column_dim, way.other_channel});
   op.setColumns(way.columns);
   op.setDot(way.dot_dim);

@@ -65,7 +65,8 @@ Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const 
   return create_view(builder, copy, shape_of(operand), map);
 }
 
-Value pack(mlir::OpBuilder& builder, Value operand, int64_t column_dim, int64_t columns) {
+Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int64_t column_dim,
+           int64_t columns) {
   const llvm::ArrayRef<int64_t> loops = shape_of(operand);
   const Access access = access_of(operand);
   const int64_t width = loops[column_dim];
@@ -85,7 +86,6 @@ Value pack(mlir::OpBuilder& builder, Value operand, int64_t column_dim, int64_t 
   shape.push_back(columns);
   to_packed.push_back(Index::dim(column_dim) - panel * columns);
 
-  const mlir::Location location = operand.getLoc();
   const Shape strides = dense_strides(shape);
   const Value buffer = create_alloc(builder, location, element_of(operand), product(shape));
   Shape part = shape;
@@ -100,6 +100,10 @@ Value pack(mlir::OpBuilder& builder, Value operand, int64_t column_dim, int64_t 
                     strides);
   }
   return create_view(builder, read_all(builder, buffer, shape, strides), loops, to_packed);
+}
+
+void mark_prepared(Value copy) {
+  behind_views(copy).getDefiningOp<ReadOp>().getBuffer().getDefiningOp<AllocOp>().setPrepared(true);
 }
 
 }  // namespace braze::passes

@@ -6,6 +6,11 @@
 // which spans the whole loop nest, as a view of the copy.
 namespace braze::passes {
 
+// Kernels skip padding by testing each tap once for a tile of images. Below these sizes the test costs
+// more than it saves, and the padding is stored instead.
+inline constexpr int64_t kFewImages = 4;
+inline constexpr int64_t kFewChannels = 8;
+
 /// How to store the source of an operand's view.
 struct Arrangement {
   ir::Shape order;
@@ -24,6 +29,10 @@ mlir::Value view_arranged(mlir::OpBuilder& builder, ir::ViewOp operand, mlir::Va
                           const Arrangement& arrangement);
 
 /// Cuts `column_dim` into panels of `columns`, each holding its terms in the order in which they are summed.
-mlir::Value pack(mlir::OpBuilder& builder, mlir::Value operand, int64_t column_dim, int64_t columns);
+mlir::Value pack(mlir::OpBuilder& builder, mlir::Location location, mlir::Value operand, int64_t column_dim,
+                 int64_t columns);
+
+/// Asks for the buffer that a value is read from to be kept from call to call.
+void mark_prepared(mlir::Value copy);
 
 }  // namespace braze::passes

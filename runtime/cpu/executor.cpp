@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 namespace braze::runtime {
@@ -46,11 +47,35 @@ struct alignas(kCacheLine) Share {
   std::array<std::atomic<int64_t>, 2> taken{};
 };
 
+/// Charges the time between two laps to a step.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double* seconds) : seconds_(seconds) {
+    if (seconds_ != nullptr) last_ = Clock::now();
+  }
+
+  void lap() {
+    if (seconds_ == nullptr) return;
+    const Clock::time_point now = Clock::now();
+    *seconds_++ += std::chrono::duration<double>(now - last_).count();
+    last_ = now;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  double* seconds_;
+  Clock::time_point last_;
+};
+
+bool is_skipped(const Step& step, void* const* operands) {
+  return step.conditional && *static_cast<const int32_t*>(operands[0]) == 0;
+}
+
 /// A run of kernel steps, executed by a team.
 class Region {
  public:
-  Region(std::span<const Step> steps, void* const* operands, int max_threads)
-      : steps_(steps), operands_(operands), shares_(max_threads) {}
+  Region(std::span<const Step> steps, void* const* operands, int max_threads, Stopwatch& stopwatch)
+      : steps_(steps), operands_(operands), shares_(max_threads), stopwatch_(stopwatch) {}
 
   void run(int thread, int team_size) {
     void* const* operands = operands_;
@@ -61,11 +86,13 @@ class Region {
       if (team_size > 1 && i > 0 && (step.parallel || steps_[i - 1].parallel)) {
         barrier_.wait(++round, team_size);
       }
+      if (thread == 0 && i > 0) stopwatch_.lap();
       if (team_size > 1 && step.parallel) {
         shares_[thread].taken[turn ^ 1].store(0, std::memory_order_relaxed);
-        for (int k = 0; k < team_size; ++k) drain(step, operands, (thread + k) % team_size, team_size, turn);
+        for (int k = 0; k < team_size && !is_skipped(step, operands); ++k)
+          drain(step, operands, (thread + k) % team_size, team_size, turn);
         turn ^= 1;
-      } else if (thread == 0) {
+      } else if (thread == 0 && !is_skipped(step, operands)) {
         step.kernel(operands, 0, step.tasks);
       }
       operands += step.operands.size();
@@ -88,6 +115,7 @@ class Region {
   std::span<const Step> steps_;
   void* const* operands_;
   std::vector<Share> shares_;
+  Stopwatch& stopwatch_;
 };
 
 std::vector<void*> bind_operands(const Program& program, std::span<void* const> arguments, std::byte* arena) {
@@ -101,8 +129,8 @@ std::vector<void*> bind_operands(const Program& program, std::span<void* const> 
   return operands;
 }
 
-void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host) {
-  Region region(steps, operands, host.max_threads);
+void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host, Stopwatch& stopwatch) {
+  Region region(steps, operands, host.max_threads, stopwatch);
   if (host.max_threads > 1 && std::ranges::any_of(steps, &Step::parallel)) {
     host.run_team([&](int thread, int team_size) { region.run(thread, team_size); });
   } else {
@@ -115,16 +143,40 @@ void run_kernels(std::span<const Step> steps, void* const* operands, const Host&
 void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host) {
   const std::vector<void*> operands = bind_operands(program, arguments, arena.reserve(program.arena_bytes));
   void* const* next_operand = operands.data();
+  Stopwatch stopwatch(host.step_seconds.empty() ? nullptr : host.step_seconds.data());
   for (auto step = program.steps.begin(); step != program.steps.end();) {
     auto end = std::find_if(step, program.steps.end(), [](const Step& s) { return s.kernel == nullptr; });
     if (end == step) {
       host.call(step->call, {next_operand, step->operands.size()});
       ++end;
     } else {
-      run_kernels({step, end}, next_operand, host);
+      run_kernels({step, end}, next_operand, host, stopwatch);
     }
+    stopwatch.lap();
     for (; step != end; ++step) next_operand += step->operands.size();
   }
+}
+
+void add_prepared_arguments(const Program& program, Arena& memory, std::vector<void*>& arguments) {
+  std::byte* start = memory.reserve(program.prepared_bytes);
+  for (const int64_t offset : program.prepared_offsets) arguments.push_back(start + offset);
+}
+
+void prepare(const Program& program, std::span<void* const> arguments, std::vector<bool> stale,
+             const Host& host) {
+  const int64_t first_prepared = program.argument_count - std::ssize(program.prepared_offsets);
+  std::vector<Step> due;
+  std::vector<void*> operands;
+  for (const Step& step : program.preparation) {
+    if (std::ranges::none_of(step.operands, [&](int32_t buffer) { return stale[buffer]; })) continue;
+    due.push_back(step);
+    for (const int32_t buffer : step.operands) {
+      operands.push_back(arguments[buffer]);
+      if (buffer >= first_prepared) stale[buffer] = true;
+    }
+  }
+  Stopwatch untimed(nullptr);
+  run_kernels(due, operands.data(), host, untimed);
 }
 
 }  // namespace braze::runtime

@@ -15,9 +15,18 @@ struct Host {
   std::function<void(const std::function<void(int, int)>& work)> run_team;
   /// Performs a call step. An exception stops the program.
   std::function<void(int64_t call, std::span<void* const> operands)> call;
+  /// Unless this is empty, the time of each step is added to its entry.
+  std::span<double> step_seconds;
 };
 
 /// Runs the steps in order. The kernels between two calls share one parallel region.
 void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host);
+
+/// Appends the addresses of the prepared buffers, which lie in `memory`, to the caller's arguments.
+void add_prepared_arguments(const Program& program, Arena& memory, std::vector<void*>& arguments);
+
+/// Runs the steps of the preparation that depend on an argument which is `stale`.
+void prepare(const Program& program, std::span<void* const> arguments, std::vector<bool> stale,
+             const Host& host);
 
 }  // namespace braze::runtime
