@@ -7,11 +7,17 @@ namespace {
 
 using mlir::func::FuncOp;
 
-constexpr int64_t kWorkspaceAlignment = 64;
+constexpr int64_t kAlignment = 64;
 
+int64_t end_of(ir::AllocOp alloc) {
+  return ir::round_up(alloc.getOffsetAttr().getInt() + ir::allocated_bytes(alloc), kAlignment);
+}
+
+/// The arena holds the shared temporaries and a workspace, and then the same for each thread's bands. One
+/// workspace serves all kernels, since none needs it beyond its own phases.
 class Assembler {
  public:
-  explicit Assembler(FuncOp function) {
+  Assembler(FuncOp function, int64_t workspace_bytes) {
     for (const mlir::BlockArgument argument : function.getArguments())
       numbers_[argument] = program_.argument_count++;
     for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
@@ -20,13 +26,17 @@ class Assembler {
       program_.prepared_offsets.push_back(alloc.getOffsetAttr().getInt());
       program_.prepared_bytes = std::max(program_.prepared_bytes, end_of(alloc));
     }
-    for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
-      if (alloc.getPrepared()) continue;
-      numbers_[alloc] = add_temporary(alloc.getOffsetAttr().getInt());
-      grow_arena(end_of(alloc));
-    }
-    // One workspace serves all kernels, since none needs it beyond its own phases.
-    workspace_ = add_temporary(ir::round_up(program_.arena_bytes, kWorkspaceAlignment));
+    const auto add_region = [&](bool per_thread, int64_t start, int64_t& bytes) {
+      for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
+        if (alloc.getPrepared() || alloc.getPerThread().has_value() != per_thread) continue;
+        numbers_[alloc] = add_temporary(start + alloc.getOffsetAttr().getInt());
+        bytes = std::max(bytes, end_of(alloc));
+      }
+      return add_temporary(start + std::exchange(bytes, bytes + ir::round_up(workspace_bytes, kAlignment)));
+    };
+    workspace_ = add_region(false, 0, program_.arena_bytes);
+    if (llvm::any_of(function.getOps<ir::KernelOp>(), ir::continues_band))
+      band_workspace_ = add_region(true, program_.arena_bytes, program_.bytes_per_thread);
   }
 
   void add(ir::CallOp call) {
@@ -35,19 +45,7 @@ class Assembler {
   }
 
   void add(ir::KernelOp op, const std::shared_ptr<const LoadedKernel>& kernel) {
-    std::vector<int32_t> operands = operands_of(op);
-    if (kernel->plan.workspace_bytes > 0) {
-      operands.push_back(workspace_);
-      grow_arena(program_.temporary_offsets.back() + kernel->plan.workspace_bytes);
-    }
-    for (const auto [phase, function] : llvm::zip(kernel->plan.phases, kernel->functions)) {
-      (op.getPrepares() ? program_.preparation : program_.steps)
-          .push_back({.kernel = function,
-                      .tasks = phase.tasks,
-                      .parallel = phase.parallel,
-                      .operands = operands,
-                      .conditional = op.getConditional()});
-    }
+    op.getBand() ? add_to_band(op, *kernel) : add_steps(op, *kernel);
     sources_.resize(program_.steps.size(), op);
     program_.code.push_back(kernel);
   }
@@ -55,16 +53,45 @@ class Assembler {
   Assembly finish() { return {std::move(program_), std::move(sources_)}; }
 
  private:
-  static int64_t end_of(ir::AllocOp alloc) {
-    return alloc.getOffsetAttr().getInt() + (ir::size_of(alloc) * ir::bytes_of(ir::element_of(alloc)));
+  void add_steps(ir::KernelOp op, const LoadedKernel& kernel) {
+    std::vector<int32_t> operands = operands_of(op);
+    if (kernel.plan.workspace_bytes > 0) operands.push_back(workspace_);
+    for (const auto [phase, function] : llvm::zip(kernel.plan.phases, kernel.functions)) {
+      (op.getPrepares() ? program_.preparation : program_.steps)
+          .push_back({.kernel = function,
+                      .tasks = phase.tasks,
+                      .parallel = phase.parallel,
+                      .operands = operands,
+                      .conditional = op.getConditional()});
+    }
+  }
+
+  void add_to_band(ir::KernelOp op, const LoadedKernel& kernel) {
+    const llvm::ArrayRef<int64_t> counts = op.getCountsAttr();
+    if (!ir::continues_band(op))
+      program_.steps.push_back({.tasks = ir::product(counts), .parallel = true, .band_loops = counts});
+    std::vector<int32_t> operands = operands_of(op);
+    operands.push_back(band_workspace_);
+    std::vector<int64_t> shifts;
+    const int64_t* elements = op.getShiftsAttr().asArrayRef().begin();
+    for (const Value buffer : op.getBuffers()) {
+      for (size_t loop = 0; loop < counts.size(); ++loop)
+        shifts.push_back(*elements++ * ir::bytes_of(ir::element_of(buffer)));
+      auto alloc = buffer.getDefiningOp<ir::AllocOp>();
+      shifts.push_back(alloc && alloc.getPerThread() ? program_.bytes_per_thread : 0);
+    }
+    shifts.resize(shifts.size() + counts.size());
+    shifts.push_back(program_.bytes_per_thread);
+    for (const auto [phase, function] : llvm::zip(kernel.plan.phases, kernel.functions)) {
+      llvm::append_range(program_.steps.back().operands, operands);
+      program_.steps.back().band.push_back({function, phase.tasks, shifts});
+    }
   }
 
   int32_t add_temporary(int64_t offset) {
     program_.temporary_offsets.push_back(offset);
     return program_.argument_count + static_cast<int32_t>(program_.temporary_offsets.size()) - 1;
   }
-
-  void grow_arena(int64_t bytes) { program_.arena_bytes = std::max(program_.arena_bytes, bytes); }
 
   std::vector<int32_t> operands_of(mlir::Operation* op) const {
     std::vector<int32_t> operands;
@@ -76,12 +103,26 @@ class Assembler {
   std::vector<mlir::Operation*> sources_;
   llvm::DenseMap<Value, int32_t> numbers_;
   int32_t workspace_ = 0;
+  int32_t band_workspace_ = 0;
 };
+
+void describe_loops(ir::KernelOp kernel, llvm::raw_ostream& out) {
+  Body body(kernel);
+  const char* loops = body.reductions.empty() ? "elementwise" : "reduction";
+  const char* kind = body.contraction ? "contraction" : loops;
+  std::erase(body.domain, 1);
+  out << (kernel.getConditional() ? "conditional " : "") << (body.move ? "move" : kind) << " [";
+  llvm::interleave(body.domain, out, "x");
+  out << "]";
+}
 
 }  // namespace
 
 Assembly assemble(FuncOp function, const LoadedKernels& loaded) {
-  Assembler assembler(function);
+  int64_t workspace_bytes = 0;
+  for (const auto& kernel : loaded.kernels)
+    workspace_bytes = std::max(workspace_bytes, kernel->plan.workspace_bytes);
+  Assembler assembler(function, workspace_bytes);
   auto next_kernel = loaded.kernels.begin();
   for (mlir::Operation& op : function.front()) {
     if (auto call = llvm::dyn_cast<ir::CallOp>(op)) assembler.add(call);
@@ -93,23 +134,23 @@ Assembly assemble(FuncOp function, const LoadedKernels& loaded) {
 std::string describe_step(mlir::Operation* source) {
   std::string text;
   llvm::raw_string_ostream out(text);
+  const auto members = ir::band_from(source);
   if (auto kernel = llvm::dyn_cast<ir::KernelOp>(source)) {
-    Body body(kernel);
-    const char* loops = body.reductions.empty() ? "elementwise" : "reduction";
-    const char* kind = body.contraction ? "contraction" : loops;
-    std::erase(body.domain, 1);
-    out << (kernel.getConditional() ? "conditional " : "") << (body.move ? "move" : kind) << " [";
-    llvm::interleave(body.domain, out, "x");
-    out << "]";
+    if (kernel.getBand())
+      out << "band (" << members.size() << " kernels, " << ir::product(kernel.getCountsAttr().asArrayRef())
+          << " blocks) from ";
+    describe_loops(kernel, out);
   } else {
     out << "call";
   }
   llvm::SmallSetVector<llvm::StringRef, 8> origins;
-  source->getLoc()->walk([&](mlir::Location location) {
-    if (auto name = llvm::dyn_cast<mlir::NameLoc>(location))
-      origins.insert(name.getName().strref().rsplit(':').second);
-    return mlir::WalkResult::advance();
-  });
+  for (mlir::Operation* member : members) {
+    member->getLoc()->walk([&](mlir::Location location) {
+      if (auto name = llvm::dyn_cast<mlir::NameLoc>(location))
+        origins.insert(name.getName().strref().rsplit(':').second);
+      return mlir::WalkResult::advance();
+    });
+  }
   out << " of ";
   llvm::interleaveComma(origins, out);
   return text;

@@ -57,14 +57,9 @@ class Floats {
   mlir::Type bits_;
 };
 
-}  // namespace
-
-// exp(x) = 2^n exp(r), with |r| <= ln(2) / 2
-Value exp_float32(Emitter& emit, Value input) {
-  Floats f(emit, input);
-  // Masked scores are common, and a product that underflows is slow on some processors.
-  const Value vanishes = f.is(input, CmpFPredicate::OLT, -104);
-  const Value x = f.at_most(f.where(vanishes, f.number(0), input), 89);
+/// exp(x) = 2^n exp(r), with |r| <= ln(2) / 2. Gives exp(r) and the integer n.
+std::pair<Value, Value> exp_in_parts(Emitter& emit, Value x) {
+  Floats f(emit, x);
   // Adding this rounds to an integer, which is left in the low bits.
   const Value shifter = f.number(0x1.8p23);
   const Value shifted = f.fma(x, f.number(std::numbers::log2e), shifter);
@@ -72,8 +67,24 @@ Value exp_float32(Emitter& emit, Value input) {
   const Value r = f.fma(n, f.number(-kLn2Low), f.fma(n, f.number(-kLn2High), x));
   const Value scaled =
       f.polynomial(r, {0.00138146259, 0.00836873688, 0.0416683891, 0.166665205, 0.499999934, 1, 1});
+  return {scaled, emit.subtract(f.to_bits(shifted), f.to_bits(shifter))};
+}
+
+/// For results that are normal numbers or NaN.
+Value moderate_exp(Emitter& emit, Value x) {
+  Floats f(emit, x);
+  const auto [scaled, exponent] = exp_in_parts(emit, x);
+  return f.mul(scaled, f.power_of_two(exponent));
+}
+
+}  // namespace
+
+Value exp_float32(Emitter& emit, Value input) {
+  Floats f(emit, input);
+  // Masked scores are common, and a product that underflows is slow on some processors.
+  const Value vanishes = f.is(input, CmpFPredicate::OLT, -104);
+  const auto [scaled, exponent] = exp_in_parts(emit, f.at_most(f.where(vanishes, f.number(0), input), 89));
   // Two factors reach the denormals and infinity.
-  const Value exponent = emit.subtract(f.to_bits(shifted), f.to_bits(shifter));
   const Value half = emit.make<arith::ShRSIOp>(exponent, f.integer(1));
   const Value result =
       f.mul(f.mul(scaled, f.power_of_two(half)), f.power_of_two(emit.subtract(exponent, half)));
@@ -113,7 +124,7 @@ Value tanh_float32(Emitter& emit, Value input) {
   const Value series =
       f.polynomial(z, {-0.00571704451, 0.0206505868, -0.0537434979, 0.133314913, -0.333332839});
   const Value near = f.fma(f.mul(series, z), x, x);
-  const Value growth = exp_float32(emit, f.at_most(f.add(x, x), 40));
+  const Value growth = moderate_exp(emit, f.at_most(f.add(x, x), 40));
   const Value far = f.sub(f.number(1), f.div(f.number(2), f.add(growth, f.number(1))));
   return emit.make<math::CopySignOp>(f.where(f.is(x, CmpFPredicate::OLT, 0.625), near, far), input);
 }
@@ -126,7 +137,7 @@ Value erf_float32(Emitter& emit, Value input) {
                                                   -0.0268544446, 0.112836002, -0.376126271, 0.12837917});
   const Value log_rest = f.polynomial(x, {0.000185574071, -0.00293960789, 0.0218053206, -0.103037373,
                                           -0.638225672, -1.12704004, -0.00035371876});
-  const Value far = f.sub(f.number(1), exp_float32(emit, log_rest));
+  const Value far = f.sub(f.number(1), moderate_exp(emit, log_rest));
   return emit.make<math::CopySignOp>(f.where(f.is(x, CmpFPredicate::OLT, 1), f.fma(excess, x, x), far),
                                      input);
 }

@@ -84,6 +84,14 @@ Linear placement_of(mlir::Value value) {
 
 Linear placement_of(WriteOp write) { return {write.getOffsetAttr().getInt(), write.getStrides().vec()}; }
 
+Linear placement_in_loops(WriteOp write) {
+  Linear placement = placement_of(write);
+  if (auto reduce = write.getValue().getDefiningOp<ReduceOp>()) {
+    for (const int64_t axis : reduce.getAxes()) placement.steps.insert(placement.steps.begin() + axis, 0);
+  }
+  return placement;
+}
+
 bool is_kept(mlir::Value buffer) {
   auto argument = llvm::dyn_cast<mlir::BlockArgument>(buffer);
   return argument && !is_marked(argument, kScratchAttribute);

@@ -37,6 +37,8 @@ mlir::Value behind_views(mlir::Value value);
 /// The layout that a value has, or will have if it is stored. `value` is not a view.
 Linear placement_of(mlir::Value value);
 Linear placement_of(WriteOp write);
+/// With a step for every loop of its kernel, even those that a reduction drops.
+Linear placement_in_loops(WriteOp write);
 
 /// From the first element of its buffer that an op touches to the last.
 inline Interval extent_of(ReadOp read) { return placement_of(read).range(shape_of(read)); }

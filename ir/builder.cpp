@@ -279,9 +279,11 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   Shape shape = lhs.shape();
   shape.resize(dims.result_rank);
   const mlir::IntegerAttr batch = dims.batch ? graph.state().builder.getI64IntegerAttr(*dims.batch) : nullptr;
+  const auto triangle =
+      dims.triangle.empty() ? nullptr : graph.state().builder.getDenseI64ArrayAttr(dims.triangle);
   return create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs), unwrap(rhs),
-                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, nullptr, nullptr, nullptr,
-                            nullptr);
+                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, triangle, nullptr, nullptr,
+                            nullptr, nullptr);
 }
 
 }  // namespace braze::ir

@@ -181,6 +181,7 @@ struct Contraction {
   int64_t rhs_channel = 0;
   int64_t lhs_channel = 0;
   std::optional<int64_t> batch;
+  Shape triangle;
 };
 Value contract(Value lhs, Value rhs, const Contraction& dims);
 

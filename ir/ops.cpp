@@ -158,11 +158,11 @@ mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, Red
 
 mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element,
                          int64_t size) {
-  return AllocOp::create(builder, location, mlir::MemRefType::get({size}, element), mlir::IntegerAttr());
+  return AllocOp::create(builder, location, mlir::MemRefType::get({size}, element), mlir::ValueRange());
 }
 
 KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::ValueRange buffers) {
-  auto kernel = KernelOp::create(builder, location, buffers);
+  auto kernel = KernelOp::create(builder, location, mlir::TypeRange(), buffers);
   mlir::Block& body = kernel.getRegion().emplaceBlock();
   for (const mlir::Value buffer : buffers) body.addArgument(buffer.getType(), builder.getUnknownLoc());
   return kernel;
@@ -216,6 +216,10 @@ LogicalResult KernelOp::verify() {
   }
   if (getConditional() && (getBuffers().empty() || !element_of(getBuffers().front()).isInteger(32)))
     return emitOpError("needs its condition in a first buffer of i32");
+  const size_t loops = getCounts() ? getCounts()->size() : 0;
+  if (getBand().has_value() != (loops > 0) ||
+      (getShifts() ? getShifts()->size() : 0) != loops * getBuffers().size())
+    return emitOpError("needs counts, and a shift for each buffer and count, just if it is in a band");
   if (!getBody()->getOps<MoveOp>().empty())
     return llvm::hasSingleElement(*getBody()) ? success() : emitOpError("may hold nothing beside a move");
   if (getBody()->getOps<WriteOp>().empty()) return emitOpError("writes nothing");
@@ -251,6 +255,18 @@ bool may_write(mlir::Operation* op, int64_t position) {
   const mlir::Value buffer = body.getArgument(position);
   if (auto move = llvm::dyn_cast<MoveOp>(body.front())) return move.getTarget() == buffer;
   return llvm::any_of(buffer.getUsers(), llvm::IsaPred<WriteOp>);
+}
+
+bool continues_band(mlir::Operation* op) {
+  auto kernel = llvm::dyn_cast_or_null<KernelOp>(op);
+  auto before = kernel ? llvm::dyn_cast_or_null<KernelOp>(op->getPrevNode()) : nullptr;
+  return before && kernel.getBand() && kernel.getBand() == before.getBand();
+}
+
+llvm::SmallVector<mlir::Operation*> band_from(mlir::Operation* op) {
+  llvm::SmallVector<mlir::Operation*> members = {op};
+  while (continues_band(members.back()->getNextNode())) members.push_back(members.back()->getNextNode());
+  return members;
 }
 
 LogicalResult ConstantOp::verify() {
@@ -339,6 +355,11 @@ LogicalResult ContractOp::verify() {
   }
   if (getDotAttr() && !below(getDotAttr().getInt() - rank_of(*this), std::ssize(loops) - rank_of(*this))) {
     return emitOpError("needs a dot dim that is summed");
+  }
+  if (const auto triangle = getTriangle()) {
+    const auto exists = [&](int64_t dim) { return below(dim, std::ssize(loops)); };
+    if (triangle->size() != 2 || !llvm::all_of(*triangle, exists))
+      return emitOpError("needs a triangle of two dims");
   }
   if (getKnobs() && (getKnobs()->size() != kKnobCount || *llvm::min_element(*getKnobs()) < 0))
     return emitOpError("needs one number, not below zero, for each knob");

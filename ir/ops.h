@@ -41,6 +41,15 @@ bool accepts(MapKind kind, mlir::Type type);
 /// Whether a call or a kernel may change the buffer that is its operand at `position`.
 bool may_write(mlir::Operation* op, int64_t position);
 
+/// Whether the op is a kernel in the same band as the op before it.
+bool continues_band(mlir::Operation* op);
+/// The op, and those after it in its band.
+llvm::SmallVector<mlir::Operation*> band_from(mlir::Operation* op);
+
+inline int64_t allocated_bytes(AllocOp alloc) {
+  return static_cast<int64_t>(alloc.getPerThread().value_or(size_of(alloc))) * bytes_of(element_of(alloc));
+}
+
 /// An offset followed by strides.
 inline Linear to_linear(llvm::ArrayRef<int64_t> placement) {
   return {placement.front(), placement.drop_front().vec()};

@@ -40,9 +40,10 @@ def Braze_AllocOp : Braze_Op<"alloc"> {
   let summary = "A temporary buffer; memory planning gives it a byte offset in the arena";
   let description = [{
     A `prepared` buffer holds what is made of steady arguments alone. It lies outside the arena, and keeps its
-    contents from call to call.
+    contents from call to call. Of a buffer that one band uses alone, each thread has its own first `per_thread`
+    elements.
   }];
-  let arguments = (ins OptionalAttr<I64Attr>:$offset, UnitAttr:$prepared);
+  let arguments = (ins OptionalAttr<I64Attr>:$offset, UnitAttr:$prepared, OptionalAttr<I64Attr>:$per_thread);
   let results = (outs Res<Braze_Buffer, "", [MemAlloc]>:$result);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
 }
@@ -74,8 +75,13 @@ def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, Single
   let description = [{
     A `conditional` kernel runs only if its first buffer holds an i32 other than zero. One that `prepares` runs
     before the program, and only when a steady argument that it depends on has changed.
+
+    Neighbours with one `band` number run block by block: a thread takes a position in the loops of `counts`, and
+    runs each of them for it. `shifts` tells, for each buffer and loop, how many elements a step moves the buffer.
   }];
-  let arguments = (ins Variadic<Braze_Buffer>:$buffers, UnitAttr:$conditional, UnitAttr:$prepares);
+  let arguments = (ins Variadic<Braze_Buffer>:$buffers, UnitAttr:$conditional, UnitAttr:$prepares,
+                       OptionalAttr<I64Attr>:$band, OptionalAttr<DenseI64ArrayAttr>:$counts,
+                       OptionalAttr<DenseI64ArrayAttr>:$shifts);
   let regions = (region SizedRegion<1>:$region);
   let extraClassDeclaration = [{ static ::mlir::OperationName::HasTraitFn getHasTraitFn(); }];
   let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";
@@ -142,14 +148,16 @@ def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
   let description = [{
     Both operands span the whole loop nest, as views; matmul and the three convolutions differ in those
     views alone. `channels` names two dims: the one that only `rhs` varies along, then the channel dim of
-    `lhs`. A convolution also names its `batch` dim.
+    `lhs`. A convolution also names its `batch` dim. With `triangle = [a, b]`, the terms where dim b is past
+    dim a may be left out: they are zero, or their sums are not used.
 
     Layout assignment sets `columns`, the width of a register tile along `channels[0]`, and
     `dot` if vectors are to run along that summed dim instead of along the columns. `knobs` overrule the
     cost models; see ir/knobs.h.
   }];
   let arguments = (ins Braze_Tensor:$lhs, Braze_Tensor:$rhs, DenseI64ArrayAttr:$channels,
-                       OptionalAttr<I64Attr>:$batch, OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
+                       OptionalAttr<I64Attr>:$batch, OptionalAttr<DenseI64ArrayAttr>:$triangle,
+                       OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
                        OptionalAttr<DenseI64ArrayAttr>:$order, OptionalAttr<DenseI64ArrayAttr>:$knobs);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat =

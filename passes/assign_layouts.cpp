@@ -10,6 +10,9 @@ namespace {
 using namespace ir;
 using mlir::Value;
 
+constexpr int64_t kReusesToCopy = 8;
+constexpr int64_t kShortestRun = 8;
+
 /// Where the layout of a value comes from. Later sources outrank earlier ones.
 enum class Origin : uint8_t { Nowhere, Memory, Contraction };
 
@@ -32,6 +35,7 @@ class Propagation {
           *llvm::max_element(map.getInputs(), [&](Value a, Value b) { return say(a) < say(b); });
       map.setOrder(llvm::ArrayRef<int64_t>(order_of(leader)));
       origins_[map] = origin_of(leader);
+      align_small_operands(map, leader);
     } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
       const llvm::ArrayRef<int64_t> axes = reduce.getAxes();
       Shape order = order_of(reduce.getInput());
@@ -47,6 +51,26 @@ class Propagation {
 
  private:
   static Shape order_of(Value value) { return order_by_stride(access_of(value).address, shape_of(value)); }
+
+  /// Such as the filters of a depthwise convolution, which would be gathered again for every pixel.
+  void align_small_operands(MapOp map, Value leader) const {
+    if (rank_of(map) == 0) return;
+    const int64_t inner = order_of(leader).back();
+    const int64_t width = shape_of(map)[inner];
+    if (width < kShortestRun || access_of(leader).stride(inner) != 1) return;
+    for (mlir::OpOperand& operand : map->getOpOperands()) {
+      const Value input = operand.get();
+      const Access access = access_of(input);
+      const int64_t distinct = say(input).first;
+      if (distinct == 0 || !access.is_strided() || access.is_streamed_along(inner) ||
+          kReusesToCopy * distinct > size_of(map)) {
+        continue;
+      }
+      mlir::OpBuilder builder(map);
+      operand.set(pack(builder, map.getLoc(), input, inner, width, 0));
+      if (is_steady(input)) mark_prepared(operand.get());
+    }
+  }
 
   Origin origin_of(Value value) const {
     const Value source = behind_views(value);

@@ -16,6 +16,7 @@ void legalize_views(FuncOp function, const Target& target);
 void assign_layouts(FuncOp function, const Target& target);
 void fuse(FuncOp function, const Target& target);
 void prepare_weights(FuncOp function, const Target& target);
+void form_bands(FuncOp function, const Target& target);
 void plan_memory(FuncOp function, const Target& target);
 
 /// Whether legalize_views() would store this operand.

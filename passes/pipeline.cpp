@@ -17,6 +17,7 @@ llvm::ArrayRef<Pass> pipeline() {
            true},
       Pass{"fuse", "Group ops into kernels", fuse, true},
       Pass{"prepare-weights", "Run kernels on steady arguments only when those change", prepare_weights},
+      Pass{"form-bands", "Run chains of kernels on blocks that fit the cache", form_bands},
       Pass{"plan-memory", "Place temporaries in the arena", plan_memory},
   };
   return kPipeline;

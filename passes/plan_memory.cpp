@@ -38,8 +38,10 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
     alloc.removeOffsetAttr();
     uses_left[alloc] = std::distance(alloc->use_begin(), alloc->use_end());
   }
-  FirstFit arena;
+  FirstFit shared;
+  FirstFit per_thread;
   int64_t prepared_bytes = 0;
+  llvm::SmallVector<AllocOp> finished;
   for (mlir::Operation& op : function.front()) {
     llvm::SmallVector<AllocOp> used;
     for (const mlir::Value operand : op.getOperands()) {
@@ -47,14 +49,18 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
     }
     for (AllocOp alloc : used) {
       if (alloc.getOffsetAttr()) continue;
-      const int64_t bytes =
-          round_up(std::max<int64_t>(1, size_of(alloc) * bytes_of(element_of(alloc))), kAlignment);
+      const int64_t bytes = round_up(std::max<int64_t>(1, allocated_bytes(alloc)), kAlignment);
+      FirstFit& region = alloc.getPerThread() ? per_thread : shared;
       alloc.setOffset(alloc.getPrepared() ? std::exchange(prepared_bytes, prepared_bytes + bytes)
-                                          : arena.take(bytes));
+                                          : region.take(bytes));
     }
     for (AllocOp alloc : used) {
-      if (--uses_left[alloc] == 0 && !alloc.getPrepared()) arena.give_back(alloc.getOffsetAttr().getInt());
+      if (--uses_left[alloc] > 0 || alloc.getPrepared()) continue;
+      alloc.getPerThread() ? per_thread.give_back(alloc.getOffsetAttr().getInt()) : finished.push_back(alloc);
     }
+    // Other blocks of a band may still be at its first kernel.
+    if (continues_band(op.getNextNode())) continue;
+    for (AllocOp alloc : std::exchange(finished, {})) shared.give_back(alloc.getOffsetAttr().getInt());
   }
 }
 

@@ -15,6 +15,7 @@ using braze::passes::Target;
 struct TargetOptions : mlir::PassPipelineOptions<TargetOptions> {
   Option<int64_t> vector_bytes{*this, "vector-bytes", llvm::cl::init(Target().vector_bytes)};
   Option<int64_t> vector_registers{*this, "vector-registers", llvm::cl::init(Target().vector_registers)};
+  Option<int64_t> threads{*this, "threads", llvm::cl::init(Target().threads)};
 };
 
 /// What the pipeline ensures for each pass, and a file may not.
@@ -56,7 +57,8 @@ class Adaptor : public mlir::PassWrapper<Adaptor, mlir::OperationPass<FuncOp>> {
 void register_passes(const std::string& flag, llvm::StringRef summary, llvm::ArrayRef<GraphPass> passes) {
   mlir::PassPipelineRegistration<TargetOptions>(
       flag, summary, [passes](mlir::OpPassManager& manager, const TargetOptions& options) {
-        const Target target{options.vector_bytes, options.vector_registers};
+        const Target target{options.vector_bytes, options.vector_registers,
+                            std::max<int64_t>(1, options.threads)};
         for (const GraphPass& pass : passes)
           manager.addNestedPass<FuncOp>(std::make_unique<Adaptor>(pass, target));
       });

@@ -17,20 +17,22 @@ BlockedLoops::BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps)
   }
 }
 
+std::pair<Value, Value> BlockedLoops::bounds_of(Emitter& emit, Value run) const {
+  const int64_t size = sizes_[dims_[cut_]];
+  if (pieces_ == 1) return {emit.index(0), emit.index(size)};
+  const Value piece = emit.remainder(run, pieces_);
+  return {emit.divide(emit.multiply(piece, size), pieces_),
+          emit.divide(emit.multiply(emit.add(piece, 1), size), pieces_)};
+}
+
 Values BlockedLoops::emit_run(Emitter& emit, Value run, Position& position, const Values& initial,
                               Continue body, Wrapper wrapper) const {
   if (cut_ > 0) emit.unflatten_into(position, emit.divide(run, pieces_), ir::Ints(dims_).first(cut_), sizes_);
   const std::function<Values(size_t, const Values&)> descend = [&](size_t level, const Values& carried) {
     const auto inside = [&](const Values& values) {
       if (level == dims_.size()) return body(values);
-      const int64_t size = sizes_[dims_[level]];
-      Value begin = emit.index(0);
-      Value end = emit.index(size);
-      if (level == cut_ && pieces_ > 1) {
-        const Value piece = emit.remainder(run, pieces_);
-        begin = emit.divide(emit.multiply(piece, size), pieces_);
-        end = emit.divide(emit.multiply(emit.add(piece, 1), size), pieces_);
-      }
+      const auto [begin, end] =
+          level == cut_ ? bounds_of(emit, run) : std::pair(emit.index(0), emit.index(sizes_[dims_[level]]));
       return emit.fold(begin, end, values, [&](Value counter, const Values& next) {
         position[dims_[level]] = counter;
         return descend(level + 1, next);

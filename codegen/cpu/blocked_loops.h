@@ -19,6 +19,9 @@ class BlockedLoops {
   /// inside.
   using Wrapper = llvm::function_ref<Values(size_t depth, const Values&, Continue)>;
 
+  /// Where one run starts and ends in the dim that is cut.
+  std::pair<Value, Value> bounds_of(Emitter& emit, Value run) const;
+
   /// Emits one run. `body` finds the counters in `position`.
   Values emit_run(Emitter& emit, Value run, Position& position, const Values& initial, Continue body,
                   Wrapper wrapper = {}) const;

@@ -27,11 +27,7 @@ Transfer load_of(Value value) {
 }
 
 Transfer store_of(WriteOp write) {
-  Linear placement = placement_of(write);
-  if (auto reduce = write.getValue().getDefiningOp<ReduceOp>()) {
-    for (const int64_t axis : reduce.getAxes()) placement.steps.insert(placement.steps.begin() + axis, 0);
-  }
-  return {write.getValue(), write.getBuffer(), {.address = Index(std::move(placement))}};
+  return {write.getValue(), write.getBuffer(), {.address = Index(placement_in_loops(write))}};
 }
 
 int64_t maps_in(KernelOp kernel) { return llvm::range_size(kernel.getOps<MapOp>()); }
@@ -136,9 +132,15 @@ Shape Body::dims_by_stride(Ints sizes) const {
   return dims;
 }
 
+bool Body::has_long_chains() const {
+  return llvm::any_of(KernelOp(kernel).getOps<MapOp>(), [](MapOp map) {
+    return map.getKind() >= MapKind::Exp && map.getKind() <= MapKind::Erf;
+  });
+}
+
 bool Body::is_worth_threads() const {
   if (contraction) return product(domain) >= kProductsWorthThreads;
-  return product(domain) * (1 + (maps_in(kernel) / 8)) >= kElementsWorthThreads;
+  return product(domain) * ((has_long_chains() ? 4 : 1) + (maps_in(kernel) / 8)) >= kElementsWorthThreads;
 }
 
 Frame::Frame(Emitter& emit, const Body& body, Value operands)

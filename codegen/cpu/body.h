@@ -23,6 +23,8 @@ struct Body {
   int64_t choose_lane(ir::Ints sizes, int64_t width) const;
   /// The dims of more than one step, from the outermost in memory to the innermost.
   ir::Shape dims_by_stride(ir::Ints sizes) const;
+  /// Whether it has chains of arithmetic so long that only two vectors side by side keep the processor busy.
+  bool has_long_chains() const;
   /// Whether sharing the kernel among threads repays a barrier.
   bool is_worth_threads() const;
 

@@ -15,6 +15,8 @@ namespace {
 using ir::ceil_div;
 using ir::Shape;
 
+constexpr int64_t kStagedStepsAhead = 4;
+
 /// Part `number` of `count` things cut into `parts`.
 struct Range {
   Range(Emitter& emit, Value number, int64_t count, int64_t parts)
@@ -75,6 +77,9 @@ class Task {
     Position position = position_;
     loops_.walk(emit_, run, position, {}, [&](Value number, const Values&) {
       const Pointer start = address(body_.factors[0], position);
+      const int64_t ahead = kStagedStepsAhead * body_.factors[0].access.stride(plan_.summed.back());
+      prefetch(emit_, start.plus(emit_, emit_.add(emit_.multiply(tiles_.first, plan_.rows), ahead)),
+               (block_tiles_ * plan_.rows) + width);
       const auto copy = [&](Value tile, bool masked) {
         const Value row = emit_.multiply(tile, plan_.rows);
         const Value mask = masked ? emit_.compare(mlir::arith::CmpIPredicate::slt,
@@ -164,16 +169,18 @@ class Task {
   }
 
   void emit_epilogue(const Pointer& sums, int64_t columns) const {
+    const bool doubles = body_.has_long_chains() && !plan_.is_dot && columns % (2 * plan_.width) == 0;
+    const int64_t width = plan_.width * (doubles ? 2 : 1);
     for_each_row([&](Position& position, Value row) {
       const Pointer row_sums =
           sums.plus(emit_, emit_.multiply(row, plan_.vectors_for(columns) * plan_.width));
-      for_each_vector(emit_, plan_.column_dim, columns, plan_.width, emit_.index(0), emit_.index(columns),
+      for_each_vector(emit_, plan_.column_dim, columns, width, emit_.index(0), emit_.index(columns),
                       [&](Value column, const Lanes& lanes) {
                         position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
                         Frame::Known known;
                         known[ir::ContractOp(body_.contraction)] =
                             plan_.is_dot ? gather_dots(row_sums, columns)
-                                         : load_vector(emit_, row_sums.plus(emit_, column), plan_.width);
+                                         : load_vector(emit_, row_sums.plus(emit_, column), width);
                         frame_.perform(body_.stores, position, lanes, known);
                       });
     });

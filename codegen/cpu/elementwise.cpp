@@ -31,6 +31,7 @@ class ElementwiseKernel {
       sizes_.push_back(1);
     }
     if (sizes_[lane_] == 1) width_ = 1;
+    if (body_.has_long_chains() && sizes_[lane_] >= 4 * width_) width_ *= 2;
     std::erase(outer_, row_);
 
     const bool stages = !staged_loads_.empty() || !staged_stores_.empty();

@@ -24,7 +24,9 @@ struct KernelPlan {
 class KernelWriter {
  public:
   KernelWriter(mlir::ModuleOp module, std::string name, ir::KernelOp kernel, const passes::Target& target)
-      : module_(module), name_(std::move(name)), body_(kernel), target_(target) {}
+      : module_(module), name_(std::move(name)), body_(kernel), target_(target) {
+    if (kernel.getBand()) target_.threads = 1;
+  }
 
   const Body& body() const { return body_; }
   const passes::Target& target() const { return target_; }

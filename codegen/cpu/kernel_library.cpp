@@ -117,7 +117,7 @@ bool restore(const DiskCache& disk, const std::string& entry, llvm::ArrayRef<Dis
 }
 
 std::string digest_of(const Machine& machine, ir::KernelOp kernel) {
-  const std::string text = machine.key() + text_of(kernel);
+  const std::string text = machine.key() + (kernel.getBand() ? " band " : " ") + text_of(kernel);
   return llvm::toStringRef(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(text))).str();
 }
 

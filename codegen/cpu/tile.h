@@ -30,6 +30,9 @@ class TileLoops {
   void emit_tile(Emitter& emit, const TileWork& work, int64_t rows, int64_t columns) const;
 
  private:
+  /// The same, for only those terms that lie in the triangle at some place of the tile.
+  Values walk_triangle(Emitter& emit, Value run, Position& position, const Values& carried,
+                       llvm::function_ref<Values(Value number, const Values&)> step) const;
   void emit_inline(Emitter& emit, TileWork work, int64_t rows, int64_t columns) const;
 
   const Body& body_;

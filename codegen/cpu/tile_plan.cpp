@@ -40,9 +40,12 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   ir::Shape kinds(body.domain.size(), 1);
   std::fill_n(kinds.begin(), ir::rank_of(op), 0);
   kinds[column_dim] = 2;
+  if (op.getTriangle()) triangle = op.getTriangleAttr().asArrayRef();
+  for (const int64_t dim : triangle) kinds[dim] = 3 + dim;
   sizes = body.loop_sizes(kinds);
   choose_rows(body, target);
   order_sum(body, target);
+  if (is_dot || summed.size() != 1 || !guards.empty()) triangle.clear();
   panels = ceil_div(sizes[column_dim], columns);
   choose_staging(body);
   choose_tasks(body, target);

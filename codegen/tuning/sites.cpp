@@ -48,10 +48,14 @@ void Sites::apply(const Choices& choices, mlir::func::FuncOp function) {
   }
 }
 
-std::optional<size_t> Sites::of(mlir::Operation* step) {
-  mlir::Location location = step->getLoc();
-  step->walk([&](ir::ContractOp op) { location = op.getLoc(); });
-  return site_in(location);
+std::set<size_t> Sites::of(mlir::Operation* step) {
+  std::set<size_t> sites;
+  for (mlir::Operation* member : ir::band_from(step)) {
+    mlir::Location location = member->getLoc();
+    member->walk([&](ir::ContractOp op) { location = op.getLoc(); });
+    if (const std::optional<size_t> site = site_in(location)) sites.insert(*site);
+  }
+  return sites;
 }
 
 }  // namespace braze::codegen

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
 #include "ir/knobs.h"
@@ -21,8 +23,8 @@ class Sites {
   const std::string& key() const { return key_; }
 
   static void apply(const Choices& choices, mlir::func::FuncOp function);
-  /// The site that a kernel computes, or copies operands for.
-  static std::optional<size_t> of(mlir::Operation* step);
+  /// The site that a kernel computes or copies operands for, or all those of its band.
+  static std::set<size_t> of(mlir::Operation* step);
 
  private:
   std::vector<bool> is_convolution_;

@@ -7,9 +7,9 @@
 namespace braze::codegen {
 namespace {
 
-constexpr int kFewestTurns = 3;
-constexpr int kMostTurns = 60;
-constexpr std::chrono::milliseconds kRaceTime{600};
+constexpr int kFewestTurns = 5;
+constexpr int kMostTurns = 41;
+constexpr std::chrono::milliseconds kRaceTime{500};
 
 }  // namespace
 
@@ -26,31 +26,47 @@ Trial::Trial(mlir::func::FuncOp function, Choices choices, const Machine& machin
   runtime::prepare(program_, arguments_, std::vector<bool>(arguments_.size(), true), rehearsal.host);
 }
 
-void Trial::run(runtime::Arena& arena) {
-  std::vector<double> seconds(program_.steps.size());
-  runtime::Host host = rehearsal_.host;
-  host.step_seconds = seconds;
-  rehearsal_.reset();
-  runtime::execute(program_, arguments_, arena, host);
-  for (auto [best, now] : llvm::zip(best_seconds_, seconds)) best = std::min(best, now);
+std::set<size_t> Trial::company_of(size_t site) const {
+  std::set<size_t> company;
+  for (const std::set<size_t>& sites : sites_) {
+    if (sites.contains(site)) company.insert(sites.begin(), sites.end());
+  }
+  return company;
 }
 
-void Trial::race(Trial& a, Trial& b, runtime::Arena& arena) {
-  for (Trial* trial : {&a, &b}) trial->best_seconds_.assign(trial->program_.steps.size(), HUGE_VAL);
+std::vector<double> Trial::run(runtime::Arena& arena) const {
+  std::vector<double> by_step(program_.steps.size());
+  runtime::Host host = rehearsal_.host;
+  host.step_seconds = by_step;
+  rehearsal_.reset();
+  runtime::execute(program_, arguments_, arena, host);
+  std::vector<double> by_site(choices_.size() + 1);
+  for (const auto [sites, seconds] : llvm::zip(sites_, by_step)) {
+    for (const size_t site : sites) by_site[site] += seconds;
+    by_site.back() += seconds;
+  }
+  return by_site;
+}
+
+Race::Race(const Trial& challenger, const Trial& holder, runtime::Arena& arena)
+    : ratios_(holder.choices().size() + 1) {
   const auto end = std::chrono::steady_clock::now() + kRaceTime;
   for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && std::chrono::steady_clock::now() < end);
        ++turn) {
-    a.run(arena);
-    b.run(arena);
+    const std::vector<double> first = (turn % 2 == 0 ? challenger : holder).run(arena);
+    const std::vector<double> second = (turn % 2 == 0 ? holder : challenger).run(arena);
+    for (auto [ratios, a, b] : llvm::zip(ratios_, first, second)) {
+      const double ratio = a > 0 && b > 0 ? b / a : 1;
+      ratios.push_back(turn % 2 == 0 ? ratio : 1 / ratio);
+    }
   }
+  for (std::vector<double>& ratios : ratios_) std::ranges::sort(ratios);
 }
 
-double Trial::seconds() const { return std::reduce(best_seconds_.begin(), best_seconds_.end()); }
-
-double Trial::seconds_of(size_t site) const {
-  double total = 0;
-  for (const auto [owner, seconds] : llvm::zip(sites_, best_seconds_)) total += owner == site ? seconds : 0;
-  return total;
+double Race::speedup(size_t site) const {
+  const std::vector<double>& ratios = ratios_[site];
+  const size_t few = ratios.size() / 4;
+  return ratios[few] > 1 || ratios[ratios.size() - 1 - few] < 1 ? ratios[ratios.size() / 2] : 1;
 }
 
 }  // namespace braze::codegen

@@ -13,21 +13,31 @@ class Trial {
 
   const Choices& choices() const { return choices_; }
 
-  /// Forgets earlier times, and runs the two in turns.
-  static void race(Trial& a, Trial& b, runtime::Arena& arena);
-  double seconds() const;
-  double seconds_of(size_t site) const;
+  /// The sites that share a band with this one, whose times cannot be told from its own.
+  std::set<size_t> company_of(size_t site) const;
+  /// The seconds of each site, and then those of the whole program.
+  std::vector<double> run(runtime::Arena& arena) const;
 
  private:
-  void run(runtime::Arena& arena);
-
   Choices choices_;
   const Rehearsal& rehearsal_;
   runtime::Program program_;
-  std::vector<std::optional<size_t>> sites_;  ///< Of each step.
+  std::vector<std::set<size_t>> sites_;  ///< Of each step.
   runtime::Arena prepared_;
   std::vector<void*> arguments_;
-  std::vector<double> best_seconds_;  ///< Noise only ever adds time.
+};
+
+/// Two trials, run in turns so that they meet the same noise.
+class Race {
+ public:
+  Race(const Trial& challenger, const Trial& holder, runtime::Arena& arena);
+
+  /// The challenger's median speedup at a site, or for the whole program at the number after the last site.
+  /// It is 1 unless one of them won three turns in four.
+  double speedup(size_t site) const;
+
+ private:
+  std::vector<std::vector<double>> ratios_;  ///< By site, in increasing order.
 };
 
 }  // namespace braze::codegen

@@ -18,11 +18,11 @@ struct Candidate {
 };
 
 // The likeliest gains come first, in case the time runs out.
-constexpr Candidate kCandidates[] = {{Knob::FlipOrder, 1},    {Knob::FlipPacking, 1}, {Knob::Vectors, 2},
-                                     {Knob::Vectors, 3},      {Knob::RunnerUp, 1},    {Knob::Winograd, 4},
-                                     {Knob::Winograd, 2},     {Knob::Winograd, 1},    {Knob::RunSteps, 128},
-                                     {Knob::RunSteps, 256},   {Knob::BlockRows, 96},  {Knob::BlockRows, 24},
-                                     {Knob::BlockRows, 1536}, {Knob::Vectors, 4},     {Knob::FlipStaging, 1}};
+constexpr Candidate kCandidates[] = {{Knob::FlipOrder, 1},   {Knob::FlipPacking, 1}, {Knob::Vectors, 2},
+                                     {Knob::Vectors, 3},     {Knob::RunnerUp, 1},    {Knob::Winograd, 4},
+                                     {Knob::Winograd, 2},    {Knob::Winograd, 1},    {Knob::RunSteps, 128},
+                                     {Knob::RunSteps, 256},  {Knob::BlockRows, 96},  {Knob::BlockRows, 24},
+                                     {Knob::BlockRows, 768}, {Knob::Vectors, 4},     {Knob::FlipStaging, 1}};
 
 // A choice must win by more than the noise.
 constexpr double kSiteGain = 1.03;
@@ -39,9 +39,10 @@ class Search {
         rehearsal_(rehearsal),
         untuned_(build(Choices(sites.size()))),
         best_(untuned_) {
-    Trial::race(*best_, *best_, arena_);
+    best_->run(arena_);
+    const std::vector<double> seconds = best_->run(arena_);
     for (size_t site = 0; site < sites.size(); ++site) {
-      if (best_->seconds_of(site) >= std::max(kShortestSeconds, kSmallestShare * best_->seconds()))
+      if (seconds[site] >= std::max(kShortestSeconds, kSmallestShare * seconds.back()))
         worthwhile_.push_back(site);
     }
   }
@@ -59,22 +60,24 @@ class Search {
         [&](size_t site) { return candidate.knob != Knob::Winograd || sites_.is_convolution(site); });
     if (everywhere == best_->choices()) return;
     const std::shared_ptr<Trial> trial = build(everywhere);
-    Trial::race(*trial, *best_, arena_);
-    const Choices winners = turned_at([&](size_t site) {
-      return everywhere[site] != best_->choices()[site] &&
-             kSiteGain * trial->seconds_of(site) < best_->seconds_of(site);
-    });
+    const Race race(*trial, *best_, arena_);
+    const auto gains = [&](const Race& in, const Trial& challenger, size_t site) {
+      return challenger.choices()[site] != best_->choices()[site] && in.speedup(site) >= kSiteGain &&
+             challenger.company_of(site) == best_->company_of(site);
+    };
+    const Choices winners = turned_at([&](size_t site) { return gains(race, *trial, site); });
     if (winners == best_->choices()) return;
-    // A layout that gains at its site may cost its neighbours more.
+    // Of many sites, some win by chance. And a layout that gains at its site may cost its neighbours more.
     const std::shared_ptr<Trial> merged = winners == everywhere ? trial : build(winners);
-    Trial::race(*merged, *best_, arena_);
-    if (merged->seconds() < best_->seconds()) best_ = merged;
+    const Race again(*merged, *best_, arena_);
+    if (again.speedup(sites_.size()) < 1) return;
+    const Choices confirmed = turned_at([&](size_t site) { return gains(again, *merged, site); });
+    if (confirmed != best_->choices()) best_ = confirmed == winners ? merged : build(confirmed);
   }
 
   /// The choices and their speedup, from a race of their own: the races that chose them flatter them.
   std::pair<Choices, double> finish() {
-    if (best_ != untuned_) Trial::race(*best_, *untuned_, arena_);
-    const double speedup = untuned_->seconds() / best_->seconds();
+    const double speedup = best_ == untuned_ ? 1 : Race(*best_, *untuned_, arena_).speedup(sites_.size());
     return speedup >= kProgramGain ? std::pair(best_->choices(), speedup)
                                    : std::pair(untuned_->choices(), 1.0);
   }

@@ -12,7 +12,8 @@ constexpr int64_t kMaxScores = int64_t{1} << 26;
 class Attention {
  public:
   /// From `first` on, the arguments are the query and the key; from `causal` on: is_causal, mask, scale.
-  Attention(Op& op, size_t first, size_t causal) : key_heads_(op.shape(first + 1)[1]), op_(op) {
+  Attention(Op& op, size_t first, size_t causal)
+      : key_heads_(op.shape(first + 1)[1]), is_causal_(op.flag(causal)), op_(op) {
     query = grouped(first);
     key = grouped(first + 1);
     value = grouped(first + 2);
@@ -21,14 +22,14 @@ class Attention {
     scale = op.has(causal + 2) ? op.real(causal + 2) : 1 / std::sqrt(static_cast<double>(shape.back()));
     shape.back() = key.shape()[3];
     require(ir::product(shape) <= kMaxScores, "its scores would take too much memory");
-    scores = matmul(query, transposed(key)) * scale;
+    scores = multiply(query, transposed(key), Triangle::LowerResult) * scale;
     if (op.has(causal + 1)) {
       const Value mask = broadcast(op.value(causal + 1, scores.element()), shape);
       const IndexMap map = {Index::dim(0), Index::dim(1) * query.shape()[2] + Index::dim(2), Index::dim(3),
                             Index::dim(4)};
       scores = scores + view(mask, scores.shape(), map);
     }
-    if (op.flag(causal)) {
+    if (is_causal_) {
       const Value ahead = op.graph().iota(Element::I32, scores.shape(), Index::dim(4) - Index::dim(3));
       scores = where(ahead > 0, -HUGE_VAL, scores);
     }
@@ -39,6 +40,10 @@ class Attention {
     shape[1] /= key_heads_;
     shape.insert(shape.begin() + 1, key_heads_);
     return reshape(op_.value(position), shape);
+  }
+
+  Value multiply(Value a, Value b, Triangle if_causal) const {
+    return matmul(a, b, is_causal_ ? if_causal : Triangle::None);
   }
 
   static Value along_rows(Value per_row, const Value& model) {
@@ -53,6 +58,7 @@ class Attention {
 
  private:
   int64_t key_heads_;
+  bool is_causal_;
   Op& op_;
 };
 
@@ -66,7 +72,7 @@ Value attend(Op& op) {
   const Value summed = sum(weights, keys);
   const Value total = where(equal(summed, 0), 1, summed);
   op.set(1, reshape(shift + log(total), op.result(1).sizes));
-  const Value mixed = matmul(weights, attention.value);
+  const Value mixed = attention.multiply(weights, attention.value, Triangle::LowerFactor);
   return reshape(mixed * Attention::along_rows(1 / total, mixed), op.result().sizes);
 }
 
@@ -76,11 +82,13 @@ Value attend_backward(Op& op) {
   const Value weights = exp(attention.scores - Attention::along_rows(attention.grouped(5), attention.scores));
   const Value expected = Attention::along_rows(sum(gradient * attention.grouped(4), Shape{4}), weights);
   const Value of_scores =
-      weights * (matmul(gradient, transposed(attention.value)) - expected) * attention.scale;
+      weights *
+      (attention.multiply(gradient, transposed(attention.value), Triangle::LowerResult) - expected) *
+      attention.scale;
   const auto over_heads = [](Value x) { return x.shape()[2] == 1 ? x : sum(x, Shape{2}); };
-  op.set(2, over_heads(matmul(transposed(weights), gradient)));
-  op.set(1, over_heads(matmul(transposed(of_scores), attention.query)));
-  return reshape(matmul(of_scores, attention.key), op.result().sizes);
+  op.set(2, over_heads(attention.multiply(transposed(weights), gradient, Triangle::UpperFactor)));
+  op.set(1, over_heads(attention.multiply(transposed(of_scores), attention.query, Triangle::UpperFactor)));
+  return reshape(attention.multiply(of_scores, attention.key, Triangle::LowerFactor), op.result().sizes);
 }
 
 /// The fast path of nn.MultiheadAttention.

@@ -4,7 +4,7 @@
 
 namespace braze::internal {
 
-Value matmul(Value a, Value b) {
+Value matmul(Value a, Value b, Triangle triangle) {
   const int64_t m = a.rank() - 2;
   const int64_t n = m + 1;
   const int64_t k = m + 2;
@@ -18,8 +18,12 @@ Value matmul(Value a, Value b) {
     return view(operand, loops, map);
   };
   if (!is_float(a.element())) return sum(batch_then(a, m, k) * batch_then(b, k, n), Shape{k});
+  const std::array<Shape, 4> triangles = {Shape(), {m, n}, {m, k}, {k, m}};
   return contract(batch_then(a, m, k), batch_then(b, k, n),
-                  {.result_rank = k, .rhs_channel = n, .lhs_channel = m});
+                  {.result_rank = k,
+                   .rhs_channel = n,
+                   .lhs_channel = m,
+                   .triangle = triangles.at(static_cast<size_t>(triangle))});
 }
 
 Value transposed(Value x) {

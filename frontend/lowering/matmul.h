@@ -4,8 +4,16 @@
 
 namespace braze::internal {
 
+/// Work that a matmul may skip.
+enum class Triangle : uint8_t {
+  None,
+  LowerResult,  ///< Nothing above the diagonal of the result is used.
+  LowerFactor,  ///< The first factor is zero above its diagonal.
+  UpperFactor,
+};
+
 /// [batch..., m, k] times [batch..., k, n]. A batch dim of `b` may be 1 for all.
-Value matmul(Value a, Value b);
+Value matmul(Value a, Value b, Triangle triangle = Triangle::None);
 
 /// Swaps the last two dims.
 Value transposed(Value x);

@@ -34,7 +34,7 @@ class KernelBuilder {
   }
 
   void finish(mlir::OpBuilder& outer, mlir::Location location) {
-    KernelOp::create(outer, location, buffers_).getRegion().push_back(body_.release());
+    KernelOp::create(outer, location, mlir::TypeRange(), buffers_).getRegion().push_back(body_.release());
   }
 
  private:

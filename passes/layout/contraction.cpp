@@ -217,7 +217,8 @@ void lay_out_contraction(ContractOp op, const Target& target, Copies& copies) {
   copies.merge(way.new_copies);
   mlir::OpBuilder builder(op);
   op->setOperands(
-      {way.lhs, way.packs ? pack(builder, op.getLoc(), way.rhs, way.column_dim, way.columns) : way.rhs});
+      {way.lhs,
+       way.packs ? pack(builder, op.getLoc(), way.rhs, way.column_dim, way.columns, rank_of(op)) : way.rhs});
   if (way.prepares) mark_prepared(op.getRhs());
   op.setChannels(Shape{way.column_dim, way.other_channel});
   op.setColumns(way.columns);

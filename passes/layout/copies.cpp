@@ -66,35 +66,41 @@ Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const 
 }
 
 Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int64_t column_dim,
-           int64_t columns) {
+           int64_t columns, int64_t first_term) {
   const llvm::ArrayRef<int64_t> loops = shape_of(operand);
   const Access access = access_of(operand);
   const int64_t width = loops[column_dim];
   const Index panel = floor_div(width == columns ? Index() : Index::dim(column_dim), columns);
 
-  // The packed dims: the panel, every other dim that the operand varies along, and the column.
-  Shape shape = {ceil_div(width, columns)};
-  IndexMap to_packed = {panel};
+  Shape shape;
+  IndexMap to_packed;
   IndexMap from_packed(loops.size());
-  for (int64_t dim = 0; dim < std::ssize(loops); ++dim) {
-    if (dim == column_dim || !access.depends_on(dim)) continue;
-    from_packed[dim] = Index::dim(std::ssize(shape));
-    shape.push_back(loops[dim]);
-    to_packed.push_back(Index::dim(dim));
-  }
-  from_packed[column_dim] = Index::dim(0) * columns + Index::dim(std::ssize(shape));
+  const auto add_dims = [&](int64_t first, int64_t end) {
+    for (int64_t dim = first; dim < end; ++dim) {
+      if (dim == column_dim || !access.depends_on(dim)) continue;
+      from_packed[dim] = Index::dim(std::ssize(shape));
+      shape.push_back(loops[dim]);
+      to_packed.push_back(Index::dim(dim));
+    }
+  };
+  add_dims(0, first_term);
+  const int64_t panel_dim = std::ssize(shape);
+  shape.push_back(ceil_div(width, columns));
+  to_packed.push_back(panel);
+  add_dims(first_term, std::ssize(loops));
+  from_packed[column_dim] = Index::dim(panel_dim) * columns + Index::dim(std::ssize(shape));
   shape.push_back(columns);
   to_packed.push_back(Index::dim(column_dim) - panel * columns);
 
   const Shape strides = dense_strides(shape);
   const Value buffer = create_alloc(builder, location, element_of(operand), product(shape));
   Shape part = shape;
-  part.front() = width / columns;
+  part[panel_dim] = width / columns;
   WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, 0, strides);
   if (const int64_t rest = width % columns; rest != 0) {
-    const int64_t offset = part.front() * strides.front();
+    const int64_t offset = part[panel_dim] * strides[panel_dim];
     from_packed[column_dim] = from_packed[column_dim] + (width - rest);
-    part.front() = 1;
+    part[panel_dim] = 1;
     part.back() = rest;
     WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, offset,
                     strides);

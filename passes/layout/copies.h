@@ -29,8 +29,9 @@ mlir::Value view_arranged(mlir::OpBuilder& builder, ir::ViewOp operand, mlir::Va
                           const Arrangement& arrangement);
 
 /// Cuts `column_dim` into panels of `columns`, each holding its terms in the order in which they are summed.
+/// The dims before `first_term`, such as a batch, lie outside the panels.
 mlir::Value pack(mlir::OpBuilder& builder, mlir::Location location, mlir::Value operand, int64_t column_dim,
-                 int64_t columns);
+                 int64_t columns, int64_t first_term);
 
 /// Asks for the buffer that a value is read from to be kept from call to call.
 void mark_prepared(mlir::Value copy);

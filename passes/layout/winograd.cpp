@@ -260,7 +260,7 @@ class Rewriter {
         mlir::RankedTensorType::get(llvm::ArrayRef(loops).take_front(kept), element_of(result.buffer));
     const Value sums = ContractOp::create(
         builder, location_, type, load(lhs), load(rhs), Shape{kept - 1, std::ssize(loops) - 1}, nullptr,
-        builder.getI64IntegerAttr(plan_.columns), nullptr, nullptr, ContractOp(op_).getKnobsAttr());
+        nullptr, builder.getI64IntegerAttr(plan_.columns), nullptr, nullptr, ContractOp(op_).getKnobsAttr());
     write(builder, sums, result.buffer, result.placement);
   }
 

@@ -71,6 +71,27 @@ bool is_skipped(const Step& step, void* const* operands) {
   return step.conditional && *static_cast<const int32_t*>(operands[0]) == 0;
 }
 
+void run_tasks(const Step& step, void* const* operands, int64_t begin, int64_t end, int thread) {
+  if (step.band.empty()) return step.kernel(operands, begin, end);
+  thread_local std::vector<void*> shifted;
+  for (int64_t task = begin; task < end; ++task) {
+    void* const* operand = operands;
+    for (const BandKernel& member : step.band) {
+      shifted.clear();
+      for (auto shift = member.shifts.begin(); shift != member.shifts.end();) {
+        auto* address = static_cast<std::byte*>(*operand++);
+        int64_t inner_tasks = step.tasks;
+        for (const int64_t count : step.band_loops) {
+          inner_tasks /= count;
+          address += task / inner_tasks % count * *shift++;
+        }
+        shifted.push_back(address + (thread * *shift++));
+      }
+      member.kernel(shifted.data(), 0, member.tasks);
+    }
+  }
+}
+
 /// A run of kernel steps, executed by a team.
 class Region {
  public:
@@ -90,24 +111,25 @@ class Region {
       if (team_size > 1 && step.parallel) {
         shares_[thread].taken[turn ^ 1].store(0, std::memory_order_relaxed);
         for (int k = 0; k < team_size && !is_skipped(step, operands); ++k)
-          drain(step, operands, (thread + k) % team_size, team_size, turn);
+          drain(step, operands, thread, (thread + k) % team_size, team_size, turn);
         turn ^= 1;
       } else if (thread == 0 && !is_skipped(step, operands)) {
-        step.kernel(operands, 0, step.tasks);
+        run_tasks(step, operands, 0, step.tasks, thread);
       }
       operands += step.operands.size();
     }
   }
 
  private:
-  void drain(const Step& step, void* const* operands, int owner, int team_size, size_t turn) {
+  void drain(const Step& step, void* const* operands, int thread, int owner, int team_size, size_t turn) {
     const int64_t first = step.tasks * owner / team_size;
     const int64_t count = (step.tasks * (owner + 1) / team_size) - first;
     const int64_t piece = std::max<int64_t>(1, count / kPiecesPerShare);
     std::atomic<int64_t>& taken = shares_[owner].taken[turn];
     while (taken.load(std::memory_order_relaxed) < count) {
       const int64_t begin = taken.fetch_add(piece, std::memory_order_relaxed);
-      if (begin < count) step.kernel(operands, first + begin, first + std::min(count, begin + piece));
+      if (begin < count)
+        run_tasks(step, operands, first + begin, first + std::min(count, begin + piece), thread);
     }
   }
 
@@ -141,11 +163,12 @@ void run_kernels(std::span<const Step> steps, void* const* operands, const Host&
 }  // namespace
 
 void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host) {
-  const std::vector<void*> operands = bind_operands(program, arguments, arena.reserve(program.arena_bytes));
+  std::byte* memory = arena.reserve(program.arena_bytes + (host.max_threads * program.bytes_per_thread));
+  const std::vector<void*> operands = bind_operands(program, arguments, memory);
   void* const* next_operand = operands.data();
   Stopwatch stopwatch(host.step_seconds.empty() ? nullptr : host.step_seconds.data());
   for (auto step = program.steps.begin(); step != program.steps.end();) {
-    auto end = std::find_if(step, program.steps.end(), [](const Step& s) { return s.kernel == nullptr; });
+    auto end = std::ranges::find_if(step, program.steps.end(), &Step::is_call);
     if (end == step) {
       host.call(step->call, {next_operand, step->operands.size()});
       ++end;
