@@ -1,5 +1,5 @@
 add_library(braze_frontend OBJECT
-  api.cpp fork.cpp function.cpp interpreter.cpp profile.cpp report.cpp settings.cpp
+  api.cpp fork.cpp function.cpp heap.cpp interpreter.cpp profile.cpp report.cpp settings.cpp
   capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp
   capture/op_table.cpp capture/record.cpp capture/recurrent.cpp capture/session.cpp
   capture/shape_filter.cpp capture/slots.cpp capture/steadiness.cpp capture/undo_log.cpp

@@ -6,6 +6,7 @@
 #include "frontend/capture/steadiness.h"
 #include "frontend/execution/executable.h"
 #include "frontend/fork.h"
+#include "frontend/heap.h"
 
 namespace braze::internal {
 namespace {
@@ -139,6 +140,7 @@ std::shared_ptr<Executable> Function::compile(Node* end, std::span<const SlotMem
     give_up(c10::str("compiling failed: ", error.what()));
     return nullptr;
   }
+  release_heap_after_compile();
   const std::scoped_lock lock(mutex_);
   if (executable->summary().arena_bytes > max_arena_bytes()) {
     end->is_too_large = true;

@@ -45,6 +45,8 @@ struct Program {
   int64_t prepared_bytes = 0;
   std::vector<Step> preparation;
   std::vector<std::shared_ptr<const void>> code;  ///< Keeps the kernels loaded.
+
+  int64_t arena_size(int threads) const { return arena_bytes + (threads * bytes_per_thread); }
 };
 
 }  // namespace braze::runtime

@@ -12,23 +12,22 @@
 namespace braze::codegen {
 namespace {
 
-llvm::Triple host_triple() { return llvm::Triple(llvm::sys::getProcessTriple()); }
-
-const llvm::Target& native_target() {
+const llvm::Target& back_end(const std::string& triple) {
   static std::once_flag once;
   std::call_once(once, [] {
     llvm::InitializeNativeTarget();
     llvm::InitializeNativeTargetAsmPrinter();
   });
   std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(host_triple(), error);
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(llvm::Triple(triple), error);
   if (target == nullptr) throw std::runtime_error("LLVM cannot generate code for this machine: " + error);
   return *target;
 }
 
-std::unique_ptr<llvm::MCSubtargetInfo> describe(const std::string& cpu, const std::string& features) {
+std::unique_ptr<llvm::MCSubtargetInfo> describe(const std::string& cpu, const std::string& features,
+                                                const std::string& triple = llvm::sys::getProcessTriple()) {
   return std::unique_ptr<llvm::MCSubtargetInfo>(
-      native_target().createMCSubtargetInfo(host_triple(), cpu, features));
+      back_end(triple).createMCSubtargetInfo(llvm::Triple(triple), cpu, features));
 }
 
 void check_runs_here(const std::string& cpu) {
@@ -45,7 +44,8 @@ void check_runs_here(const std::string& cpu) {
 
 }  // namespace
 
-Machine::Machine(const std::string& cpu, int64_t threads) : cpu_(cpu) {
+Machine::Machine(const std::string& cpu, int64_t threads)
+    : triple_(llvm::sys::getProcessTriple()), cpu_(cpu) {
   if (cpu.empty()) {
     cpu_ = llvm::sys::getHostCPUName();
     llvm::SubtargetFeatures features;
@@ -55,9 +55,23 @@ Machine::Machine(const std::string& cpu, int64_t threads) : cpu_(cpu) {
   } else {
     check_runs_here(cpu);
   }
-  target_ = {.vector_bytes = 16, .vector_registers = host_triple().isAArch64() ? 32 : 16, .threads = threads};
-  if (host_triple().isX86()) {
-    const std::unique_ptr<llvm::MCSubtargetInfo> info = describe(cpu_, features_);
+  describe_vectors(threads);
+}
+
+Machine Machine::foreign(std::string triple, std::string cpu, int64_t threads) {
+  Machine machine;
+  machine.triple_ = std::move(triple);
+  machine.cpu_ = std::move(cpu);
+  machine.describe_vectors(threads);
+  return machine;
+}
+
+void Machine::describe_vectors(int64_t threads) {
+  const llvm::Triple triple(triple_);
+  // Of NEON's 32 registers, the schedulers of some cores want three for early loads.
+  target_ = {.vector_bytes = 16, .vector_registers = triple.isAArch64() ? 29 : 16, .threads = threads};
+  if (triple.isX86()) {
+    const std::unique_ptr<llvm::MCSubtargetInfo> info = describe(cpu_, features_, triple_);
     if (info->checkFeatures("+avx")) target_.vector_bytes = 32;
     if (info->checkFeatures("+avx512f"))
       target_ = {.vector_bytes = 64, .vector_registers = 32, .threads = threads};
@@ -68,9 +82,9 @@ std::unique_ptr<llvm::TargetMachine> Machine::create_target_machine() const {
   llvm::TargetOptions options;
   // Only the multiply-adds that the graph asks for are fused.
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  return std::unique_ptr<llvm::TargetMachine>(
-      native_target().createTargetMachine(host_triple(), cpu_, features_, options, llvm::Reloc::PIC_,
-                                          llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+  return std::unique_ptr<llvm::TargetMachine>(back_end(triple_).createTargetMachine(
+      llvm::Triple(triple_), cpu_, features_, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      llvm::CodeGenOptLevel::Default));
 }
 
 }  // namespace braze::codegen

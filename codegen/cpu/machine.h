@@ -16,6 +16,8 @@ class Machine {
  public:
   /// `cpu` is an LLVM processor name, or empty for the host. Throws if the host could not run its code.
   Machine(const std::string& cpu, int64_t threads);
+  /// Any processor whose LLVM back end has been initialised. Its code cannot be loaded here.
+  static Machine foreign(std::string triple, std::string cpu, int64_t threads);
 
   const passes::Target& target() const { return target_; }
   /// Equal for machines that get the same code.
@@ -23,6 +25,10 @@ class Machine {
   std::unique_ptr<llvm::TargetMachine> create_target_machine() const;
 
  private:
+  Machine() = default;
+  void describe_vectors(int64_t threads);
+
+  std::string triple_;
   std::string cpu_;
   std::string features_;
   passes::Target target_;

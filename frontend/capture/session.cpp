@@ -6,6 +6,7 @@
 #include "frontend/capture/data_hooks.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/execution/executable.h"
+#include "frontend/heap.h"
 #include "frontend/interpreter.h"
 #include "frontend/replay/observer.h"
 
@@ -339,6 +340,7 @@ void Session::record(const Dispatch& call, size_t first_number, std::vector<Inde
   ending_record_on_error([&] { call_kernel(call.op.handle, call.keys, call.stack); });
   node.runs_at_once = describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_);
   node.slot_count = slots_.size();
+  std::ranges::for_each(node.op.result_bytes, note_recorded_bytes);
   Node* added = function_->add(signature_, std::move(node));
   recorded_ = true;
   if (added == nullptr) return stop();
@@ -358,7 +360,7 @@ void Session::catch_up() {
   ending_record_on_error([&] {
     const auto unmark = c10::make_scope_exit([&] { unmark_pending(); });
     const InterpreterUnlocked unlocked;
-    interpret(node_->path(), slots_.hold(node_->slot_count), numbers_, counters_);
+    interpret(node_->path(), slots_.hold(node_->slot_count), numbers_, counters_, note_recorded_bytes);
   });
 }
 

@@ -60,7 +60,7 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, std::s
       .ops = std::ssize(record_),
       .kernels = compilation.kernels,
       .reused_kernels = compilation.reused_kernels,
-      .arena_bytes = program_.arena_bytes,
+      .arena_bytes = program_.arena_size(libtorch_host().max_threads),
       .prepared_bytes = program_.prepared_bytes,
       .compile_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
       .fallbacks = std::move(lowering_.fallbacks),

@@ -88,7 +88,7 @@ void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> nu
 }
 
 void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers,
-               const UndoLog& counters) {
+               const UndoLog& counters, void (*note_result_bytes)(size_t)) {
   std::vector<size_t> last_use(memory.size());
   for (size_t i = 0; i < record.size(); ++i)
     record[i]->for_each_tensor([&](const TensorRef& t) { last_use[t.slot] = i; });
@@ -101,6 +101,7 @@ void interpret(const Record& record, std::span<const SlotMemory> memory, std::sp
   for (size_t i = 0; i < record.size(); ++i) {
     try {
       record[i]->for_each_result([&](int32_t slot, size_t bytes) {
+        if (note_result_bytes != nullptr) note_result_bytes(bytes);
         if (const c10::Storage& placeholder = memory[slot].storage) {
           give_memory(placeholder, c10::GetCPUAllocator()->allocate(bytes));
           working[slot] = borrow(data_of(placeholder), bytes);

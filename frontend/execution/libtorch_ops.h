@@ -16,7 +16,7 @@ void run_op(const RecordedOp& op, c10::function_ref<SlotMemory(int32_t slot)> me
 
 /// Runs a whole record, and gives its live placeholders memory.
 void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers,
-               const UndoLog& counters);
+               const UndoLog& counters, void (*note_result_bytes)(size_t) = nullptr);
 
 /// Makes the results of the ops from `first` on throw when they are used: they will never have values.
 void invalidate_results(const Record& record, size_t first, std::span<const SlotMemory> memory);

@@ -5,8 +5,18 @@
 namespace braze::internal {
 namespace {
 
-// The scores are stored, which LibTorch's kernel avoids.
-constexpr int64_t kMaxScores = int64_t{1} << 26;
+// Bands hold the scores of one head on each thread, where LibTorch's kernel holds a small block. Should no
+// band form, all scores are stored.
+constexpr int64_t kMaxScoresOfHead = int64_t{1} << 21;
+constexpr int64_t kMaxScores = int64_t{1} << 28;
+// Up to this many, the backward pass is quicker with the scores of the forward pass than computing them
+// again.
+constexpr int64_t kMaxKeptScores = int64_t{1} << 21;
+
+void require_few_scores(const Shape& shape) {
+  require(ir::product(shape) <= kMaxScores && ir::product(std::span(shape).last(2)) <= kMaxScoresOfHead,
+          "its scores would take too much memory");
+}
 
 /// Tensors are [batch, key heads, query heads for each, positions, features].
 class Attention {
@@ -21,8 +31,11 @@ class Attention {
     require(shape[0] == op.shape(first + 1)[0], "its batches differ");
     scale = op.has(causal + 2) ? op.real(causal + 2) : 1 / std::sqrt(static_cast<double>(shape.back()));
     shape.back() = key.shape()[3];
-    require(ir::product(shape) <= kMaxScores, "its scores would take too much memory");
-    scores = multiply(query, transposed(key), Triangle::LowerResult) * scale;
+    require_few_scores(shape);
+    // Written as in the forward pass, the product would be shared with it.
+    const bool recomputes = first > 0 && ir::product(shape) > kMaxKeptScores;
+    scores = recomputes ? multiply(query * scale, transposed(key), Triangle::LowerResult)
+                        : multiply(query, transposed(key), Triangle::LowerResult) * scale;
     if (op.has(causal + 1)) {
       const Value mask = broadcast(op.value(causal + 1, scores.element()), shape);
       const IndexMap map = {Index::dim(0), Index::dim(1) * query.shape()[2] + Index::dim(2), Index::dim(3),
@@ -96,7 +109,7 @@ Value multi_head(Op& op) {
   const Shape& shape = op.shape(0);
   const int64_t width = op.integer(3);
   const int64_t heads = op.integer(4);
-  require(shape[0] * heads * shape[1] * shape[1] <= kMaxScores, "its scores would take too much memory");
+  require_few_scores({shape[0], heads, shape[1], shape[1]});
   const auto linear = [&](Value x, Value weight, Value bias) {
     return matmul(x, with_unit_dims(transposed(weight), Shape{1, width, width})) + bias;
   };

@@ -14,6 +14,7 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
   require_generator_untouched();
   if (!observation_.obstacle.empty() || !observation_.executable) return std::move(observation_);
 
+  for (const auto& [gradient, storage] : old_gradients_) inputs_.tensors.emplace_back(gradient.lock());
   observation_.first_gradient = inputs_.fixed_count;
   observation_.result_key = results.flat.key;
   observation_.result_form = results.form;
@@ -22,7 +23,7 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
   std::unordered_map<const c10::TensorImpl*, const c10::TensorImpl*> gradient_before;
   for (size_t i = 0; i < inputs_.owners.size(); ++i) {
     gradient_before[inputs_.tensors[inputs_.owners[i]].unsafeGetTensorImpl()] =
-        inputs_.tensors[inputs_.fixed_count + i].unsafeGetTensorImpl();
+        old_gradients_[i].first._unsafe_get_target();
   }
   for (size_t position = 0; position < inputs_.fixed_count; ++position) {
     const at::Tensor& gradient = gradient_of(inputs_.tensors[position]);
@@ -33,7 +34,7 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
   }
 
   for (size_t position = 0; position < versions_.size(); ++position) {
-    if (versions_[position] &&
+    if (versions_[position] && inputs_.tensors[position].defined() &&
         versions_[position] != version_of(*inputs_.tensors[position].unsafeGetTensorImpl()))
       observation_.changed_inputs.push_back(position);
   }

@@ -32,7 +32,11 @@ Observer::Observer(Inputs inputs, size_t argument_count)
     versions_.push_back(plain ? version_of(*tensor.unsafeGetTensorImpl()) : std::nullopt);
     addresses_.emplace_back(plain ? storage_of(tensor) : nullptr, plain ? offset_in_bytes(tensor) : 0);
     if (plain) input_on_.emplace(storage_of(tensor), position);
+    if (position >= inputs_.fixed_count)
+      old_gradients_.emplace_back(tensor.getIntrusivePtr(),
+                                  weak_reference(plain ? storage_of(tensor) : nullptr));
   }
+  inputs_.tensors.resize(inputs_.fixed_count);
 }
 
 void Observer::obstruct(std::string why) {

@@ -56,6 +56,8 @@ class Observer {
   void follow_step_counts(const Training& training);
 
   Inputs inputs_;
+  /// These stand in for the gradients among the inputs, whose memory zero_grad() should free.
+  std::vector<std::pair<WeakTensor, WeakStorage>> old_gradients_;
   size_t argument_count_;
   std::vector<std::optional<uint32_t>> versions_;
   std::vector<std::pair<const c10::StorageImpl*, int64_t>> addresses_;

@@ -163,7 +163,7 @@ void run_kernels(std::span<const Step> steps, void* const* operands, const Host&
 }  // namespace
 
 void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host) {
-  std::byte* memory = arena.reserve(program.arena_bytes + (host.max_threads * program.bytes_per_thread));
+  std::byte* memory = arena.reserve(program.arena_size(host.max_threads));
   const std::vector<void*> operands = bind_operands(program, arguments, memory);
   void* const* next_operand = operands.data();
   Stopwatch stopwatch(host.step_seconds.empty() ? nullptr : host.step_seconds.data());

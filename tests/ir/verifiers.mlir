@@ -302,3 +302,41 @@ func.func @f(%a: memref<8xf32>, %b: memref<8xf32>, %c: memref<4xi64>) {
   }
   return
 }
+
+// -----
+
+func.func @f(%a: memref<8xf32>) {
+  // expected-error @below {{needs its condition in a first buffer of i32}}
+  braze.kernel(%a : memref<8xf32>) attributes {conditional} {
+  ^bb0(%x: memref<8xf32>):
+    braze.move running_sum [4] %x [0, 1] to %x [4, 1] : memref<8xf32>, memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<8xf32>) {
+  // expected-error @below {{needs counts, and a shift for each buffer and count}}
+  braze.kernel(%a : memref<8xf32>) attributes {band = 0, counts = array<i64: 2>} {
+  ^bb0(%x: memref<8xf32>):
+    braze.move running_sum [4] %x [0, 1] to %x [4, 1] : memref<8xf32>, memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x3x4xf32>) {
+  // expected-error @below {{needs a triangle of two dims}}
+  %0 = braze.contract %a, %a channels [1, 0] {triangle = array<i64: 0, 3>} : tensor<2x3x4xf32>, tensor<2x3x4xf32> -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x3x4xf32>) {
+  // expected-error @below {{for each knob}}
+  %0 = braze.contract %a, %a channels [1, 0] {knobs = array<i64: 1>} : tensor<2x3x4xf32>, tensor<2x3x4xf32> -> tensor<2x3xf32>
+  return
+}

@@ -22,3 +22,14 @@ func.func @dead_taps(%a: memref<64xf32>, %b: memref<384xf32>) -> tensor<4x8x1xf3
   %0 = braze.contract %lhs, %rhs channels [1, 4] {batch = 0} : !loops, !loops -> tensor<4x8x1xf32>
   return %0 : tensor<4x8x1xf32>
 }
+
+// CHECK-LABEL: @long_sum
+// CHECK: %[[PIECES:.*]] = braze.contract {{.*}} channels [2, 1] : tensor<10x8x16x500xf32>
+// CHECK: braze.reduce sum %[[PIECES]] over [0]
+!long = tensor<8x16x5000xf32>
+func.func @long_sum(%a: memref<40000xf32>, %b: memref<80000xf32>) -> tensor<8x16xf32> {
+  %lhs = braze.read %a at 0 by [1, 0, 8] : memref<40000xf32> -> !long
+  %rhs = braze.read %b at 0 by [0, 1, 16] : memref<80000xf32> -> !long
+  %0 = braze.contract %lhs, %rhs channels [1, 0] : !long, !long -> tensor<8x16xf32>
+  return %0 : tensor<8x16xf32>
+}

@@ -45,6 +45,45 @@ TEST(Executor, AnyTeamGivesTheSerialResult) {
   EXPECT_EQ(run_chain(host_with(9, 4)), serial);
 }
 
+void copy_one(void* const* operands, int64_t, int64_t) {
+  *static_cast<uint64_t*>(operands[1]) = *static_cast<uint64_t*>(operands[0]);
+  std::this_thread::yield();
+}
+
+TEST(Executor, ABandShiftsItsOperandsAndGivesEachThreadItsOwnTemporaries) {
+  // Transposes 20 by 50 numbers, each by way of a temporary.
+  const Step band{.tasks = kSize,
+                  .parallel = true,
+                  .operands = {0, 2, 2, 1},
+                  .band_loops = {20, 50},
+                  .band = {{copy_one, 1, {400, 8, 0, 0, 0, 64}}, {copy_one, 1, {0, 0, 64, 8, 160, 0}}}};
+  const Program program{
+      .argument_count = 2, .temporary_offsets = {0}, .bytes_per_thread = 64, .steps = {band}};
+  std::vector<uint64_t> from(kSize);
+  std::iota(from.begin(), from.end(), 0);
+  std::vector<uint64_t> to(kSize);
+  Arena arena;
+  execute(program, std::vector<void*>{from.data(), to.data()}, arena, host_with(5, 5));
+  for (int64_t i = 0; i < kSize; ++i) ASSERT_EQ(to[(i % 50 * 20) + (i / 50)], i);
+}
+
+TEST(Executor, PreparationRunsOnlyWhatDependsOnAStaleArgument) {
+  const auto step = [](int32_t from, int32_t to) {
+    return Step{.kernel = add_reversed, .tasks = kSize, .operands = {from, to}};
+  };
+  const Program program{.argument_count = 5,
+                        .prepared_offsets = {0, 8 * kSize, 16 * kSize},
+                        .prepared_bytes = 24 * kSize,
+                        .preparation = {step(0, 2), step(1, 3), step(2, 4)}};
+  std::vector<uint64_t> ones(kSize, 1);
+  std::vector<void*> arguments = {ones.data(), ones.data()};
+  Arena memory;
+  add_prepared_arguments(program, memory, arguments);
+  prepare(program, arguments, {true, false, false, false, false}, host_with(1, 1));
+  const auto first_of = [&](size_t buffer) { return *static_cast<uint64_t*>(arguments[buffer]); };
+  EXPECT_THAT((std::array{first_of(2), first_of(3), first_of(4)}), testing::ElementsAre(1, 0, 1));
+}
+
 TEST(Executor, AFailingCallStopsTheProgram) {
   const Step kernel{.kernel = add_reversed, .tasks = kSize, .parallel = true, .operands = {0, 1}};
   const Program program{.argument_count = 2, .steps = {kernel, {.call = 7, .operands = {1}}, kernel}};

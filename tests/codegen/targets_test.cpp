@@ -1,0 +1,142 @@
+// Code for processors that the host may lack, and for more threads than it has. None of it is run.
+#include <regex>
+
+#include <gmock/gmock.h>
+#include <llvm/Support/TargetSelect.h>
+
+#include "codegen/compile.h"
+#include "codegen/cpu/kernel.h"
+#include "codegen/cpu/lower_to_llvm.h"
+#include "passes/passes.h"
+
+namespace braze::codegen {
+namespace {
+
+using ir::Index;
+using ir::Shape;
+
+ir::Value input(ir::Graph& graph, const Shape& shape, bool steady = false) {
+  const ir::Buffer buffer =
+      graph.argument({ir::Element::F32, 4, ir::product(shape)}, /*scratch=*/true, steady);
+  return graph.read(buffer, shape, {0, ir::dense_strides(shape)});
+}
+
+void output(ir::Value value) {
+  const ir::Buffer buffer =
+      value.graph().argument({ir::Element::F32, 4, ir::product(value.shape())}, /*scratch=*/false);
+  value.graph().write(value, buffer, {0, ir::dense_strides(value.shape())});
+}
+
+/// With an epilogue whose constants would like the registers.
+void add_matmul(ir::Graph& graph, int64_t m, int64_t n, int64_t k, bool transposed) {
+  const Shape loops = {m, n, k};
+  const ir::Value a = transposed ? view(input(graph, {k, m}), loops, ir::dims_map(Shape{2, 0}))
+                                 : view(input(graph, {m, k}), loops, ir::dims_map(Shape{0, 2}));
+  output(erf(contract(a, view(input(graph, {k, n}), loops, ir::dims_map(Shape{2, 1})), {2, 1, 0})));
+}
+
+void add_convolution(ir::Graph& graph, int64_t images, int64_t channels, int64_t side, int64_t taps) {
+  const Shape loops = {images, channels, side, side, taps, taps, channels};
+  const ir::IndexMap window = {Index::dim(0), Index::dim(6), Index::dim(2) + Index::dim(4) - (taps / 2),
+                               Index::dim(3) + Index::dim(5) - (taps / 2)};
+  const ir::Value weights = input(graph, {channels, channels, taps, taps}, /*steady=*/true);
+  output(contract(padded_view(input(graph, {images, channels, side, side}), loops, window, 0),
+                  view(weights, loops, ir::dims_map(Shape{1, 6, 4, 5})), {4, 1, 6, 0}));
+}
+
+void add_layers(ir::Graph& graph) {
+  add_matmul(graph, 1000, 512, 300, /*transposed=*/false);
+  add_matmul(graph, 700, 256, 1024, /*transposed=*/true);
+  add_matmul(graph, 64, 64, 40000, /*transposed=*/true);
+  add_convolution(graph, 1, 128, 28, 3);
+  add_convolution(graph, 32, 64, 16, 5);
+}
+
+struct Processor {
+  const char* triple;
+  const char* name;
+  const char* multiply_add;
+  const char* stack_access;
+  int fewest_sums;
+};
+
+std::string assembly_for(const Processor& processor) {
+  const Machine machine = Machine::foreign(processor.triple, processor.name, 4);
+  ir::Graph graph;
+  add_layers(graph);
+  mlir::ModuleOp module = graph.module();
+  passes::FuncOp function = *module.getOps<passes::FuncOp>().begin();
+  for (const passes::Pass& pass : passes::pipeline()) pass.run(function, machine.target());
+  load_kernel_dialects(*module.getContext());
+  const mlir::OwningOpRef<mlir::ModuleOp> code = mlir::ModuleOp::create(module.getLoc());
+  int number = 0;
+  for (const ir::KernelOp kernel : function.getOps<ir::KernelOp>())
+    KernelWriter(*code, "kernel" + std::to_string(number++), kernel, machine.target()).write();
+  const std::filesystem::path folder =
+      testing::TempDir() + "braze-" + processor.name + "-" + std::to_string(getpid());
+  lower_to_object(*code, machine, Dump(folder), "all");
+  std::string text =
+      llvm::MemoryBuffer::getFile((std::filesystem::directory_iterator(folder)->path() / "all.s").string())
+          .get()
+          ->getBuffer()
+          .str();
+  std::filesystem::remove_all(folder);
+  return text;
+}
+
+class Targets : public testing::TestWithParam<Processor> {};
+
+TEST_P(Targets, TilesStayInRegisters) {
+  llvm::InitializeAllTargetInfos();
+  llvm::InitializeAllTargets();
+  llvm::InitializeAllTargetMCs();
+  llvm::InitializeAllAsmPrinters();
+  const std::regex multiply_add(GetParam().multiply_add);
+  const std::regex stack_access(GetParam().stack_access);
+  std::istringstream lines(assembly_for(GetParam()));
+  std::string function;
+  std::string label;
+  int sums = 0;
+  int most_sums = 0;
+  std::string spill;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with(':')) {
+      (line.starts_with(".L") ? label : function) = line.substr(0, line.size() - 1);
+      sums = 0;
+      spill.clear();
+    } else if (function.find("_tile") != std::string::npos) {
+      sums += std::regex_search(line, multiply_add) ? 1 : 0;
+      if (std::regex_search(line, stack_access)) spill = line;
+      // A jump back to the last label closes an inner loop.
+      if (label.empty() || !line.ends_with(label) || sums == 0) continue;
+      EXPECT_EQ(spill, "") << function;
+      most_sums = std::max(most_sums, sums);
+    }
+  }
+  EXPECT_GE(most_sums, GetParam().fewest_sums);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Targets,
+                         testing::Values(Processor{"x86_64-linux-gnu", "haswell", "vfmadd.*ymm", "rsp", 12},
+                                         Processor{"x86_64-linux-gnu", "znver3", "vfmadd.*ymm", "rsp", 12},
+                                         Processor{"x86_64-linux-gnu", "sapphirerapids", "vfmadd.*zmm", "rsp",
+                                                   24},
+                                         Processor{"x86_64-linux-gnu", "znver5", "vfmadd.*zmm", "rsp", 24},
+                                         Processor{"aarch64-linux-gnu", "neoverse-n1", "fmla", "\\[sp", 24},
+                                         Processor{"aarch64-linux-gnu", "neoverse-v2", "fmla", "\\[sp", 24}));
+
+TEST(Threads, EachOfSixtyFourGetsSeveralTasks) {
+  ir::Graph graph;
+  add_layers(graph);
+  const Compilation compilation = compile(graph, {.threads = 64, .describes_steps = true});
+  int contractions = 0;
+  for (const auto [step, description] : llvm::zip(compilation.program.steps, compilation.step_descriptions)) {
+    if (description.find("contraction") == std::string::npos) continue;
+    ++contractions;
+    EXPECT_TRUE(step.parallel && step.tasks >= 128) << description << ": " << step.tasks;
+  }
+  EXPECT_GE(contractions, 5);
+}
+
+}  // namespace
+}  // namespace braze::codegen

@@ -1,0 +1,154 @@
+"""What only large tensors reach: Winograd's algorithm, bands, staged rows and split sums."""
+
+import random
+from math import inf, nan
+
+import pytest
+import torch
+from support import lockstep
+from torch import nn
+from torch.nn import functional
+
+import braze
+
+
+@pytest.fixture(autouse=True)
+def profile(monkeypatch):
+    """The profile tells which algorithms ran. Bands depend on the number of threads."""
+    monkeypatch.setenv("BRAZE_PROFILE", "1")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+def uses_winograd(compiled):
+    return braze.explain(compiled).count("conditional contraction")
+
+
+def has_band(compiled, op=""):
+    return any("x band" in line and op in line for line in braze.explain(compiled).splitlines())
+
+
+def with_gradients(function, *shapes, dtype=torch.float32):
+    def run(*inputs):
+        result = function(*inputs)
+        return result, torch.autograd.grad(result, inputs, result.detach().cos() / 8)
+
+    return lambda: (
+        run,
+        lambda f, call: f(*(torch.randn(s, dtype=dtype, requires_grad=True) for s in shapes)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("images", "channels", "outputs", "height", "width", "padding"),
+    [(1, 64, 64, 28, 28, 1), (2, 50, 80, 19, 33, (0, 2)), (1, 128, 96, 14, 13, 1), (5, 64, 64, 15, 9, 3)],
+)
+def test_winograd_in_inference_rounds_little(images, channels, outputs, height, width, padding):
+    layer = nn.Conv2d(channels, outputs, 3, padding=padding).requires_grad_(False)
+    fast = braze.compile(layer)
+    for _ in range(3):
+        x = torch.randn(images, channels, height, width)
+        exact = functional.conv2d(x.double(), layer.weight.double(), layer.bias.double(), padding=padding)
+        assert (fast(x) - exact).norm() < 3e-6 * exact.norm()
+    assert uses_winograd(fast)
+
+
+@pytest.mark.parametrize("padding", [0, 1, 2])
+def test_winograd_in_training_is_exact_on_whole_numbers(padding):
+    def function(x, weight):
+        y = functional.conv2d(x[:, :, 1:], weight, padding=padding)
+        return y, *torch.autograd.grad(y, (x, weight), y.detach().clamp(-2, 2))
+
+    fast = braze.compile(function)
+    for _ in range(3):
+        x, weight = (
+            torch.randint(-2, 3, s).float().requires_grad_() for s in [(3, 128, 16, 13), (96, 128, 3, 3)]
+        )
+        assert all(map(torch.equal, fast(x, weight), function(x, weight)))
+    assert uses_winograd(fast) == 2
+
+
+@pytest.mark.parametrize("value", [nan, inf, -inf, 3e38])
+@pytest.mark.parametrize("padding", [0, 1])
+def test_winograd_does_not_spread_what_is_not_finite(value, padding):
+    def make():
+        layer = nn.Conv2d(64, 64, 3, padding=padding).requires_grad_(False)
+
+        def drive(f, call):
+            x = torch.randn(1, 64, 26, 26)
+            if call >= 2 and call != 4:
+                x[0, 7, call % 2 * 25, 5 * call] = value
+            return f(x)
+
+        return layer, drive
+
+    assert uses_winograd(lockstep(make, calls=6))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("batch", "heads", "key_heads", "queries", "keys"),
+    [(8, 4, 4, 128, 128), (1, 6, 6, 301, 270), (3, 4, 2, 300, 600)],
+)
+def test_attention_runs_head_by_head(causal, batch, heads, key_heads, queries, keys):
+    def attend(*inputs):
+        heads_first = (t.transpose(1, 2) for t in inputs)
+        return functional.scaled_dot_product_attention(*heads_first, is_causal=causal, enable_gqa=True)
+
+    shapes = (batch, queries, heads, 40), *[(batch, keys, key_heads, 40)] * 2
+    compiled = lockstep(with_gradients(attend, *shapes), calls=3)
+    assert has_band(compiled, "attention")
+    assert braze.stats(compiled)["fallback_ops"] == {}
+
+
+def test_narrow_layers_run_block_by_block():
+    def perceptron(x, *weights):
+        for weight in weights:
+            x = (x @ weight / 8).tanh()
+        return x
+
+    shapes = (6000, 24), (24, 64), (64, 50), (50, 3)
+    assert has_band(lockstep(with_gradients(perceptron, *shapes, dtype=torch.float64), calls=3), "mm")
+
+
+STEPS = [
+    lambda x, w: x.softmax(-1),
+    lambda x, w: x.softmax(1),
+    lambda x, w: functional.layer_norm(x, x.shape[-1:]),
+    lambda x, w: x @ w / 8,
+    lambda x, w: x @ x.mT @ x / 500,
+    lambda x, w: x - x.mean(0),
+    lambda x, w: x.mT.contiguous(),
+    lambda x, w: x + x.roll(1, 0),
+    lambda x, w: x * x.flip(1).sum(-1, keepdim=True).cos(),
+    lambda x, w: x.clone().add_(x.amax((1, 2), keepdim=True)).tril(),
+    lambda x, w: torch.cat([x[1:].sin(), x[:1]]),
+]
+
+
+def test_random_chains():
+    banded = 0
+    for seed in range(12):
+        steps = random.Random(seed).choices(STEPS, k=5)
+
+        def chain(x, w, steps=steps):
+            for step in steps:
+                x = step(x, w)
+            return x * w
+
+        banded += has_band(
+            lockstep(with_gradients(chain, (36, 64, 64), (64, 64), dtype=torch.float64), calls=3)
+        )
+    assert banded >= 8
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("rows", "columns", "terms"), [(257, 300, 700), (130, 70, 4000), (40, 33, 2503)])
+def test_weight_gradients_are_exact_on_whole_numbers(dtype, rows, columns, terms):
+    fast = braze.compile(lambda a, b: a.t() @ b)
+    for _ in range(3):
+        a, b = (torch.randint(-2, 3, (terms, size)).to(dtype) for size in (rows, columns))
+        assert torch.equal(fast(a, b), a.t() @ b)
+    assert braze.stats(fast)["compiled_calls"] == 2
