@@ -134,8 +134,9 @@ std::shared_ptr<Executable> Function::compile(Node* end, std::span<const SlotMem
                                               std::span<Number> numbers, const Liveness& liveness) {
   std::shared_ptr<Executable> executable;
   try {
-    executable = std::make_shared<Executable>(end->path(), memory, numbers,
-                                              end->first_inputs->find_steady(memory), settings_, arenas_);
+    const Record record = end->path();
+    executable = std::make_shared<Executable>(
+        record, memory, numbers, end->first_inputs->find_steady(record, memory), settings_, arenas_);
   } catch (const std::exception& error) {
     give_up(c10::str("compiling failed: ", error.what()));
     return nullptr;

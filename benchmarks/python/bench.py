@@ -1,57 +1,47 @@
 """Times the ways to use Braze from Python against eager PyTorch, in alternating turns."""
 
 import argparse
-import contextlib
 import copy
 import itertools
 import logging
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from workloads import WORKLOADS, Workload
+from ways import BRAZE_WAYS, PEERS, Step, can_run, make_step
+from workloads import OTHER_WORKLOADS, WORKLOADS, Workload
 
 import braze
 
-Step = Callable[..., Tensor]
-WAYS = ("eager", "default", "reduce-overhead", "model", "backend")
 WARM_UP_CALLS = 6
 TURN_SECONDS = 0.25
+# The threads of the way before spin for a while.
+PAUSE_SECONDS = 0.05
 
 
-def make_step(way: str, workload: Workload, model: nn.Module, dtype: torch.dtype) -> tuple[Step, Step | None]:
-    """Return the step, and what braze.stats knows of it."""
-    compiled: Any = braze.compile(model) if way == "model" else None
-    forward = (
-        torch.compile(model, backend="braze") if way == "backend" else model if compiled is None else compiled
-    )
-    optimizer = workload.optimizer(model.parameters()) if workload.optimizer else None
-    mixed = dtype != torch.float32
+@dataclass
+class Timing:
+    warm_up_seconds: float = 0
+    seconds: list[float] = field(default_factory=list)
+    """Of one step, in each round."""
 
-    def step(x: Tensor, *target: Tensor) -> Tensor:
-        with torch.autocast("cpu", dtype) if mixed else contextlib.nullcontext():
-            output: Tensor = forward(x)
-            if optimizer is None:
-                return output
-            loss = workload.loss(output, *target)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        return output.detach()
+    @property
+    def milliseconds(self) -> float:
+        return 1e3 * statistics.median(self.seconds)
 
-    if way == "default" or way == "reduce-overhead":
-        compiled = braze.compile(
-            step, mode="default" if way == "default" else "reduce-overhead", fullgraph=True
+    def speedup_over(self, other: "Timing") -> float:
+        return statistics.median(
+            theirs / ours for theirs, ours in zip(other.seconds, self.seconds, strict=True)
         )
-        return compiled, compiled
-    return step, compiled
 
 
 def turn(step: Step, batches: Iterator[tuple[Tensor, ...]]) -> float:
+    time.sleep(PAUSE_SECONDS)
     step(*next(batches))
     calls, start = 0, time.perf_counter()
     while time.perf_counter() - start < TURN_SECONDS:
@@ -60,32 +50,40 @@ def turn(step: Step, batches: Iterator[tuple[Tensor, ...]]) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def measure(workload: Workload, dtype: torch.dtype, rounds: int) -> dict[str, list[float]]:
+def check(way: str, step: Step, workload: Workload, model: nn.Module, dtype: torch.dtype) -> None:
+    batch = workload.batch()
+    with torch.random.fork_rng(devices=[]):
+        want = make_step("eager", workload, copy.deepcopy(model), dtype)[0](*batch).float()
+    error = (step(*batch) - want).norm() / want.norm()
+    if not error <= (1e-3 if dtype == torch.float32 else 5e-2):
+        raise SystemExit(f"The output of '{way}' is {error:.2g} away from eager's.")
+
+
+def measure(
+    workload: Workload, ways: Sequence[str], rounds: int, dtype: torch.dtype = torch.float32
+) -> dict[str, Timing]:
     torch.manual_seed(0)
     torch.compiler.reset()
     original = workload.model().train(workload.optimizer is not None)
     batches = itertools.cycle([workload.batch() for _ in range(16)])
-    steps = {}
+    steps, timings = {}, {}
     with torch.set_grad_enabled(workload.optimizer is not None):
-        for way in WAYS:
+        for way in ("eager", *(way for way in ways if can_run(way, workload))):
             model = copy.deepcopy(original)
+            start = time.perf_counter()
             steps[way], compiled = make_step(way, workload, model, dtype)
             for _ in range(WARM_UP_CALLS):
                 steps[way](*next(batches))
+            timings[way] = Timing(time.perf_counter() - start)
             if compiled is not None and not braze.stats(compiled)["compiled_calls"]:
                 raise SystemExit(f"No compiled code ran for '{way}':\n{braze.explain(compiled)}")
-            batch = next(batches)
-            want = make_step("eager", workload, copy.deepcopy(model), dtype)[0](*batch).float()
-            error = (steps[way](*batch) - want).norm() / want.norm()
-            if not error <= (1e-3 if dtype == torch.float32 else 5e-2):
-                raise SystemExit(f"The output of '{way}' is {error:.2g} away from eager's.")
-        turns = [[turn(step, batches) for step in steps.values()] for _ in range(rounds)]
-    return dict(zip(WAYS, map(list, zip(*turns, strict=True)), strict=True))
+            check(way, steps[way], workload, model, dtype)
+        for _, (way, step) in itertools.product(range(rounds), steps.items()):
+            timings[way].seconds.append(turn(step, batches))
+    return timings
 
 
-def measure_lightning(
-    workload: Workload, dtype: torch.dtype, rounds: int, steps: int
-) -> dict[str, list[float]]:
+def measure_lightning(workload: Workload, dtype: torch.dtype, rounds: int, steps: int) -> dict[str, Timing]:
     """Time whole calls of trainer.fit, with recording and compiling."""
     import lightning
 
@@ -118,37 +116,40 @@ def measure_lightning(
         return (time.perf_counter() - start) / steps
 
     turns = [(fit(Module()), fit(braze.compile(Module()))) for _ in range(rounds)]
-    return {"eager": [pair[0] for pair in turns], "default": [pair[1] for pair in turns]}
+    return {way: Timing(seconds=[pair[i] for pair in turns]) for i, way in enumerate(("eager", "default"))}
 
 
 def main() -> None:
+    workloads = WORKLOADS | OTHER_WORKLOADS
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(workloads))
+    parser.add_argument(
+        "--ways",
+        nargs="+",
+        choices=BRAZE_WAYS + PEERS,
+        default=["default", "reduce-overhead", "model", "backend"],
+    )
     parser.add_argument(
         "--dtype", choices=["float32", "bfloat16", "float16"], default="float32", help="of autocast"
     )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--lightning", type=int, metavar="STEPS", help="time trainer.fit for so many steps")
     arguments = parser.parse_args()
-    known = [name for name, workload in WORKLOADS.items() if workload.optimizer or not arguments.lightning]
+    known = [name for name, workload in workloads.items() if workload.optimizer or not arguments.lightning]
     if unknown := set(arguments.workloads) - set(known):
         parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(known)}")
     if arguments.rounds < 1:
         parser.error("it takes at least one round")
     warnings.simplefilter("ignore")
     dtype = getattr(torch, arguments.dtype)
-    for name in arguments.workloads or known:
+    for name in arguments.workloads or [name for name in known if name in WORKLOADS]:
         if arguments.lightning:
-            seconds = measure_lightning(WORKLOADS[name], dtype, arguments.rounds, arguments.lightning)
+            timings = measure_lightning(workloads[name], dtype, arguments.rounds, arguments.lightning)
         else:
-            seconds = measure(WORKLOADS[name], dtype, arguments.rounds)
-        eager = seconds.pop("eager")
-        ratios = {
-            way: statistics.median(e / t for e, t in zip(eager, times, strict=True))
-            for way, times in seconds.items()
-        }
-        speedups = "  ".join(f"{way} {ratio:.2f}x" for way, ratio in ratios.items())
-        print(f"{name:16} eager {1e3 * statistics.median(eager):8.2f} ms  {speedups}", flush=True)
+            timings = measure(workloads[name], arguments.ways, arguments.rounds, dtype)
+        eager = timings.pop("eager")
+        speedups = "  ".join(f"{way} {timing.speedup_over(eager):.2f}x" for way, timing in timings.items())
+        print(f"{name:18} eager {eager.milliseconds:8.2f} ms  {speedups}", flush=True)
 
 
 if __name__ == "__main__":

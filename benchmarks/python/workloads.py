@@ -1,7 +1,7 @@
-"""The models of the Python benchmark. The C++ benchmark has the same ones, but for the transformer."""
+"""The models of the Python benchmark. The C++ benchmark has those of WORKLOADS, but for the transformer."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 class Workload:
     model: Callable[[], nn.Module]
     batch: Callable[[], tuple[Tensor, ...]]
-    optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] | None = None
+    optimizer: Callable[..., Optimizer] | None = None
     """None for inference."""
     loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy
 
@@ -124,7 +124,15 @@ def bert() -> nn.Module:
         "num_attention_heads": 4,
         "intermediate_size": 1024,
     }
-    return Classifier(BertForSequenceClassification(BertConfig(**sizes)))  # type: ignore[no-untyped-call]
+    return Classifier(BertForSequenceClassification(BertConfig(**sizes)))
+
+
+def vit() -> nn.Module:
+    """The published shape of ViT-Tiny."""
+    model: nn.Module = torchvision.models.VisionTransformer(224, 16, 12, 3, 192, 768)
+    # It would start at zero, and so hide any error.
+    model.heads = nn.Linear(192, 1000)
+    return model
 
 
 class Recurrent(nn.Module):
@@ -151,9 +159,8 @@ def _without_targets(batch: Callable[[], tuple[Tensor, ...]]) -> Callable[[], tu
 _FAMILIES: dict[str, tuple[Any, ...]] = {
     "mobilenet": (torchvision.models.mobilenet_v3_small, images(16, 3, 128, 1000), images(1, 3, 224, 1000)),
     "efficientnet": (torchvision.models.efficientnet_b0, images(8, 3, 128, 1000), images(1, 3, 224, 1000)),
-    # The published shape of ViT-Tiny.
     "vit": (
-        partial(torchvision.models.VisionTransformer, 224, 16, 12, 3, 192, 768),
+        vit,
         images(4, 3, 224, 1000),
         images(1, 3, 224, 1000),
     ),

@@ -10,11 +10,12 @@
 namespace braze::internal {
 namespace {
 
-std::optional<uint32_t> version_unless_trained(const at::Tensor& tensor) {
+std::optional<Resting> resting_state(const at::Tensor& tensor) {
   const bool is_trained = tensor.requires_grad() &&
                           (c10::GradMode::is_enabled() || torch::autograd::get_current_graph_task_id() >= 0);
   if (is_trained || !tensor.is_floating_point()) return std::nullopt;
-  return tensor.is_inference() ? 0 : static_cast<uint32_t>(tensor._version());
+  return Resting{tensor.is_inference() ? 0 : static_cast<uint32_t>(tensor._version()),
+                 tensor.requires_grad()};
 }
 
 }  // namespace
@@ -79,7 +80,7 @@ int32_t SlotTable::add_input(const at::Tensor& tensor) {
                       .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
                       .origin = tensor.storage_offset(),
                       .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second,
-                      .version = version_unless_trained(tensor)});
+                      .resting = resting_state(tensor)});
 }
 
 int32_t SlotTable::add_result(const at::Tensor& tensor) {
@@ -112,7 +113,7 @@ std::vector<SlotMemory> SlotTable::hold(size_t count) const {
     const bool is_input = static_cast<bool>(slot.input);
     const bool is_live = slot.written && slot.storage.use_count() > (is_input ? 1U : 0U);
     memory.push_back({c10::Storage(slot.storage.lock()), slot.origin, is_input, is_live, slot.ops_before,
-                      slot.written ? std::nullopt : slot.version});
+                      slot.written ? std::nullopt : slot.resting});
   }
   return memory;
 }

@@ -30,6 +30,14 @@ bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b);
 /// storage holds no value.
 void settle(c10::StorageImpl& storage, bool for_writing = false);
 
+/// An input of floats that is not being trained.
+struct Resting {
+  uint32_t version = 0;  ///< Zero if it has no counter.
+  bool requires_grad = false;
+
+  bool operator==(const Resting&) const = default;
+};
+
 /// One storage that the pending ops use.
 struct Slot {
   /// Weak, because autograd steals or copies a gradient depending on its reference counts.
@@ -40,8 +48,7 @@ struct Slot {
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   /// For an input that the host allocated while ops were pending: how many of them there were.
   size_t ops_before = 0;
-  /// For an input that is not being trained: its version counter, or zero if it has none.
-  std::optional<uint32_t> version;
+  std::optional<Resting> resting;
   bool read = false;
   bool written = false;
 };
@@ -53,7 +60,7 @@ struct SlotMemory {
   bool is_input = false;
   bool is_live = false;  ///< Whether the ops write it and the host can still see it.
   size_t ops_before = 0;
-  std::optional<uint32_t> resting_version;  ///< Slot::version, if the ops only read it.
+  std::optional<Resting> resting;  ///< Set if the ops only read it.
 };
 
 class SlotTable {

@@ -3,21 +3,52 @@
 #include "frontend/execution/prepared_weights.h"
 
 namespace braze::internal {
+namespace {
+
+/// The slots that convolutions and linear layers take as their weights.
+std::set<int32_t> weight_slots(const Record& record) {
+  std::set<int32_t> slots;
+  for (const RecordedOp* op : record) {
+    const std::string& name = op->info->name;
+    const auto tensor = [&](size_t position) -> const TensorRef& {
+      return op->arguments[position].tensors.front();
+    };
+    if (name == "aten::convolution" || name == "aten::_convolution") {
+      slots.insert(tensor(1).slot);
+    } else if (name == "aten::_native_multi_head_attention") {
+      slots.insert({tensor(5).slot, tensor(7).slot});
+    } else if (name == "aten::addmm" || name == "aten::_addmm_activation") {
+      slots.insert(tensor(2).slot);
+    } else if (name == "aten::mm" && tensor(1).placement.step(0) == 1) {
+      slots.insert(tensor(1).slot);
+    }
+  }
+  return slots;
+}
+
+}  // namespace
 
 FirstInputs::FirstInputs(std::span<const SlotMemory> memory) {
   for (size_t slot = 0; slot < memory.size(); ++slot) {
-    if (const std::optional<uint32_t> version = memory[slot].resting_version)
-      by_slot_.try_emplace(slot, weak_reference(memory[slot].storage.unsafeGetStorageImpl()), *version);
+    if (const std::optional<Resting>& resting = memory[slot].resting)
+      by_slot_.try_emplace(slot, weak_reference(memory[slot].storage.unsafeGetStorageImpl()), *resting);
   }
 }
 
-std::vector<bool> FirstInputs::find_steady(std::span<const SlotMemory> memory) const {
+std::vector<bool> FirstInputs::find_steady(const Record& record, std::span<const SlotMemory> memory) const {
+  const std::set<int32_t> weights = weight_slots(record);
   std::vector<bool> steady(memory.size());
   int64_t room = PreparedWeights::limit() / 2;
   for (const auto& [slot, first] : by_slot_) {
+    const auto& [first_storage, resting] = first;
     const c10::StorageImpl* storage = memory[slot].storage.unsafeGetStorageImpl();
-    if (storage != first.first._unsafe_get_target() || memory[slot].resting_version != first.second ||
+    if (storage != first_storage._unsafe_get_target() || memory[slot].resting != resting ||
         !can_be_watched(*storage))
+      continue;
+    // Programs often refill one input through a pointer that they keep, which only a full checksum is sure to
+    // see.
+    if (storage->nbytes() > kBytesCheckedInFull && !resting.requires_grad &&
+        !weights.contains(static_cast<int32_t>(slot)))
       continue;
     room -= static_cast<int64_t>(storage->nbytes());
     steady[slot] = room >= 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/capture/slots.h"
+#include "frontend/execution/libtorch_ops.h"
 
 namespace braze::internal {
 
@@ -11,10 +11,10 @@ class FirstInputs {
   explicit FirstInputs(std::span<const SlotMemory> memory);
 
   /// For each slot, whether it is worth keeping what is made of it.
-  std::vector<bool> find_steady(std::span<const SlotMemory> memory) const;
+  std::vector<bool> find_steady(const Record& record, std::span<const SlotMemory> memory) const;
 
  private:
-  std::map<size_t, std::pair<WeakStorage, uint32_t>> by_slot_;
+  std::map<size_t, std::pair<WeakStorage, Resting>> by_slot_;
 };
 
 }  // namespace braze::internal

@@ -52,6 +52,7 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, std::s
   for (const runtime::Step& step : program_.preparation)
     weights_.insert(step.operands.begin(), step.operands.end());
   weights_.erase(weights_.lower_bound(lowering_.arguments.size()), weights_.end());
+  if (!program_.preparation.empty()) prepared_ = std::make_unique<PreparedWeights>();
 
   size_t output_bytes = 0;
   for (const SlotBuffer& buffer : lowering_.slots) output_bytes += buffer.result_bytes;
@@ -108,9 +109,8 @@ void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbe
       first_unfinished = lowering_.calls[call].op;
       perform(lowering_.calls[call], operands, numbers);
     };
-    const auto weights = program_.preparation.empty()
-                             ? nullptr
-                             : prepared_.provide(program_, stamp_weights(memory), arguments, host);
+    const auto weights =
+        prepared_ ? prepared_->provide(program_, stamp_weights(memory), arguments, host) : nullptr;
     std::vector<double> step_seconds(summary_.profile ? program_.steps.size() : 0);
     host.step_seconds = step_seconds;
     runtime::execute(program_, arguments, *arena, host);

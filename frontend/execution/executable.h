@@ -42,8 +42,8 @@ class Executable {
   GraphSummary summary_;
   std::shared_ptr<ArenaPool> arenas_;
   std::shared_ptr<OutputPool> outputs_;
-  std::set<size_t> weights_;  ///< The arguments that the preparation reads.
-  mutable PreparedWeights prepared_;
+  std::set<size_t> weights_;                   ///< The arguments that the preparation reads.
+  std::unique_ptr<PreparedWeights> prepared_;  ///< Null if the program has no preparation.
 };
 
 }  // namespace braze::internal

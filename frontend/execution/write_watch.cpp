@@ -6,7 +6,6 @@ namespace braze::internal {
 namespace {
 
 constexpr size_t kFirstSweep = 1024;
-constexpr size_t kWordsCheckedInFull = 2048;
 constexpr size_t kSampledWords = 32;
 
 /// A pointer that was taken before the watch began escapes it. This sees what is written through one to a
@@ -21,7 +20,7 @@ uint64_t checksum_of(const c10::StorageImpl& storage) {
     checksum = std::rotl(checksum, 1) + (word * ((2 * offset) + 0x9E3779B97F4A7C15));
   };
   constexpr size_t kWord = sizeof(uint64_t);
-  const size_t step = size <= kWordsCheckedInFull * kWord ? kWord : size / kWord / kSampledWords * kWord;
+  const size_t step = size <= kBytesCheckedInFull ? kWord : size / kWord / kSampledWords * kWord;
   for (size_t offset = 0; offset + kWord <= size; offset += step) add(offset, kWord);
   add(size - std::min(size, kWord), std::min(size, kWord));
   return checksum;

@@ -6,6 +6,9 @@
 // `.data`, raw pointers and the statistics of batch norm.
 namespace braze::internal {
 
+/// Of a larger storage, a stamp's checksum takes only samples.
+inline constexpr size_t kBytesCheckedInFull = 16 << 10;
+
 /// Stands for the contents of a storage. Equal stamps mean equal contents; the default one equals no other.
 struct Stamp {
   uint64_t serial = 0;

@@ -29,7 +29,8 @@ def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = 
 
     Args:
         mode: "default" runs the Python code on every call. "reduce-overhead" skips it once it has proved
-            steady, so it must do the same tensor work for like arguments. "max-autotune" does the same.
+            steady, so it must do the same tensor work for like arguments. "max-autotune" does the same,
+            and chooses tiles and algorithms by timing them.
         fullgraph: Raise at the first graph break, and name its line.
     """
     options = Options.checked(mode, fullgraph)

@@ -35,3 +35,24 @@ def test_resnet50_stages():
 @pytest.mark.parametrize("options", [[], ["--lightning=6"]])
 def test_benchmark(options):
     assert "default" in python(ROOT / "benchmarks/python/bench.py", "house-mlp", "--rounds=1", *options)
+
+
+def test_peers_take_part():
+    output = python(
+        ROOT / "benchmarks/python/bench.py",
+        "mobilenet-infer",
+        "--rounds=1",
+        "--ways",
+        "onnxruntime",
+        "openvino",
+    )
+    assert re.search(r"onnxruntime [\d.]+x +openvino [\d.]+x", output)
+
+
+def test_comparison_draws_its_chart(tmp_path):
+    output = python(
+        ROOT / "benchmarks/python/compare.py", "house-mlp", "--rounds=1", f"--chart={tmp_path}/chart.svg"
+    )
+    assert re.search(r"FMA peak \d+ GFLOP/s, bandwidth \d+ GB/s", output)
+    chart = (tmp_path / "chart.svg").read_text()
+    assert all(label in chart for label in ("house-mlp", "Braze, default", "Inductor", "C++ eager"))

@@ -94,6 +94,20 @@ def test_a_change_through_an_alias_from_before_the_first_call(mode, alias):
     assert prepares(lockstep(make, mode))
 
 
+def test_an_input_that_is_refilled_through_a_pointer(mode):
+    def make():
+        weight, x = torch.randn(40, 300), torch.zeros(300, 50)
+        pointer = through_pointer(x)
+
+        def drive(f, call):
+            pointer[1001 + call] = call // 5
+            return f(x)
+
+        return lambda x: (weight @ x, (x[20].exp() + 1).expand(9, -1) * weight[:9, :50]), drive
+
+    lockstep(make, mode)
+
+
 def test_a_change_by_another_compiled_function(mode):
     model = network()
     train = braze.compile(training_step(model, torch.optim.SGD(model.parameters(), lr=0.01)), mode=mode)

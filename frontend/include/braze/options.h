@@ -15,8 +15,8 @@ class Watchlist;
 }
 
 /// Default runs the host code on every call. ReduceOverhead skips it once it has proved steady: the function
-/// must do the same tensor work whenever its arguments and what it watches are alike. MaxAutotune runs as
-/// ReduceOverhead.
+/// must do the same tensor work whenever its arguments and what it watches are alike. MaxAutotune does the
+/// same, and chooses tiles and algorithms by timing them.
 enum class Mode : uint8_t { Default, ReduceOverhead, MaxAutotune };
 
 /// A module or optimizer that a function uses.
