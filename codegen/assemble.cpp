@@ -62,6 +62,7 @@ class Assembler {
                       .tasks = phase.tasks,
                       .parallel = phase.parallel,
                       .operands = operands,
+                      .starts = starts_of(op, operands.size()),
                       .conditional = op.getConditional()});
     }
   }
@@ -84,8 +85,18 @@ class Assembler {
     shifts.push_back(program_.bytes_per_thread);
     for (const auto [phase, function] : llvm::zip(kernel.plan.phases, kernel.functions)) {
       llvm::append_range(program_.steps.back().operands, operands);
+      llvm::append_range(program_.steps.back().starts, starts_of(op, operands.size()));
       program_.steps.back().band.push_back({function, phase.tasks, shifts});
     }
+  }
+
+  static std::vector<int64_t> starts_of(ir::KernelOp op, size_t operands) {
+    std::vector<int64_t> bytes;
+    for (const auto [start, buffer] :
+         llvm::zip(op.getStarts().value_or(llvm::ArrayRef<int64_t>()), op.getBuffers()))
+      bytes.push_back(start * ir::bytes_of(ir::element_of(buffer)));
+    bytes.resize(operands);
+    return bytes;
   }
 
   int32_t add_temporary(int64_t offset) {

@@ -1,14 +1,14 @@
 add_library(braze_frontend OBJECT
   api.cpp fork.cpp function.cpp heap.cpp interpreter.cpp profile.cpp report.cpp settings.cpp
   capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp
-  capture/op_table.cpp capture/record.cpp capture/recurrent.cpp capture/session.cpp
+  capture/lstm_layer.cpp capture/op_table.cpp capture/record.cpp capture/recurrent.cpp capture/session.cpp
   capture/shape_filter.cpp capture/slots.cpp capture/steadiness.cpp capture/undo_log.cpp
   execution/executable.cpp execution/libtorch_ops.cpp execution/output_pool.cpp
   execution/prepared_weights.cpp execution/rehearsal.cpp execution/threads.cpp execution/write_watch.cpp
   lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
   lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp
-  lowering/pooling.cpp lowering/reductions.cpp lowering/resampling.cpp lowering/rules.cpp
+  lowering/pooling.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp lowering/rules.cpp
   replay/adam.cpp replay/attempt.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp
   replay/observer.cpp replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp)
 braze_configure(braze_frontend)

@@ -216,6 +216,8 @@ LogicalResult KernelOp::verify() {
   }
   if (getConditional() && (getBuffers().empty() || !element_of(getBuffers().front()).isInteger(32)))
     return emitOpError("needs its condition in a first buffer of i32");
+  if (getStarts() && getStarts()->size() != getBuffers().size())
+    return emitOpError("needs a start for each buffer");
   const size_t loops = getCounts() ? getCounts()->size() : 0;
   if (getBand().has_value() != (loops > 0) ||
       (getShifts() ? getShifts()->size() : 0) != loops * getBuffers().size())

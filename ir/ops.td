@@ -73,6 +73,8 @@ def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, Single
                                          MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "Ops that run in one loop nest; the block's arguments stand for the buffers";
   let description = [{
+    With `starts`, each block argument begins so many elements into its buffer.
+
     A `conditional` kernel runs only if its first buffer holds an i32 other than zero. One that `prepares` runs
     before the program, and only when a steady argument that it depends on has changed.
 
@@ -81,7 +83,7 @@ def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, Single
   }];
   let arguments = (ins Variadic<Braze_Buffer>:$buffers, UnitAttr:$conditional, UnitAttr:$prepares,
                        OptionalAttr<I64Attr>:$band, OptionalAttr<DenseI64ArrayAttr>:$counts,
-                       OptionalAttr<DenseI64ArrayAttr>:$shifts);
+                       OptionalAttr<DenseI64ArrayAttr>:$shifts, OptionalAttr<DenseI64ArrayAttr>:$starts);
   let regions = (region SizedRegion<1>:$region);
   let extraClassDeclaration = [{ static ::mlir::OperationName::HasTraitFn getHasTraitFn(); }];
   let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";

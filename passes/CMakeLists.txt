@@ -1,5 +1,5 @@
 braze_layer(braze_passes
-  assign_layouts.cpp form_bands.cpp forward_writes.cpp fuse.cpp legalize_views.cpp pipeline.cpp plan_memory.cpp
+  assign_layouts.cpp form_bands.cpp forward_writes.cpp fuse.cpp legalize_views.cpp lift_offsets.cpp pipeline.cpp plan_memory.cpp
   prepare_weights.cpp remove_dead_writes.cpp simplify.cpp simplify_contractions.cpp tile_model.cpp
   bands/band.cpp bands/slicing.cpp fusion/groups.cpp fusion/merge.cpp fusion/outline.cpp
   layout/contraction.cpp layout/copies.cpp layout/reshapes.cpp layout/winograd.cpp layout/winograd_transforms.cpp)

@@ -26,7 +26,7 @@ class Propagation {
       if (result) {
         contract.replaceAllUsesWith(result);
       } else {
-        lay_out_contraction(contract, target_, copies_);
+        lay_out_contraction(contract, target_, copies_, packs_);
         result = contract;
       }
       origins_[result] = Origin::Contraction;
@@ -91,6 +91,7 @@ class Propagation {
 
   const Target& target_;
   Copies copies_;
+  Packs packs_;
   llvm::DenseMap<Value, Origin> origins_;
 };
 

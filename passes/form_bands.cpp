@@ -16,6 +16,8 @@ using mlir::Value;
 constexpr int64_t kLargeBytesPerThread = 512 << 10;
 constexpr int64_t kBlockBytes = 256 << 10;
 constexpr int64_t kSmallestBlockBytes = 16 << 10;
+// Past this, even blocks that are too large are better than the whole buffer.
+constexpr int64_t kHugeBytes = 16 << 20;
 constexpr int64_t kMostBlocks = 4096;
 constexpr int64_t kBlocksPerThread = 4;
 constexpr size_t kMostMembers = 32;
@@ -45,7 +47,9 @@ class Former {
     if (block_bytes(*best) > kBlockBytes || !is_balanced(best->count())) {
       if (std::optional<Band> inner = refine(*best)) loops.push_back(std::move(*inner));
     }
-    if (!is_balanced(loops.size() == 1 ? best->count() : best->count() * loops.back().count())) return first;
+    const int64_t blocks = loops.size() == 1 ? best->count() : best->count() * loops.back().count();
+    const int64_t bytes = block_bytes(*best) * best->count();
+    if (!is_balanced(blocks) || (bytes / blocks > 2 * kBlockBytes && bytes < kHugeBytes)) return first;
     mark_band(loops, bands_++);
     return best->members().back().kernel->kernel();
   }

@@ -17,6 +17,7 @@ void assign_layouts(FuncOp function, const Target& target);
 void fuse(FuncOp function, const Target& target);
 void prepare_weights(FuncOp function, const Target& target);
 void form_bands(FuncOp function, const Target& target);
+void lift_offsets(FuncOp function, const Target& target);
 void plan_memory(FuncOp function, const Target& target);
 
 /// Whether legalize_views() would store this operand.

@@ -18,6 +18,7 @@ llvm::ArrayRef<Pass> pipeline() {
       Pass{"fuse", "Group ops into kernels", fuse, true},
       Pass{"prepare-weights", "Run kernels on steady arguments only when those change", prepare_weights},
       Pass{"form-bands", "Run chains of kernels on blocks that fit the cache", form_bands},
+      Pass{"lift-offsets", "Let kernels that differ only in their offsets share code", lift_offsets},
       Pass{"plan-memory", "Place temporaries in the arena", plan_memory},
   };
   return kPipeline;

@@ -7,6 +7,7 @@ namespace {
 using namespace ir;
 
 constexpr int64_t kFewResults = 16384;
+constexpr int64_t kNarrow = 256;
 constexpr int64_t kPieceTerms = 512;
 constexpr int64_t kFewestPieces = 4;
 
@@ -72,7 +73,9 @@ void split_long_sum(ContractOp op) {
   const int64_t dim =
       std::find_if(loops.begin() + kept, loops.end(), [](int64_t size) { return size > 1; }) - loops.begin();
   const bool sums_images = op.getBatchAttr() && op.getBatchAttr().getInt() >= kept;
-  if (size_of(op) > kFewResults || op.getTriangle() || (op.getBatchAttr() && !sums_images)) return;
+  if (size_of(op) > kFewResults || std::ranges::max(shape_of(op)) > kNarrow || op.getTriangle() ||
+      (op.getBatchAttr() && !sums_images))
+    return;
   int64_t pieces = std::min(loops[dim], ceil_div(product(loops) / size_of(op), kPieceTerms));
   const int64_t most = std::min(loops[dim], 2 * pieces);
   while (pieces <= most && loops[dim] % pieces != 0) ++pieces;

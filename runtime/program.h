@@ -24,6 +24,7 @@ struct Step {
   bool parallel = false;          ///< Whether the work repays sharing it among threads.
   int64_t call = -1;              ///< The host's name for the call.
   std::vector<int32_t> operands;  ///< Buffer numbers: the arguments come first, then the temporaries.
+  std::vector<int64_t> starts;    ///< For each operand, in bytes; empty if all are zero.
   bool conditional =
       false;  ///< Whether the kernel is skipped while its first operand holds an int32 of zero.
   /// The tasks of a band are the positions in its loops. Its kernels take the operands in turn.

@@ -15,7 +15,7 @@ namespace {
 using ir::ceil_div;
 using ir::Shape;
 
-constexpr int64_t kStagedStepsAhead = 4;
+constexpr int64_t kSweptAhead = 64;
 
 /// Part `number` of `count` things cut into `parts`.
 struct Range {
@@ -77,9 +77,6 @@ class Task {
     Position position = position_;
     loops_.walk(emit_, run, position, {}, [&](Value number, const Values&) {
       const Pointer start = address(body_.factors[0], position);
-      const int64_t ahead = kStagedStepsAhead * body_.factors[0].access.stride(plan_.summed.back());
-      prefetch(emit_, start.plus(emit_, emit_.add(emit_.multiply(tiles_.first, plan_.rows), ahead)),
-               (block_tiles_ * plan_.rows) + width);
       const auto copy = [&](Value tile, bool masked) {
         const Value row = emit_.multiply(tile, plan_.rows);
         const Value mask = masked ? emit_.compare(mlir::arith::CmpIPredicate::slt,
@@ -151,8 +148,10 @@ class Task {
       }
     }
     if (streams.empty()) return;
+    const int64_t ahead = plan_.sweeps ? std::max(kSweptAhead, plan_.columns) : 0;
     for_each_row([&](const Position& position, Value) {
-      for (const Transfer* stream : streams) prefetch(emit_, address(*stream, position), columns);
+      for (const Transfer* stream : streams)
+        prefetch(emit_, address(*stream, position).plus(emit_, ahead), columns);
     });
   }
 

@@ -22,6 +22,9 @@ constexpr int64_t kStagedRunSteps = 256;
 constexpr int64_t kStagedColumns = 256;
 constexpr int64_t kPanelsWorthStaging = 4;
 constexpr int64_t kStrideWorthStaging = 128;
+constexpr int64_t kFewTerms = 32;
+constexpr int64_t kSweptResults = 2048;
+constexpr int64_t kSweptColumns = 1024;
 constexpr int64_t kPrefetchedElements = 32 << 10;
 constexpr int64_t kTasksPerThread = 4;
 constexpr int64_t kEvenTasksPerThread = 2;
@@ -47,6 +50,7 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   order_sum(body, target);
   if (is_dot || summed.size() != 1 || !guards.empty()) triangle.clear();
   panels = ceil_div(sizes[column_dim], columns);
+  sweeps = !is_dot && ir::product(ir::select(sizes, summed)) <= kFewTerms;
   choose_staging(body);
   choose_tasks(body, target);
   choose_prefetching(body);
@@ -94,7 +98,7 @@ void TilePlan::order_sum(const Body& body, const passes::Target& target) {
 
 void TilePlan::choose_staging(const Body& body) {
   const ir::Access& lhs = body.factors[0].access;
-  if (is_dot || summed.empty() || lhs.stride(row_dim) != 1 || panels == 1) return;
+  if (is_dot || sweeps || summed.empty() || lhs.stride(row_dim) != 1 || panels == 1) return;
   const bool pays =
       panels >= kPanelsWorthStaging && std::abs(lhs.stride(summed.back())) >= kStrideWorthStaging;
   stages = pays != (knob_of(body.contraction, Knob::FlipStaging) != 0);
@@ -108,10 +112,13 @@ void TilePlan::choose_staging(const Body& body) {
 
 void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   run_steps = std::min(kMaxRunSteps, knob_of(body.contraction, Knob::RunSteps, run_steps));
-  int64_t block_rows = knob_of(body.contraction, Knob::BlockRows, kBlockRows);
+  int64_t block_rows = knob_of(body.contraction, Knob::BlockRows,
+                               sweeps ? std::max<int64_t>(1, kSweptResults / sizes[column_dim]) : kBlockRows);
   if (stages) block_rows = std::min(block_rows, kStagedRows);
   blocks = ceil_div(tiles, std::max<int64_t>(1, block_rows / rows));
-  groups = stages ? ceil_div(panels, std::max<int64_t>(1, kStagedColumns / columns)) : panels;
+  groups = panels;
+  if (stages || sweeps)
+    groups = ceil_div(panels, std::max<int64_t>(1, (stages ? kStagedColumns : kSweptColumns) / columns));
   const auto tasks = [&] { return ir::product(ir::select(sizes, batched)) * blocks * groups; };
   const auto is_balanced = [&] {
     return target.threads == 1 ||
@@ -122,6 +129,7 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   while (groups < panels && !is_balanced()) ++groups;
   // The larger operand should come from memory only once.
   panels_outermost = ir::size_of(body.factors[1].access.source) > ir::size_of(body.factors[0].access.source);
+  panels_outermost = panels_outermost && !sweeps;
   if (knob_of(body.contraction, Knob::FlipOrder) != 0) panels_outermost = !panels_outermost;
 }
 
@@ -130,7 +138,7 @@ void TilePlan::choose_prefetching(const Body& body) {
   const ir::Access& rhs = body.factors[1].access;
   int64_t packed_stride = columns;
   for (const int64_t dim : llvm::reverse(summed)) {
-    if (is_dot || rhs.stride(dim) != packed_stride) return;
+    if (is_dot || sweeps || rhs.stride(dim) != packed_stride) return;
     packed_stride *= sizes[dim];
   }
   if (ir::size_of(body.factors[1].buffer) >= kPrefetchedElements)

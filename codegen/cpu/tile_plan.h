@@ -36,6 +36,9 @@ struct TilePlan {
 
   /// Whether a task copies its rows of lhs, which lie side by side but far from their next terms.
   bool stages = false;
+  /// Whether the sum is so short that the results cost more than it, and so are visited in their order in
+  /// memory.
+  bool sweeps = false;
   int64_t prefetched = 0;  ///< The elements of rhs that each step fetches ahead.
 
   // A task is one block of tiles in one group of panels.

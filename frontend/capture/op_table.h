@@ -46,6 +46,7 @@ struct OpInfo {
   bool has_value_dependent_shape = false;  ///< With masks, if it may take them.
   bool ends_host_fill = false;             ///< torch.tensor() calls it once it has written its values.
   bool ends_adam_update = false;
+  bool is_lstm = false;
   std::optional<IndexArgument> index;
 
   /// The written arguments of one call, with those that the schema does not declare.

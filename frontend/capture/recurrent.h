@@ -1,9 +1,14 @@
 #pragma once
 
+#include <ATen/core/stack.h>
+
 namespace braze::internal {
 
-/// Makes a short LSTM reach the recorder as the ops of its cells. LibTorch would otherwise call oneDNN's
-/// layer, whose backward pass needs a workspace that only oneDNN can fill.
+/// Has `aten::lstm` try run_lstm_by_layers() before autograd sees it.
 void register_recurrent_layers();
+
+/// Runs `aten::lstm` as ops that have a decomposition, one for each layer and direction. Returns false,
+/// having done nothing, if the recorder is off or the case is better left to LibTorch.
+bool run_lstm_by_layers(torch::jit::Stack& stack);
 
 }  // namespace braze::internal

@@ -5,6 +5,7 @@
 
 #include "frontend/capture/data_hooks.h"
 #include "frontend/capture/dispatch.h"
+#include "frontend/capture/recurrent.h"
 #include "frontend/execution/executable.h"
 #include "frontend/heap.h"
 #include "frontend/interpreter.h"
@@ -134,6 +135,8 @@ void Session::expose(c10::StorageImpl* storage) {
 }
 
 void Session::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
+  // Without autograd, as under inference_mode, it arrives here whole.
+  if (op.is_lstm && run_lstm_by_layers(stack)) return;
   if (op.treatment == Treatment::Inline) return call_kernel(op.handle, keys, stack);
   const c10::impl::ExcludeDispatchKeyGuard off(kRecorderKey);
   if (has_stopped_) return call_kernel(op.handle, keys, stack);

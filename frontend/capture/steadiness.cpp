@@ -17,6 +17,8 @@ std::set<int32_t> weight_slots(const Record& record) {
       slots.insert(tensor(1).slot);
     } else if (name == "aten::_native_multi_head_attention") {
       slots.insert({tensor(5).slot, tensor(7).slot});
+    } else if (name == "braze::_lstm_layer") {
+      slots.insert({tensor(3).slot, tensor(4).slot});
     } else if (name == "aten::addmm" || name == "aten::_addmm_activation") {
       slots.insert(tensor(2).slot);
     } else if (name == "aten::mm" && tensor(1).placement.step(0) == 1) {

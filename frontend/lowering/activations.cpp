@@ -6,6 +6,8 @@ namespace braze::internal {
 
 Value relu(Value x) { return where(x < 0, 0, x); }
 
+Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
+
 Value exact_gelu(Value x) { return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
 
 /// From the distance to the largest score, which cannot overflow.
@@ -23,8 +25,6 @@ constexpr double kGeluScale = sqrt2 * inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
 
 Value number(Op& op, size_t position) { return op.unrounded(position, op.result_element()); }
-
-Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 
 bool is_tanh_form(const Op& op, size_t position) { return op.constant(position).toStringRef() == "tanh"; }
 

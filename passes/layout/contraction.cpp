@@ -38,10 +38,11 @@ struct Way {
 
 class Chooser {
  public:
-  Chooser(ContractOp op, const Target& target, const Copies& copies)
+  Chooser(ContractOp op, const Target& target, const Copies& copies, const Packs& packs)
       : op_(op),
         target_(target),
         copies_(copies),
+        packs_(packs),
         loops_(shape_of(op.getLhs())),
         lanes_(target.vector_bytes / bytes_of(element_of(op))) {
     if (op.getBatchAttr()) batch_ = op.getBatchAttr().getInt();
@@ -182,6 +183,15 @@ class Chooser {
     }
   }
 
+  /// How many contractions would share the cost of packing the operand. If it is packed already, they are
+  /// many.
+  int64_t sharers_of(Value operand) const {
+    const auto packed = packs_.lower_bound({operand.getAsOpaquePointer(), 0, 0});
+    if (packed != packs_.end() && std::get<0>(packed->first) == operand.getAsOpaquePointer())
+      return kReusesToPack;
+    return std::max<int64_t>(1, llvm::range_size(operand.getUses()));
+  }
+
   void choose_packing(Way& way) const {
     const Access rhs = access_of(way.rhs);
     int64_t size = 1;
@@ -193,17 +203,19 @@ class Chooser {
     }
     const bool consecutive = rhs.stride(way.column_dim) == 1;
     const bool far_apart = nearest_stride >= kFarStrideBytes / bytes_of(element_of(op_));
-    const bool pays = far_apart && product(loops_) / size >= kReusesToPack;
+    const int64_t sharers = sharers_of(way.rhs);
+    const bool pays = far_apart && sharers * product(loops_) / size >= kReusesToPack;
     way.prepares = way.rhs == op_.getRhs() && !sums_batch() && is_steady(way.rhs);
     way.packs = !consecutive || way.prepares || pays != (knob_of(op_, Knob::FlipPacking) != 0);
     if (way.packs && !way.prepares)
-      way.cycles +=
-          static_cast<double>(size) * (consecutive ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
+      way.cycles += static_cast<double>(ceil_div(size, sharers)) *
+                    (consecutive ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
   }
 
   mutable ContractOp op_;
   const Target& target_;
   const Copies& copies_;
+  const Packs& packs_;
   llvm::ArrayRef<int64_t> loops_;
   int64_t lanes_;
   std::optional<int64_t> batch_;
@@ -212,13 +224,16 @@ class Chooser {
 
 }  // namespace
 
-void lay_out_contraction(ContractOp op, const Target& target, Copies& copies) {
-  Way way = Chooser(op, target, copies).choose();
+void lay_out_contraction(ContractOp op, const Target& target, Copies& copies, Packs& packs) {
+  Way way = Chooser(op, target, copies, packs).choose();
   copies.merge(way.new_copies);
-  mlir::OpBuilder builder(op);
-  op->setOperands(
-      {way.lhs,
-       way.packs ? pack(builder, op.getLoc(), way.rhs, way.column_dim, way.columns, rank_of(op)) : way.rhs});
+  if (way.packs) {
+    mlir::OpBuilder builder(op);
+    Value& packed = packs[{way.rhs.getAsOpaquePointer(), way.column_dim, way.columns}];
+    if (!packed) packed = pack(builder, op.getLoc(), way.rhs, way.column_dim, way.columns, rank_of(op));
+    way.rhs = packed;
+  }
+  op->setOperands({way.lhs, way.rhs});
   if (way.prepares) mark_prepared(op.getRhs());
   op.setChannels(Shape{way.column_dim, way.other_channel});
   op.setColumns(way.columns);

@@ -9,9 +9,11 @@ namespace braze::passes {
 
 /// Copies made so far, by source and layout: a forward pass and its gradients share them.
 using Copies = std::map<std::pair<void*, Arrangement>, mlir::Value>;
+/// Packed operands, by operand, column dim and columns: the steps of a recurrent layer share them.
+using Packs = std::map<std::tuple<void*, int64_t, int64_t>, mlir::Value>;
 
 /// Readies a contraction for register tiles: picks the dim that vectors run along and the result's order, and
 /// copies operands that lie badly for them. Copies made for ways that lost are left behind as dead writes.
-void lay_out_contraction(ir::ContractOp op, const Target& target, Copies& copies);
+void lay_out_contraction(ir::ContractOp op, const Target& target, Copies& copies, Packs& packs);
 
 }  // namespace braze::passes

@@ -140,15 +140,14 @@ class Region {
   Stopwatch& stopwatch_;
 };
 
-std::vector<void*> bind_operands(const Program& program, std::span<void* const> arguments, std::byte* arena) {
-  std::vector<void*> operands;
-  for (const Step& step : program.steps) {
-    for (const int32_t buffer : step.operands) {
-      const int32_t temporary = buffer - program.argument_count;
-      operands.push_back(temporary < 0 ? arguments[buffer] : arena + program.temporary_offsets[temporary]);
-    }
+void bind_operands(const Program& program, const Step& step, std::span<void* const> arguments,
+                   std::byte* arena, std::vector<void*>& operands) {
+  for (size_t i = 0; i < step.operands.size(); ++i) {
+    const int32_t temporary = step.operands[i] - program.argument_count;
+    std::byte* buffer = temporary < 0 ? static_cast<std::byte*>(arguments[step.operands[i]])
+                                      : arena + program.temporary_offsets[temporary];
+    operands.push_back(buffer + (step.starts.empty() ? 0 : step.starts[i]));
   }
-  return operands;
 }
 
 void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host, Stopwatch& stopwatch) {
@@ -164,7 +163,8 @@ void run_kernels(std::span<const Step> steps, void* const* operands, const Host&
 
 void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host) {
   std::byte* memory = arena.reserve(program.arena_size(host.max_threads));
-  const std::vector<void*> operands = bind_operands(program, arguments, memory);
+  std::vector<void*> operands;
+  for (const Step& step : program.steps) bind_operands(program, step, arguments, memory, operands);
   void* const* next_operand = operands.data();
   Stopwatch stopwatch(host.step_seconds.empty() ? nullptr : host.step_seconds.data());
   for (auto step = program.steps.begin(); step != program.steps.end();) {
@@ -193,8 +193,8 @@ void prepare(const Program& program, std::span<void* const> arguments, std::vect
   for (const Step& step : program.preparation) {
     if (std::ranges::none_of(step.operands, [&](int32_t buffer) { return stale[buffer]; })) continue;
     due.push_back(step);
+    bind_operands(program, step, arguments, nullptr, operands);
     for (const int32_t buffer : step.operands) {
-      operands.push_back(arguments[buffer]);
       if (buffer >= first_prepared) stale[buffer] = true;
     }
   }

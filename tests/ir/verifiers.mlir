@@ -340,3 +340,14 @@ func.func @f(%a: tensor<2x3x4xf32>) {
   %0 = braze.contract %a, %a channels [1, 0] {knobs = array<i64: 1>} : tensor<2x3x4xf32>, tensor<2x3x4xf32> -> tensor<2x3xf32>
   return
 }
+
+// -----
+
+func.func @f(%a: memref<8xf32>) {
+  // expected-error @below {{needs a start for each buffer}}
+  braze.kernel(%a : memref<8xf32>) attributes {starts = array<i64: 1, 2>} {
+  ^bb0(%x: memref<8xf32>):
+    braze.move running_sum [4] %x [0, 1] to %x [4, 1] : memref<8xf32>, memref<8xf32>
+  }
+  return
+}
