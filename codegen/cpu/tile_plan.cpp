@@ -15,16 +15,14 @@ constexpr int64_t kRunBytes = 64 << 10;
 constexpr int64_t kDotRunBytes = 24 << 10;
 // Longer runs would round visibly worse than eager's.
 constexpr int64_t kMaxRunSteps = 512;
-constexpr int64_t kBlockRows = 384;
+constexpr int64_t kBlockRows = 192;
 // Staged rows, and the sums of a group of panels, lie on the stack and should fit the second-level cache.
-constexpr int64_t kStagedRows = 96;
-constexpr int64_t kStagedRunSteps = 256;
-constexpr int64_t kStagedColumns = 256;
+constexpr int64_t kStagedRows = 48;
+constexpr int64_t kGroupColumns = 1024;
 constexpr int64_t kPanelsWorthStaging = 4;
 constexpr int64_t kStrideWorthStaging = 128;
 constexpr int64_t kFewTerms = 32;
 constexpr int64_t kSweptResults = 2048;
-constexpr int64_t kSweptColumns = 1024;
 constexpr int64_t kPrefetchedElements = 32 << 10;
 constexpr int64_t kTasksPerThread = 4;
 constexpr int64_t kEvenTasksPerThread = 2;
@@ -107,7 +105,6 @@ void TilePlan::choose_staging(const Body& body) {
   batched.insert(batched.end(), tiled.begin(), std::prev(tiled.end()));
   tiled = {row_dim};
   tiles = steps[row_dim];
-  run_steps = std::min(run_steps, kStagedRunSteps);
 }
 
 void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
@@ -117,8 +114,7 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   if (stages) block_rows = std::min(block_rows, kStagedRows);
   blocks = ceil_div(tiles, std::max<int64_t>(1, block_rows / rows));
   groups = panels;
-  if (stages || sweeps)
-    groups = ceil_div(panels, std::max<int64_t>(1, (stages ? kStagedColumns : kSweptColumns) / columns));
+  if (stages || sweeps) groups = ceil_div(panels, std::max<int64_t>(1, kGroupColumns / columns));
   const auto tasks = [&] { return ir::product(ir::select(sizes, batched)) * blocks * groups; };
   const auto is_balanced = [&] {
     return target.threads == 1 ||

@@ -21,7 +21,7 @@ struct Candidate {
 constexpr Candidate kCandidates[] = {{Knob::FlipOrder, 1},   {Knob::FlipPacking, 1}, {Knob::Vectors, 2},
                                      {Knob::Vectors, 3},     {Knob::RunnerUp, 1},    {Knob::Winograd, 4},
                                      {Knob::Winograd, 2},    {Knob::Winograd, 1},    {Knob::RunSteps, 128},
-                                     {Knob::RunSteps, 256},  {Knob::BlockRows, 96},  {Knob::BlockRows, 24},
+                                     {Knob::RunSteps, 256},  {Knob::BlockRows, 72},  {Knob::BlockRows, 24},
                                      {Knob::BlockRows, 768}, {Knob::Vectors, 4},     {Knob::FlipStaging, 1}};
 
 // A choice must win by more than the noise.

@@ -12,8 +12,9 @@ using mlir::Value;
 // Rows this far apart crowd into a few cache sets; packing them pays once enough tiles reuse them.
 constexpr int64_t kFarStrideBytes = 512;
 constexpr int64_t kReusesToPack = 64;
-constexpr double kCyclesPerCopiedElement = 0.15;
-constexpr double kCyclesPerTransposedElement = 0.5;
+// A copy is a kernel of its own, whose results mostly go to another core.
+constexpr double kCyclesPerCopiedElement = 1;
+constexpr double kCyclesPerTransposedElement = 3;
 constexpr double kCyclesPerLaneSum = 5;
 // The estimates leave out what a layout costs its neighbours, so an unusual way has to win clearly.
 constexpr double kUnusualPenalty = 1.25;
