@@ -61,6 +61,8 @@ struct Lstm {
       if (dropout != 0 && trains && layer + 1 < layers)
         sequence = at::dropout(sequence, dropout, /*train=*/true);
     }
+    // The backward pass needs the outputs, which the caller may go on to change.
+    if (directions == 1 && sequence.requires_grad()) sequence = sequence.clone();
     return {is_batch_first ? sequence.transpose(0, 1) : sequence, at::stack(last_states),
             at::stack(last_cells)};
   }

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import lockstep
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import braze
 
@@ -58,6 +59,23 @@ def test_inference_on_a_long_sequence(mode, context):
         return nn.LSTM(7, 32, 2), context()(lambda f, call: f(torch.randn(300, 8, 7)))
 
     assert braze.stats(lockstep(make, mode, calls=5))["fallback_ops"] == {}
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_outputs_may_be_changed_in_place(checkpointed):
+    def make():
+        layer = nn.LSTM(7, 5, batch_first=True).double()
+
+        def forward(x):
+            return layer(x)[0].relu_()
+
+        def drive(f, call):
+            x = torch.randn(3, 4, 7).double()
+            return torch.autograd.grad(f(x).sum(), list(layer.parameters()))
+
+        return (lambda x: checkpoint(forward, x, use_reentrant=False)) if checkpointed else forward, drive
+
+    lockstep(make, calls=4)
 
 
 def test_second_derivatives():
