@@ -13,6 +13,7 @@ enum class Knob : uint8_t {
   FlipStaging,  ///< The same for the copy that a task makes of its rows.
   RunSteps,
   BlockRows,
+  Unroll,
   FlipOrder,  ///< 1 swaps the loops over panels and blocks.
 };
 inline constexpr size_t kKnobCount = static_cast<size_t>(Knob::FlipOrder) + 1;

@@ -2,7 +2,7 @@
 
 namespace braze::codegen {
 
-BlockedLoops::BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps)
+BlockedLoops::BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps, int64_t unroll)
     : dims_(std::move(dims)), sizes_(std::move(sizes)) {
   int64_t inner_steps = 1;
   for (size_t level = dims_.size(); level-- > 0;) {
@@ -11,10 +11,12 @@ BlockedLoops::BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps)
       cut_ = level;
       pieces_ = ir::ceil_div(size, max_steps / inner_steps);
       runs_ = pieces_ * ir::product(ir::select(sizes_, ir::Ints(dims_).first(level)));
-      return;
+      break;
     }
     inner_steps *= size;
   }
+  if (!dims_.empty() && sizes_[dims_.back()] % (unroll * (cut_ + 1 == dims_.size() ? pieces_ : 1)) == 0)
+    unroll_ = unroll;
 }
 
 std::pair<Value, Value> BlockedLoops::bounds_of(Emitter& emit, Value run) const {
@@ -33,10 +35,15 @@ Values BlockedLoops::emit_run(Emitter& emit, Value run, Position& position, cons
       if (level == dims_.size()) return body(values);
       const auto [begin, end] =
           level == cut_ ? bounds_of(emit, run) : std::pair(emit.index(0), emit.index(sizes_[dims_[level]]));
-      return emit.fold(begin, end, values, [&](Value counter, const Values& next) {
-        position[dims_[level]] = counter;
-        return descend(level + 1, next);
-      });
+      const int64_t copies = level + 1 == dims_.size() ? unroll_ : 1;
+      const auto step = [&](Value counter, Values next) {
+        for (int64_t copy = 0; copy < copies; ++copy) {
+          position[dims_[level]] = emit.add(emit.multiply(counter, copies), copy);
+          next = descend(level + 1, next);
+        }
+        return next;
+      };
+      return emit.fold(emit.divide(begin, copies), emit.divide(end, copies), values, step);
     };
     return wrapper ? wrapper(level, carried, inside) : inside(carried);
   };

@@ -8,8 +8,9 @@ namespace braze::codegen {
 /// both the rounding error and the data in use. The cuts depend on the sizes alone.
 class BlockedLoops {
  public:
-  /// `dims` go from outermost to innermost, and index `sizes`.
-  BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps);
+  /// `dims` go from outermost to innermost, and index `sizes`. The innermost loop is unrolled `unroll` times,
+  /// if that divides its length in every run.
+  BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps, int64_t unroll = 1);
 
   int64_t runs() const { return runs_; }
 
@@ -32,6 +33,7 @@ class BlockedLoops {
   size_t cut_ = 0;  ///< The dims before this one are fixed in a run; this one is cut into pieces.
   int64_t pieces_ = 1;
   int64_t runs_ = 1;
+  int64_t unroll_ = 1;
 };
 
 }  // namespace braze::codegen

@@ -19,7 +19,7 @@ struct TileWork {
 class TileLoops {
  public:
   TileLoops(const Body& body, const TilePlan& plan)
-      : body_(body), plan_(plan), sum_(plan.summed, plan.steps, plan.run_steps) {}
+      : body_(body), plan_(plan), sum_(plan.summed, plan.steps, plan.run_steps, plan.unroll) {}
 
   int64_t runs() const { return sum_.runs(); }
 

@@ -15,6 +15,7 @@ constexpr int64_t kRunBytes = 64 << 10;
 constexpr int64_t kDotRunBytes = 24 << 10;
 // Longer runs would round visibly worse than eager's.
 constexpr int64_t kMaxRunSteps = 512;
+constexpr int64_t kUnroll = 2;
 constexpr int64_t kBlockRows = 192;
 // Staged rows, and the sums of a group of panels, lie on the stack and should fit the second-level cache.
 constexpr int64_t kStagedRows = 48;
@@ -49,6 +50,8 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   if (is_dot || summed.size() != 1 || !guards.empty()) triangle.clear();
   panels = ceil_div(sizes[column_dim], columns);
   sweeps = !is_dot && ir::product(ir::select(sizes, summed)) <= kFewTerms;
+  // A guard is emitted once, and so cannot be on an unrolled loop.
+  if (!is_dot && !sweeps && !is_guarded(summed.back())) unroll = knob_of(op, Knob::Unroll, kUnroll);
   choose_staging(body);
   choose_tasks(body, target);
   choose_prefetching(body);

@@ -33,6 +33,7 @@ struct TilePlan {
   ir::Shape tiled;    ///< Dims along which only lhs changes, the row dim last.
   ir::Shape summed;   ///< From the outermost loop to the innermost.
   int64_t run_steps = 0;
+  int64_t unroll = 1;
 
   /// Whether a task copies its rows of lhs, which lie side by side but far from their next terms.
   bool stages = false;

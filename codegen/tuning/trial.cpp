@@ -48,10 +48,11 @@ std::vector<double> Trial::run(runtime::Arena& arena) const {
   return by_site;
 }
 
-Race::Race(const Trial& challenger, const Trial& holder, runtime::Arena& arena)
+Race::Race(const Trial& challenger, const Trial& holder, runtime::Arena& arena, int length)
     : ratios_(holder.choices().size() + 1) {
-  const auto end = std::chrono::steady_clock::now() + kRaceTime;
-  for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && std::chrono::steady_clock::now() < end);
+  const auto end = std::chrono::steady_clock::now() + (length * kRaceTime);
+  for (int turn = 0;
+       turn < length * kFewestTurns || (turn < length * kMostTurns && std::chrono::steady_clock::now() < end);
        ++turn) {
     const std::vector<double> first = (turn % 2 == 0 ? challenger : holder).run(arena);
     const std::vector<double> second = (turn % 2 == 0 ? holder : challenger).run(arena);

@@ -30,7 +30,8 @@ class Trial {
 /// Two trials, run in turns so that they meet the same noise.
 class Race {
  public:
-  Race(const Trial& challenger, const Trial& holder, runtime::Arena& arena);
+  /// `length` multiplies the usual number of turns.
+  Race(const Trial& challenger, const Trial& holder, runtime::Arena& arena, int length = 1);
 
   /// The challenger's median speedup at a site, or for the whole program at the number after the last site.
   /// It is 1 unless one of them won three turns in four.

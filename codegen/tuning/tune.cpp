@@ -18,15 +18,16 @@ struct Candidate {
 };
 
 // The likeliest gains come first, in case the time runs out.
-constexpr Candidate kCandidates[] = {{Knob::FlipOrder, 1},   {Knob::FlipPacking, 1}, {Knob::Vectors, 2},
-                                     {Knob::Vectors, 3},     {Knob::RunnerUp, 1},    {Knob::Winograd, 4},
-                                     {Knob::Winograd, 2},    {Knob::Winograd, 1},    {Knob::RunSteps, 128},
-                                     {Knob::RunSteps, 256},  {Knob::BlockRows, 72},  {Knob::BlockRows, 24},
-                                     {Knob::BlockRows, 768}, {Knob::Vectors, 4},     {Knob::FlipStaging, 1}};
+constexpr Candidate kCandidates[] = {
+    {Knob::Vectors, 3},    {Knob::RunnerUp, 1},    {Knob::FlipPacking, 1}, {Knob::FlipOrder, 1},
+    {Knob::BlockRows, 24}, {Knob::Winograd, 2},    {Knob::Winograd, 4},    {Knob::Winograd, 1},
+    {Knob::Vectors, 2},    {Knob::Vectors, 4},     {Knob::RunSteps, 128},  {Knob::RunSteps, 256},
+    {Knob::BlockRows, 72}, {Knob::BlockRows, 768}, {Knob::FlipStaging, 1}, {Knob::Unroll, 4}};
 
 // A choice must win by more than the noise.
 constexpr double kSiteGain = 1.03;
 constexpr double kProgramGain = 1.01;
+constexpr int kLengthOfLastRace = 3;
 constexpr double kSmallestShare = 0.002;
 constexpr double kShortestSeconds = 20e-6;
 
@@ -77,7 +78,8 @@ class Search {
 
   /// The choices and their speedup, from a race of their own: the races that chose them flatter them.
   std::pair<Choices, double> finish() {
-    const double speedup = best_ == untuned_ ? 1 : Race(*best_, *untuned_, arena_).speedup(sites_.size());
+    const double speedup =
+        best_ == untuned_ ? 1 : Race(*best_, *untuned_, arena_, kLengthOfLastRace).speedup(sites_.size());
     return speedup >= kProgramGain ? std::pair(best_->choices(), speedup)
                                    : std::pair(untuned_->choices(), 1.0);
   }

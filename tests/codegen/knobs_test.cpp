@@ -42,7 +42,7 @@ std::vector<std::vector<float>> run_with(const ir::Knobs& knobs) {
 
 TEST(Knobs, AnySettingGivesTheSameResults) {
   const std::array<ir::Shape, ir::kKnobCount> settings = {
-      {{1, 2, 4}, {0, 1}, {0, 2, 3, 4}, {0, 1}, {0, 1}, {0, 128, 256}, {0, 24, 72, 768}, {0, 1}}};
+      {{1, 2, 4}, {0, 1}, {0, 2, 3, 4}, {0, 1}, {0, 1}, {0, 128, 256}, {0, 24, 72, 768}, {1, 2, 4}, {0, 1}}};
   const std::vector<std::vector<float>> want = run_with({1});
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 14; ++trial) {
