@@ -20,7 +20,7 @@ inline constexpr size_t kKnobCount = static_cast<size_t>(Knob::FlipOrder) + 1;
 using Knobs = std::array<int64_t, kKnobCount>;
 
 inline int64_t knob_of(ContractOp op, Knob knob, int64_t otherwise = 0) {
-  const int64_t value = op.getKnobs() ? (*op.getKnobs())[static_cast<size_t>(knob)] : 0;
+  const int64_t value = op.getKnobsAttr() ? op.getKnobsAttr()[static_cast<size_t>(knob)] : 0;
   return value != 0 ? value : otherwise;
 }
 

@@ -216,11 +216,11 @@ LogicalResult KernelOp::verify() {
   }
   if (getConditional() && (getBuffers().empty() || !element_of(getBuffers().front()).isInteger(32)))
     return emitOpError("needs its condition in a first buffer of i32");
-  if (getStarts() && getStarts()->size() != getBuffers().size())
+  if (getStartsAttr() && std::size(getStartsAttr().asArrayRef()) != getBuffers().size())
     return emitOpError("needs a start for each buffer");
-  const size_t loops = getCounts() ? getCounts()->size() : 0;
+  const size_t loops = getCountsAttr() ? std::size(getCountsAttr().asArrayRef()) : 0;
   if (getBand().has_value() != (loops > 0) ||
-      (getShifts() ? getShifts()->size() : 0) != loops * getBuffers().size())
+      (getShiftsAttr() ? std::size(getShiftsAttr().asArrayRef()) : 0) != loops * getBuffers().size())
     return emitOpError("needs counts, and a shift for each buffer and count, just if it is in a band");
   if (!getBody()->getOps<MoveOp>().empty())
     return llvm::hasSingleElement(*getBody()) ? success() : emitOpError("may hold nothing beside a move");
@@ -363,7 +363,8 @@ LogicalResult ContractOp::verify() {
     if (triangle->size() != 2 || !llvm::all_of(*triangle, exists))
       return emitOpError("needs a triangle of two dims");
   }
-  if (getKnobs() && (getKnobs()->size() != kKnobCount || *llvm::min_element(*getKnobs()) < 0))
+  if (getKnobsAttr() && (std::size(getKnobsAttr().asArrayRef()) != kKnobCount ||
+                         std::ranges::min(getKnobsAttr().asArrayRef()) < 0))
     return emitOpError("needs one number, not below zero, for each knob");
   return verify_order(*this);
 }

@@ -27,8 +27,8 @@ bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b) {
 }
 
 void settle(c10::StorageImpl& storage, bool for_writing) {
-  (for_writing ? storage.has_materializer() : needs_materializing(storage)) ? storage.mutable_data()
-                                                                            : storage.data();
+  const bool materializes = for_writing ? storage.has_materializer() : needs_materializing(storage);
+  materializes ? storage.mutable_data() : storage.data();
 }
 
 WeakStorage weak_reference(c10::StorageImpl* storage) {

@@ -13,7 +13,8 @@ std::set<int32_t> weight_slots(const Record& record) {
     const auto tensor = [&](size_t position) -> const TensorRef& {
       return op->arguments[position].tensors.front();
     };
-    if (name == "aten::convolution" || name == "aten::_convolution") {
+    const bool is_linear = name == "aten::mm" && tensor(1).placement.step(0) == 1;
+    if (is_linear || name == "aten::convolution" || name == "aten::_convolution") {
       slots.insert(tensor(1).slot);
     } else if (name == "aten::_native_multi_head_attention") {
       slots.insert({tensor(5).slot, tensor(7).slot});
@@ -21,8 +22,6 @@ std::set<int32_t> weight_slots(const Record& record) {
       slots.insert({tensor(3).slot, tensor(4).slot});
     } else if (name == "aten::addmm" || name == "aten::_addmm_activation") {
       slots.insert(tensor(2).slot);
-    } else if (name == "aten::mm" && tensor(1).placement.step(0) == 1) {
-      slots.insert(tensor(1).slot);
     }
   }
   return slots;

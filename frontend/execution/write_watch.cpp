@@ -42,8 +42,8 @@ class Watches {
   }
 
   uint64_t serial_of(c10::StorageImpl& storage) {
-    std::call_once(registered_, [] {
-      new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
+    std::call_once(registered_, [&] {
+      lazy_clone_kernel_.emplace(c10::Dispatcher::singleton().registerImpl(
           {"aten::_lazy_clone", ""}, c10::DispatchKey::BackendSelect,
           c10::KernelFunction::makeFromBoxedFunction<&release_before_lazy_clone>(), std::nullopt, nullptr,
           "braze"));
@@ -80,6 +80,7 @@ class Watches {
   }
 
   std::once_flag registered_;
+  std::optional<c10::RegistrationHandleRAII> lazy_clone_kernel_;
   std::atomic<bool> is_in_use_ = false;
   std::mutex mutex_;
   /// The weak reference keeps another storage from getting the address.

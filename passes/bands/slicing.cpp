@@ -93,6 +93,7 @@ std::optional<std::vector<Footprint>> Sliceable::footprints(int64_t dim, int64_t
   sizes[dim] /= count;
   if (domain_[dim] % count != 0 || !keeps_good_tiles(dim, sizes)) return std::nullopt;
   std::vector<Footprint> footprints;
+  footprints.reserve(transfers_.size());
   for (const Transfer& transfer : transfers_) {
     footprints.push_back({transfer.buffer, transfer.writes, transfer.access.stride(dim) * sizes[dim],
                           transfer.access.address, sizes});
