@@ -338,6 +338,9 @@ Value try_winograd(ContractOp op, const Target& target) {
   const std::optional<Roles> roles = find_roles(op);
   const int64_t wanted = knob_of(op, Knob::Winograd);
   if (!roles || wanted == 1) return nullptr;
+  // In training, ties decide where a max pooling sends gradients. So equal windows must give equal results,
+  // which they do not at different places of a tile.
+  if (!roles->flipped && !is_steady(op.getRhs())) return nullptr;
   Plan plan(op, *roles, target, 2);
   // Larger tiles round a few times worse than eager, which is too much for gradients.
   if (is_steady(op.getRhs()) && wanted != 2) {

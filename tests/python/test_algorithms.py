@@ -67,7 +67,16 @@ def test_winograd_in_training_is_exact_on_whole_numbers(padding):
             torch.randint(-2, 3, s).float().requires_grad_() for s in [(3, 128, 16, 13), (96, 128, 3, 3)]
         )
         assert all(map(torch.equal, fast(x, weight), function(x, weight)))
-    assert uses_winograd(fast) == 2
+    assert uses_winograd(fast) == 1
+
+
+def test_equal_windows_stay_tied_in_training():
+    layer = nn.Conv2d(128, 96, 3)
+    fast = braze.compile(layer)
+    for _ in range(3):
+        y = fast(torch.randn(3, 128, 1, 1).repeat(1, 1, 16, 14))
+        assert (y == y[:, :, :1, :1]).all()
+    assert braze.stats(fast)["compiled_calls"] == 2
 
 
 @pytest.mark.parametrize("value", [nan, inf, -inf, 3e38])
