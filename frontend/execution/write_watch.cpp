@@ -17,7 +17,7 @@ uint64_t checksum_of(const c10::StorageImpl& storage) {
   const auto add = [&](size_t offset, size_t length) {
     uint64_t word = 0;
     std::memcpy(&word, bytes + offset, length);
-    checksum = std::rotl(checksum, 1) + (word * ((2 * offset) + 0x9E3779B97F4A7C15));
+    checksum = (std::rotl(checksum, 29) ^ word) * 0x9E3779B97F4A7C15;
   };
   constexpr size_t kWord = sizeof(uint64_t);
   const size_t step = size <= kBytesCheckedInFull ? kWord : size / kWord / kSampledWords * kWord;

@@ -66,8 +66,18 @@ Value scatter_elements(Op& op, bool adds) {
   return scatter_into_self(op, updates, indexing, adds);
 }
 
+Value select_slices(Op& op) {
+  // LibTorch has a path of its own for dim 1.
+  return gather(with_dims(op.value(0)),
+                selecting_slices(op, op.dim(1) == 1 ? raise_runtime_error : raise_index_error));
+}
+
 Value scatter_slices(Op& op, bool adds) {
-  const Indexing indexing = selecting_slices(op, raise_index_error);
+  // LibTorch hands these cases to scatter_add, and so raises its kind of error.
+  const int64_t rank = std::ssize(op.shape(0));
+  const bool as_scatter = adds && rank > 1 && (op.dim(1) == 0 || op.dim(1) == rank - 1) &&
+                          op.is_constant(4, 1) && op.value(2).element() == Element::I64;
+  const Indexing indexing = selecting_slices(op, as_scatter ? raise_runtime_error : raise_index_error);
   Value updates = with_unit_dims(op.value(3), indexing.loops);
   if (adds && !op.is_constant(4, 1)) updates = updates * op.as_result(4);
   return scatter_into_self(op, updates, indexing, adds);
@@ -139,7 +149,7 @@ Value take(Op& op) {
 constexpr Rule kRules[] = {
     {"embedding", embedding},
     {"embedding_dense_backward", embedding_backward},
-    {"index_select", [](Op& op) { return gather(with_dims(op.value(0)), selecting_slices(op, raise_index_error)); }},
+    {"index_select", select_slices},
     {"gather", [](Op& op) { return gather(with_dims(op.value(0)), pointing_at_elements(op)); }},
     {"index.Tensor _unsafe_index.Tensor", [](Op& op) { return gather(op.value(0), advanced(op)); }},
     {"take", take},

@@ -18,18 +18,22 @@ PROGRAMS_PER_JOB = 25
 
 def check(program):
     """Return what differs, and the compiled function. One program in four goes on until it is replayed."""
-    body = program.function()
 
-    def function(*arguments):
-        results = body(*arguments)
-        return results, gradients(results, arguments)
+    def with_gradients(body):
+        return lambda *arguments: (results := body(*arguments), gradients(results, arguments))
 
+    function = with_gradients(program.function())
+    # The answer in float64 must not pass through float32 on its way.
+    wide_lines = tuple(
+        line.replace(".to(torch.float32)", ".to(torch.float64, copy=True)") for line in program.lines
+    )
+    wide_function = with_gradients(dataclasses.replace(program, lines=wide_lines).function())
     replays = program.seed % 4 == 0
     compiled = braze.compile(function, mode="reduce-overhead" if replays else "default")
     for call in range(6 if replays else 3):
         want = observe(function, program.arguments(call))
         wide = functools.cache(
-            lambda call=call: observe(function, fresh(program.arguments(call), torch.float64))
+            lambda call=call: observe(wide_function, fresh(program.arguments(call), torch.float64))
         )
         if fault := difference(observe(compiled, program.arguments(call)), want, wide):
             return f"call {call}: {fault}", compiled

@@ -175,3 +175,20 @@ def test_ctrl_c_leaves_whole_ops(mode):
         fast(a, b)
         assert torch.equal(b, a[0])
     assert braze.stats(fast)["compiled_calls"] > 0
+
+
+@pytest.mark.parametrize(("rank", "dim"), [(1, 0), (2, 0), (2, 1), (3, 1), (3, 2)])
+@pytest.mark.parametrize("op", ["select", "add", "add int32", "copy", "fill"])
+def test_a_computed_index_out_of_range_raises_eagers_kind_of_error(op, rank, dim):
+    def function(x, index):
+        index = (index + 1).to(torch.int32 if op == "add int32" else torch.int64)
+        rest = {"select": (), "fill": (1.0,)}.get(op, (x.narrow(dim, 0, 2),))
+        return getattr(x, f"index_{op.split()[0]}")(dim, index, *rest)
+
+    def drive(f, call):
+        try:
+            return f(torch.randn([3] * rank), torch.tensor([0, 8 if call == 3 else 1]))
+        except (IndexError, RuntimeError) as error:
+            return type(error).__name__
+
+    lockstep(lambda: (function, drive), calls=4)
