@@ -28,13 +28,16 @@ Compilation compile_module(mlir::ModuleOp module, const CompileOptions& options)
     if (mlir::failed(mlir::verify(module))) throw std::runtime_error("invalid IR after " + name.str());
   };
   finish_stage("lower");
-  std::string tuning_note;
-  for (const passes::Pass& pass : passes::pipeline()) {
-    if (&pass == &passes::placing_passes().front() && options.tuning.seconds > 0)
-      tuning_note = tune(function, machine, disk, options.tuning);
-    pass.run(function, machine.target());
-    finish_stage(pass.name);
-  }
+  const auto run = [&](llvm::ArrayRef<passes::Pass> stages) {
+    for (const passes::Pass& pass : stages) {
+      pass.run(function, machine.target());
+      finish_stage(pass.name);
+    }
+  };
+  run(passes::pipeline().drop_back(passes::placing_passes().size()));
+  const std::string tuning_note =
+      options.tuning.seconds > 0 ? tune(function, machine, disk, options.tuning) : "";
+  run(passes::placing_passes());
 
   const LoadedKernels loaded =
       load_kernels(llvm::to_vector(function.getOps<ir::KernelOp>()), machine, dump, disk);

@@ -22,6 +22,13 @@ bool serves(const Liveness& stored, const Liveness& needed) {
                             [](bool is_stored, bool is_needed) { return is_stored || !is_needed; });
 }
 
+/// False if the record has run before.
+bool note_first_run(Node& end, std::span<const SlotMemory> memory) {
+  if (end.first_inputs) return false;
+  end.first_inputs = std::make_shared<FirstInputs>(memory);
+  return true;
+}
+
 }  // namespace
 
 Function::Function(const Options& options, bool forbids_breaks)
@@ -79,7 +86,7 @@ Node* Function::add(const Signature& signature, Node node) {
 
 void Function::end_record(Node* end, std::span<const SlotMemory> memory) {
   const std::scoped_lock lock(mutex_);
-  if (!end->first_inputs) end->first_inputs = std::make_shared<FirstInputs>(memory);
+  note_first_run(*end, memory);
 }
 
 void Function::note_break(Node* end, c10::function_ref<std::string()> describe) {
@@ -116,11 +123,7 @@ std::shared_ptr<Executable> Function::executable_for(Node* end, std::span<const 
   if (auto known = find_executable(end, liveness)) return known;
   {
     const std::scoped_lock lock(mutex_);
-    if (!end->first_inputs) {
-      end->first_inputs = std::make_shared<FirstInputs>(memory);
-      return nullptr;
-    }
-    if (!is_enabled() || end->is_too_large) return nullptr;
+    if (note_first_run(*end, memory) || !is_enabled() || end->is_too_large) return nullptr;
     if (report_.graph_count() >= kMaxGraphs) {
       report_.add_note(
           c10::str("The limit of ", kMaxGraphs, " graphs is reached, so LibTorch runs further ones."));

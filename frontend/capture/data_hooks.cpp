@@ -113,7 +113,7 @@ bool install_data_hooks() {
 void mark_pending(c10::StorageImpl& storage) {
   // A storage that an op only read so far may have been cloned lazily since.
   storage.mutable_data();
-  stop_watching(storage);
+  if (storage.has_materializer()) stop_watching(storage);
   storage.set_materializer(&Session::flush_writer_of);
 }
 
