@@ -1,4 +1,3 @@
-find_package(nlohmann_json 3 REQUIRED)
 
 # The models, which the tests and the demo use too.
 add_library(braze_workloads STATIC agreement.cpp resnet.cpp workloads.cpp)

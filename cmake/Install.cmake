@@ -2,7 +2,9 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Braze)
 install(TARGETS braze EXPORT BrazeTargets)
-install(TARGETS braze-opt)
+file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(braze-command PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries_from_programs}")
+install(TARGETS braze-command braze-opt)
 install(DIRECTORY frontend/include/ TYPE INCLUDE)
 install(EXPORT BrazeTargets NAMESPACE Braze:: DESTINATION ${package_dir})
 

@@ -1,7 +1,5 @@
 #include "codegen/assemble.h"
 
-#include <llvm/ADT/SetVector.h>
-
 namespace braze::codegen {
 namespace {
 
@@ -117,16 +115,6 @@ class Assembler {
   int32_t band_workspace_ = 0;
 };
 
-void describe_loops(ir::KernelOp kernel, llvm::raw_ostream& out) {
-  Body body(kernel);
-  const char* loops = body.reductions.empty() ? "elementwise" : "reduction";
-  const char* kind = body.contraction ? "contraction" : loops;
-  std::erase(body.domain, 1);
-  out << (kernel.getConditional() ? "conditional " : "") << (body.move ? "move" : kind) << " [";
-  llvm::interleave(body.domain, out, "x");
-  out << "]";
-}
-
 }  // namespace
 
 Assembly assemble(FuncOp function, const LoadedKernels& loaded) {
@@ -140,31 +128,6 @@ Assembly assemble(FuncOp function, const LoadedKernels& loaded) {
     if (auto kernel = llvm::dyn_cast<ir::KernelOp>(op)) assembler.add(kernel, *next_kernel++);
   }
   return assembler.finish();
-}
-
-std::string describe_step(mlir::Operation* source) {
-  std::string text;
-  llvm::raw_string_ostream out(text);
-  const auto members = ir::band_from(source);
-  if (auto kernel = llvm::dyn_cast<ir::KernelOp>(source)) {
-    if (kernel.getBand())
-      out << "band (" << members.size() << " kernels, " << ir::product(kernel.getCountsAttr().asArrayRef())
-          << " blocks) from ";
-    describe_loops(kernel, out);
-  } else {
-    out << "call";
-  }
-  llvm::SmallSetVector<llvm::StringRef, 8> origins;
-  for (mlir::Operation* member : members) {
-    member->getLoc()->walk([&](mlir::Location location) {
-      if (auto name = llvm::dyn_cast<mlir::NameLoc>(location))
-        origins.insert(name.getName().strref().rsplit(':').second);
-      return mlir::WalkResult::advance();
-    });
-  }
-  out << " of ";
-  llvm::interleaveComma(origins, out);
-  return text;
 }
 
 }  // namespace braze::codegen

@@ -15,7 +15,4 @@ struct Assembly {
 /// Lists the steps and buffers of a function that has been through all passes.
 Assembly assemble(mlir::func::FuncOp function, const LoadedKernels& loaded);
 
-/// One line on a kernel or call, for profiles: its kind, its loops and the ops that it comes from.
-std::string describe_step(mlir::Operation* source);
-
 }  // namespace braze::codegen

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "codegen/step_summary.h"
 #include "ir/builder.h"
 #include "runtime/cpu/executor.h"
 
@@ -29,7 +30,7 @@ struct CompileOptions {
   std::string dump_folder;  ///< Where to write the IR of each stage; empty for nowhere.
   std::string cache_folder;
   int64_t cache_bytes = 0;
-  bool describes_steps = false;
+  bool reuses_kernels = true;  ///< Those of other programs in this process.
   Tuning tuning;
 };
 
@@ -38,7 +39,7 @@ struct Compilation {
   int64_t kernels = 0;
   int64_t reused_kernels = 0;
   std::string tuning_note;
-  std::vector<std::string> step_descriptions;
+  std::vector<StepSummary> steps;
 };
 
 /// Runs the passes on the graph and loads machine code for it. Throws std::exception on any failure.

@@ -1,20 +1,24 @@
 add_library(braze_frontend OBJECT
-  api.cpp fork.cpp function.cpp heap.cpp interpreter.cpp profile.cpp report.cpp settings.cpp
+  api.cpp fork.cpp function.cpp heap.cpp interpreter.cpp report.cpp settings.cpp
   capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp
-  capture/lstm_layer.cpp capture/op_table.cpp capture/record.cpp capture/recurrent.cpp capture/session.cpp
-  capture/shape_filter.cpp capture/slots.cpp capture/steadiness.cpp capture/undo_log.cpp
+  capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp capture/record.cpp capture/recurrent.cpp
+  capture/session.cpp capture/shape_filter.cpp capture/slots.cpp capture/steadiness.cpp capture/undo_log.cpp
   execution/executable.cpp execution/libtorch_ops.cpp execution/output_pool.cpp
   execution/prepared_weights.cpp execution/rehearsal.cpp execution/threads.cpp execution/write_watch.cpp
+  export/blocks.cpp export/capture.cpp export/export.cpp export/holdings.cpp export/library.cpp
+  export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
   lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
   lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp
-  lowering/pooling.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp lowering/rules.cpp
+  lowering/pooling.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
+  lowering/rules.cpp
+  measure/best_times.cpp measure/compare.cpp measure/profile.cpp measure/step_timer.cpp measure/table.cpp
   replay/adam.cpp replay/attempt.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp
   replay/observer.cpp replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp)
 braze_configure(braze_frontend)
 target_include_directories(braze_frontend PRIVATE include)
-target_link_libraries(braze_frontend PRIVATE Braze::libtorch)
-target_precompile_headers(braze_frontend PRIVATE <torch/torch.h> <torch/script.h>)
+target_link_libraries(braze_frontend PRIVATE Braze::libtorch nlohmann_json::nlohmann_json)
+target_precompile_headers(braze_frontend PRIVATE <torch/torch.h> <torch/script.h> <nlohmann/json.hpp>)
 
 add_library(braze SHARED $<TARGET_OBJECTS:braze_frontend>)
 add_library(Braze::braze ALIAS braze)

@@ -68,7 +68,7 @@ std::string Report::text() const {
       out << "  It keeps " << static_cast<double>(graph.prepared_bytes) / kMebibyte
           << " MiB of prepared weights.\n";
     if (!graph.tuning_note.empty()) out << "  " << graph.tuning_note << '\n';
-    if (graph.profile) graph.profile->print(out);
+    if (graph.best_times) graph.best_times->print(out);
   }
   for (const std::string& description : breaks_) out << "Graph break " << description << ".\n";
   for (const auto& [key, times] : all_fallbacks()) {

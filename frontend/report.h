@@ -6,7 +6,7 @@
 #include <braze/stats.h>
 
 #include "frontend/capture/op_table.h"
-#include "frontend/profile.h"
+#include "frontend/measure/best_times.h"
 
 namespace braze::internal {
 
@@ -25,7 +25,7 @@ struct GraphSummary {
   double compile_seconds = 0;
   std::vector<Fallback> fallbacks;
   std::string tuning_note;
-  std::shared_ptr<Profile> profile;  ///< Null unless BRAZE_PROFILE is set.
+  std::shared_ptr<BestTimes> best_times;  ///< Null unless BRAZE_PROFILE is set.
 };
 
 /// What has happened to one compiled function; the source of stats() and explain().

@@ -10,6 +10,8 @@
 namespace braze::internal {
 namespace {
 
+thread_local bool compiles_cold = false;
+
 std::string text(const char* name) { return c10::utils::get_env(name).value_or(""); }
 
 bool flag(const char* name) {
@@ -49,6 +51,13 @@ int64_t whole_number(const char* name, const char* unit, uint32_t otherwise) {
   return count;
 }
 
+/// On a terminal, each line replaces the one before.
+void show_progress(const std::string& text, bool is_last) {
+  const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  std::cerr << (is_terminal ? "\r\x1b[K" : "") << "Braze: " << text << (is_terminal && !is_last ? "" : "\n")
+            << std::flush;
+}
+
 }  // namespace
 
 Settings Settings::from_environment(bool tunes) {
@@ -58,8 +67,22 @@ Settings Settings::from_environment(bool tunes) {
           .dump_folder = writable_folder("BRAZE_DUMP"),
           .cpu = text("BRAZE_CPU"),
           .cache_folder = find_cache_folder(),
-          .cache_bytes = whole_number("BRAZE_CACHE_MB", "mebibytes", 1024) << 20,
-          .tuning_seconds = tunes ? whole_number("BRAZE_TUNE_SECONDS", "seconds", 60) : 0};
+          .cache_bytes = compiles_cold ? 0 : whole_number("BRAZE_CACHE_MB", "mebibytes", 1024) << 20,
+          .tuning_seconds = tunes ? whole_number("BRAZE_TUNE_SECONDS", "seconds", 60) : 0,
+          .reuses_kernels = !compiles_cold};
 }
+
+codegen::CompileOptions Settings::compile_options(int64_t threads) const {
+  return {threads,
+          cpu,
+          dump_folder,
+          cache_folder,
+          cache_bytes,
+          reuses_kernels,
+          {tuning_seconds, nullptr, show_progress}};
+}
+
+ColdCompiles::ColdCompiles() : was_cold_(std::exchange(compiles_cold, true)) {}
+ColdCompiles::~ColdCompiles() { compiles_cold = was_cold_; }
 
 }  // namespace braze::internal

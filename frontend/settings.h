@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "codegen/compile.h"
+
 namespace braze::internal {
 
 /// The environment variables, as they were when a function was compiled.
@@ -15,7 +17,24 @@ struct Settings {
   int64_t cache_bytes = 0;     ///< BRAZE_CACHE_MB
   int64_t tuning_seconds = 0;  ///< BRAZE_TUNE_SECONDS
 
+  bool reuses_kernels = true;
+
   static Settings from_environment(bool tunes);
+  /// Without a rehearsal for the tuner.
+  codegen::CompileOptions compile_options(int64_t threads) const;
+};
+
+/// The functions that this thread creates meanwhile use no cache, so that their compile times are the full
+/// ones.
+class ColdCompiles {
+ public:
+  ColdCompiles();
+  ColdCompiles(const ColdCompiles&) = delete;
+  ColdCompiles& operator=(const ColdCompiles&) = delete;
+  ~ColdCompiles();
+
+ private:
+  bool was_cold_;
 };
 
 }  // namespace braze::internal

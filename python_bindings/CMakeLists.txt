@@ -11,16 +11,18 @@ set(site ${PROJECT_BINARY_DIR}/python)
 configure_file(_build.py.in ${site}/braze/_build.py @ONLY)
 
 # pybind11 comes with torch's headers.
-Python_add_library(braze_extension MODULE WITH_SOABI extension/flatten.cpp extension/interpreter.cpp extension/module.cpp)
+Python_add_library(braze_extension MODULE WITH_SOABI
+  extension/flatten.cpp extension/interpreter.cpp extension/module.cpp extension/subject.cpp)
 braze_configure(braze_extension)
 target_link_libraries(braze_extension PRIVATE Braze::braze ${TORCH_ROOT}/lib/libtorch_python.so)
 target_precompile_headers(braze_extension REUSE_FROM braze_frontend)
 set_target_properties(braze_extension PROPERTIES OUTPUT_NAME _C LIBRARY_OUTPUT_DIRECTORY ${site}/braze DEFINE_SYMBOL "")
 
 if(SKBUILD)
-  set_target_properties(braze braze_extension PROPERTIES
+  set_target_properties(braze braze-command braze_extension PROPERTIES
     INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib" INSTALL_RPATH_USE_LINK_PATH OFF)
-  install(TARGETS braze braze_extension LIBRARY DESTINATION braze)
+  install(TARGETS braze braze-command braze_extension LIBRARY DESTINATION braze RUNTIME DESTINATION braze)
+  install(PROGRAMS packaging/launcher.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME braze)
   install(FILES ${site}/braze/_build.py DESTINATION braze)
   # The wheel holds LLVM's code, and so its licence.
   install(FILES ${BRAZE_LLVM_LICENSE} DESTINATION ${SKBUILD_METADATA_DIR}/licenses RENAME LLVM.txt OPTIONAL)

@@ -12,10 +12,11 @@ add_test(NAME core COMMAND braze-core-tests)
 add_executable(braze-tests
   codegen/contraction_test.cpp codegen/math_test.cpp codegen/random_program_test.cpp
   frontend/api_test.cpp frontend/backward_test.cpp frontend/capture_test.cpp frontend/errors_test.cpp
-  frontend/host_memory_test.cpp frontend/lowering/rules_test.cpp frontend/replay_test.cpp
-  frontend/settings_test.cpp frontend/training_test.cpp support/lockstep.cpp support/main.cpp)
+  frontend/export_test.cpp frontend/host_memory_test.cpp frontend/lowering/rules_test.cpp frontend/replay_test.cpp
+  frontend/settings_test.cpp frontend/training_test.cpp support/lockstep.cpp support/main.cpp tools/readers_test.cpp)
 braze_configure(braze-tests)
-target_link_libraries(braze-tests PRIVATE braze_workloads GTest::gmock)
+target_link_libraries(braze-tests PRIVATE braze_commands braze_workloads GTest::gmock)
+target_compile_definitions(braze-tests PRIVATE BRAZE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_precompile_headers(braze-tests PRIVATE <torch/torch.h> <torch/script.h> <gmock/gmock.h>)
 # Tests spend their time in LibTorch and in generated code; unoptimised, they build much sooner.
 target_compile_options(braze-tests PRIVATE -O0)

@@ -6,10 +6,10 @@
 #include <unordered_map>
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/StringSet.h>
 #include <llvm/Support/BLAKE3.h>
 
 #include "codegen/cpu/kernel_archive.h"
-#include "codegen/cpu/lower_to_llvm.h"
 
 namespace braze::codegen {
 namespace {
@@ -68,7 +68,7 @@ void compile_batch(llvm::ArrayRef<Distinct*> batch, const Machine& machine, cons
   std::vector<KernelPlan> plans;
   for (const Distinct* kernel : batch)
     plans.push_back(KernelWriter(*module, kernel->name, kernel->op, machine.target()).write());
-  const auto object = std::make_shared<const LoadedObject>(lower_to_object(*module, machine, dump, name));
+  const auto object = std::make_shared<const LoadedObject>(lower_kernels(*module, machine, dump, name));
   for (auto [kernel, plan] : llvm::zip(batch, plans)) {
     kernel->loaded = std::make_shared<const LoadedKernel>(std::move(plan), object);
     Cache::instance().insert(kernel->key, kernel->loaded);
@@ -129,7 +129,9 @@ LoadedKernel::LoadedKernel(KernelPlan written, std::shared_ptr<const LoadedObjec
 }
 
 LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
-                           const DiskCache& disk) {
+                           const DiskCache& disk, bool reuses) {
+  // A dump should hold the code of every kernel.
+  reuses = reuses && !dump.enabled();
   Cache::instance().drop_expired();
   std::unordered_map<std::string, Distinct> by_key;
   std::vector<Distinct*> distinct;
@@ -139,9 +141,8 @@ LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& 
     const std::string key = digest_of(machine, op);
     const auto [entry, is_new] = by_key.try_emplace(key);
     if (is_new) {
-      // A dump should hold the code of every kernel.
       entry->second = {op, key, "kernel" + std::to_string(uses.size()),
-                       dump.enabled() ? nullptr : Cache::instance().find(key)};
+                       reuses ? Cache::instance().find(key) : nullptr};
       distinct.push_back(&entry->second);
       all_keys += key;
     }
@@ -149,7 +150,7 @@ LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& 
   }
 
   auto missing = llvm::filter_to_vector(distinct, [](const Distinct* kernel) { return !kernel->loaded; });
-  const bool uses_disk = disk.enabled() && !dump.enabled() && !distinct.empty();
+  const bool uses_disk = disk.enabled() && reuses && !distinct.empty();
   const std::string entry = uses_disk ? DiskCache::name_for(all_keys) : "";
   if (uses_disk && !missing.empty() && restore(disk, entry, distinct)) missing.clear();
   if (!missing.empty()) compile_all(missing, machine, dump);
@@ -161,6 +162,19 @@ LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& 
   if (uses_disk && (!missing.empty() || !disk.has(entry)))
     disk.write(entry, archive_kernels(loaded(distinct)));
   return {loaded(uses), std::ssize(distinct) - std::ssize(missing)};
+}
+
+std::string print_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, CodeForm form) {
+  if (kernels.empty()) return "";
+  mlir::MLIRContext& context = *kernels.front()->getContext();
+  load_kernel_dialects(context);
+  const mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+  llvm::StringSet<> seen;
+  for (const auto [number, kernel] : llvm::enumerate(kernels)) {
+    if (seen.insert(digest_of(machine, kernel)).second)
+      KernelWriter(*module, "kernel" + std::to_string(number), kernel, machine.target()).write();
+  }
+  return lower_kernels(*module, machine, Dump(""), "kernels", form)->getBuffer().str();
 }
 
 }  // namespace braze::codegen

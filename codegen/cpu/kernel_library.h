@@ -2,7 +2,7 @@
 
 #include "codegen/cpu/jit.h"
 #include "codegen/cpu/kernel.h"
-#include "codegen/cpu/machine.h"
+#include "codegen/cpu/lower_to_llvm.h"
 #include "codegen/disk_cache.h"
 #include "codegen/dump.h"
 
@@ -21,8 +21,12 @@ struct LoadedKernels {
   int64_t reused = 0;  ///< Distinct kernels that came from another live program, or from the disk cache.
 };
 
-/// Compiles each distinct kernel once, on the machine's threads.
+/// Compiles each distinct kernel once, on the machine's threads. Unless it `reuses` earlier code, the objects
+/// hold no other kernels, and no two share a symbol.
 LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
-                           const DiskCache& disk);
+                           const DiskCache& disk, bool reuses = true);
+
+/// The code of the distinct kernels, as one file of text.
+std::string print_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, CodeForm form);
 
 }  // namespace braze::codegen

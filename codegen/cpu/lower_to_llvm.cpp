@@ -68,10 +68,17 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.run(module, modules);
 }
 
-llvm::SmallString<0> emit_file(llvm::Module& module, llvm::TargetMachine& machine,
-                               llvm::CodeGenFileType type) {
+}  // namespace
+
+llvm::SmallString<0> emit_code(llvm::Module& module, llvm::TargetMachine& machine, CodeForm form) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
+  if (form == CodeForm::LlvmIr) {
+    stream << module;
+    return bytes;
+  }
+  const auto type =
+      form == CodeForm::Object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
   llvm::legacy::PassManager passes;
   if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
     throw std::runtime_error("LLVM cannot write code for this machine");
@@ -79,8 +86,6 @@ llvm::SmallString<0> emit_file(llvm::Module& module, llvm::TargetMachine& machin
   passes.run(module);
   return bytes;
 }
-
-}  // namespace
 
 void load_kernel_dialects(mlir::MLIRContext& context) {
   context.loadDialect<mlir::arith::ArithDialect, mlir::cf::ControlFlowDialect, mlir::func::FuncDialect,
@@ -90,8 +95,8 @@ void load_kernel_dialects(mlir::MLIRContext& context) {
   mlir::registerLLVMDialectTranslation(context);
 }
 
-std::unique_ptr<llvm::MemoryBuffer> lower_to_object(mlir::ModuleOp module, const Machine& machine,
-                                                    const Dump& dump, const std::string& name) {
+std::unique_ptr<llvm::MemoryBuffer> lower_kernels(mlir::ModuleOp module, const Machine& machine,
+                                                  const Dump& dump, const std::string& name, CodeForm form) {
   dump.write(name + ".mlir", [&](llvm::raw_ostream& out) { module.print(out); });
   convert_to_llvm_dialect(module);
   llvm::LLVMContext context;
@@ -111,10 +116,9 @@ std::unique_ptr<llvm::MemoryBuffer> lower_to_object(mlir::ModuleOp module, const
   optimize(*code, *target);
   dump.write(name + ".ll", [&](llvm::raw_ostream& out) { out << *code; });
   dump.write(name + ".s", [&](llvm::raw_ostream& out) {
-    out << emit_file(*llvm::CloneModule(*code), *target, llvm::CodeGenFileType::AssemblyFile);
+    out << emit_code(*llvm::CloneModule(*code), *target, CodeForm::Assembly);
   });
-  return llvm::MemoryBuffer::getMemBufferCopy(emit_file(*code, *target, llvm::CodeGenFileType::ObjectFile),
-                                              name);
+  return llvm::MemoryBuffer::getMemBufferCopy(emit_code(*code, *target, form), name);
 }
 
 }  // namespace braze::codegen

@@ -3,11 +3,14 @@
 #include <mutex>
 #include <stdexcept>
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
+
+#include "runtime/library/features.h"
 
 namespace braze::codegen {
 namespace {
@@ -64,6 +67,38 @@ Machine Machine::foreign(std::string triple, std::string cpu, int64_t threads) {
   machine.cpu_ = std::move(cpu);
   machine.describe_vectors(threads);
   return machine;
+}
+
+Machine Machine::deployed(const std::string& target, int64_t threads) {
+  const std::string triple = llvm::sys::getProcessTriple();
+  const bool is_x86 = llvm::Triple(triple).isX86();
+  if (target != "host" && !(is_x86 && (target == "x86-64-v3" || target == "x86-64-v4"))) {
+    throw std::invalid_argument("'" + target + "' is not a target. Use host" +
+                                (is_x86 ? ", x86-64-v3 or x86-64-v4." : "."));
+  }
+  if (!is_x86) return foreign(triple, "generic", threads);
+  Machine machine = target == "host" ? Machine("", threads) : foreign(triple, target, threads);
+  const std::vector<std::string> checked = machine.optional_features();
+  const std::unique_ptr<llvm::MCSubtargetInfo> baseline = describe("x86-64", "");
+  std::vector<std::string> changes;
+  // This names every instruction set that LLVM can detect, present or not.
+  const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  for (const llvm::StringRef feature : host.keys()) {
+    if (!baseline->checkFeatures(("+" + feature).str())) changes.push_back(("-" + feature).str());
+  }
+  std::ranges::sort(changes);
+  for (const std::string& feature : checked) changes.push_back("+" + feature);
+  machine.features_ = llvm::join(changes, ",");
+  return machine;
+}
+
+std::vector<std::string> Machine::optional_features() const {
+  const std::unique_ptr<llvm::MCSubtargetInfo> info = describe(cpu_, features_, triple_);
+  std::vector<std::string> used;
+  for (const auto& [feature, present] : runtime::optional_features()) {
+    if (info->checkFeatures("+" + std::string(feature))) used.emplace_back(feature);
+  }
+  return used;
 }
 
 void Machine::describe_vectors(int64_t threads) {

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "passes/passes.h"
+#include "runtime/stopwatch.h"
 
 namespace braze::codegen {
 namespace {
@@ -35,13 +36,13 @@ std::set<size_t> Trial::company_of(size_t site) const {
 }
 
 std::vector<double> Trial::run(runtime::Arena& arena) const {
-  std::vector<double> by_step(program_.steps.size());
-  runtime::Host host = rehearsal_.host;
-  host.step_seconds = by_step;
   rehearsal_.reset();
+  runtime::Host host = rehearsal_.host;
+  runtime::Stopwatch stopwatch;
+  host.after_step = [&] { stopwatch.lap(); };
   runtime::execute(program_, arguments_, arena, host);
   std::vector<double> by_site(choices_.size() + 1);
-  for (const auto [sites, seconds] : llvm::zip(sites_, by_step)) {
+  for (const auto [sites, seconds] : llvm::zip(sites_, stopwatch.seconds)) {
     for (const size_t site : sites) by_site[site] += seconds;
     by_site.back() += seconds;
   }

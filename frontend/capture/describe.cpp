@@ -3,6 +3,7 @@
 #include <bit>
 
 #include <c10/core/CPUAllocator.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 namespace braze::internal {
 namespace {
@@ -168,7 +169,11 @@ RecordedOp describe_call(const OpInfo& info, Arguments arguments, SlotTable& slo
   RecordedOp op{.info = &info,
                 .written = info.written_by(arguments),
                 .grad_mode = c10::GradMode::is_enabled(),
+                .in_backward = torch::autograd::get_current_graph_task_id() >= 0,
                 .default_dtype = c10::get_default_dtype_as_scalartype()};
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t position) {
+    if (has_bit(op.written, position) && !op.grad_mode && tensor.requires_grad()) op.updates_parameter = true;
+  });
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::optional<c10::IValue> wrapped = unwrap(arguments[i]);
     const c10::IValue& value = wrapped ? *wrapped : arguments[i];

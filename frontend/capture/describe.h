@@ -21,6 +21,12 @@ void for_each_tensor(Arguments arguments, const Visit& visit) {
   }
 }
 
+inline bool all_tensors(Arguments arguments, c10::function_ref<bool(const at::Tensor&)> holds) {
+  bool all = true;
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) { all = all && holds(tensor); });
+  return all;
+}
+
 /// A dense CPU tensor whose memory holds its values as they are.
 bool is_plain(const at::Tensor& tensor);
 inline bool is_wrapped_number(const at::Tensor& tensor) {

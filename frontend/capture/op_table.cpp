@@ -17,10 +17,10 @@ constexpr std::string_view kInline[] = {
     "_euclidean_dist", "_safe_softmax", "_transformer_encoder_layer_fwd", "_trilinear", "_unsafe_index_put",
     "alias_copy", "binary_cross_entropy_with_logits", "block_diag", "constant_pad_nd", "diag_embed",
     "diagonal_backward", "diagonal_copy", "diagonal_scatter", "dist", "empty_like", "expand_copy", "full", "full_like",
-    "native_dropout", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "ones", "permute_copy",
-    "rand_like", "randn_like", "rot90", "select_backward", "select_copy", "select_scatter", "slice_backward",
-    "slice_copy", "slice_scatter", "split_copy", "split_with_sizes_copy", "squeeze_copy", "stack", "t_copy",
-    "transpose_copy", "unbind_copy", "unfold_copy", "unsqueeze_copy", "view_copy", "zeros"};
+    "lift_fresh_copy", "native_dropout", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "ones",
+    "permute_copy", "rand_like", "randn_like", "rot90", "select_backward", "select_copy", "select_scatter",
+    "slice_backward", "slice_copy", "slice_scatter", "split_copy", "split_with_sizes_copy", "squeeze_copy", "stack",
+    "t_copy", "transpose_copy", "unbind_copy", "unfold_copy", "unsqueeze_copy", "view_copy", "zeros"};
 // clang-format on
 
 constexpr std::string_view kMetadata[] = {"_assert_tensor_metadata",

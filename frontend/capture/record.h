@@ -57,6 +57,8 @@ struct RecordedOp {
   std::vector<size_t> result_bytes;  ///< The storage size of each new slot among the results.
   uint64_t written = 0;
   bool grad_mode = false;
+  bool in_backward = false;
+  bool updates_parameter = false;
   c10::ScalarType default_dtype = c10::kFloat;
   /// For the indices that had values, and were in range, when it was called.
   std::vector<IndexRange> checked_indices;

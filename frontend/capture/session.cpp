@@ -47,12 +47,6 @@ class OpenSessions {
 
 bool has_data(const at::Tensor& tensor) { return tensor.numel() > 0 && !is_wrapped_number(tensor); }
 
-bool all_tensors(Arguments arguments, c10::function_ref<bool(const at::Tensor&)> holds) {
-  bool all = true;
-  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) { all = all && holds(tensor); });
-  return all;
-}
-
 /// A copy of the memory that the tensor spans, with the same strides.
 at::Tensor snapshot(const at::Tensor& tensor) {
   const size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
@@ -72,6 +66,7 @@ std::string describe_break(const Node& end, const char* cause, const OpInfo* op)
 Session::Session(std::shared_ptr<Function> function, const Duties& duties)
     : function_(std::move(function)),
       observer_(duties.observer),
+      listener_(duties.listener),
       forbids_breaks_(duties.forbids_breaks),
       node_(function_->root()) {}
 
@@ -121,6 +116,7 @@ void Session::before_host_access(c10::StorageImpl* storage) {
   if (slots_.is_pending(storage, /*for_writing=*/true)) flush(kHostAccess);
   // With the recorder off, the caller is one of LibTorch's kernels, which keep no pointers.
   if (!is_recorder_on()) return;
+  if (listener_ != nullptr) listener_->before_host_access(storage);
   if (observer_ != nullptr) observer_->note_host_access(storage, slots_);
   expose(storage);
 }
@@ -139,6 +135,7 @@ void Session::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Sta
   if (op.is_lstm && run_lstm_by_layers(stack)) return;
   if (op.treatment == Treatment::Inline) return call_kernel(op.handle, keys, stack);
   const c10::impl::ExcludeDispatchKeyGuard off(kRecorderKey);
+  if (listener_ != nullptr) return listener_->handle(op, keys, stack);
   if (has_stopped_) return call_kernel(op.handle, keys, stack);
   const Dispatch call{op, keys, stack};
   const bool plain = all_tensors(call.arguments(), is_plain);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/capture/describe.h"
+#include "frontend/capture/listener.h"
 #include "frontend/capture/undo_log.h"
 #include "frontend/function.h"
 
@@ -16,6 +16,7 @@ class Session {
   struct Duties {
     Observer* observer = nullptr;  ///< Hears of all that the session does.
     bool forbids_breaks = false;
+    Listener* listener = nullptr;
   };
 
   /// Makes a new session the current one of this thread, which must have none.
@@ -83,6 +84,7 @@ class Session {
 
   std::shared_ptr<Function> function_;
   Observer* observer_;
+  Listener* listener_;
   bool forbids_breaks_;
   std::optional<Counted> counted_;
   std::atomic<Session*>* thread_entry_ = nullptr;

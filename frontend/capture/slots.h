@@ -67,6 +67,7 @@ class SlotTable {
  public:
   size_t size() const { return slots_.size(); }
   Slot& operator[](size_t number) { return slots_[number]; }
+  const Slot& operator[](size_t number) const { return slots_[number]; }
 
   /// -1 if the storage has no slot.
   int32_t find(const c10::StorageImpl* storage) const;

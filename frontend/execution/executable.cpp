@@ -6,6 +6,7 @@
 
 #include "frontend/execution/rehearsal.h"
 #include "frontend/execution/threads.h"
+#include "frontend/measure/step_timer.h"
 
 namespace braze::internal {
 
@@ -29,7 +30,8 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, std::s
   const auto start = std::chrono::steady_clock::now();
   ir::Graph graph;
   lowering_ = lower(record_, memory, steady, graph);
-  const auto rehearse_call = [&] {
+  codegen::CompileOptions options = settings.compile_options(libtorch_host().max_threads);
+  options.tuning.rehearse = [&] {
     codegen::Rehearsal rehearsal = rehearse(lowering_, memory, numbers);
     rehearsal.host.call = [&](int64_t call, std::span<void* const> operands) {
       try {
@@ -40,14 +42,7 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, std::s
     };
     return rehearsal;
   };
-  codegen::Compilation compilation =
-      codegen::compile(graph, {libtorch_host().max_threads,
-                               settings.cpu,
-                               settings.dump_folder,
-                               settings.cache_folder,
-                               settings.cache_bytes,
-                               settings.profiles,
-                               {settings.tuning_seconds, rehearse_call, show_progress}});
+  codegen::Compilation compilation = codegen::compile(graph, options);
   program_ = std::move(compilation.program);
   for (const runtime::Step& step : program_.preparation)
     weights_.insert(step.operands.begin(), step.operands.end());
@@ -66,8 +61,8 @@ Executable::Executable(Record record, std::span<const SlotMemory> memory, std::s
       .compile_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
       .fallbacks = std::move(lowering_.fallbacks),
       .tuning_note = std::move(compilation.tuning_note)};
-  if (settings.profiles)
-    summary_.profile = std::make_shared<Profile>(std::move(compilation.step_descriptions));
+  steps_ = std::make_shared<const Steps>(std::move(compilation.steps));
+  if (settings.profiles) summary_.best_times = std::make_shared<BestTimes>(steps_);
 }
 
 std::vector<Stamp> Executable::stamp_weights(std::span<const SlotMemory> memory) const {
@@ -111,10 +106,8 @@ void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbe
     };
     const auto weights =
         prepared_ ? prepared_->provide(program_, stamp_weights(memory), arguments, host) : nullptr;
-    std::vector<double> step_seconds(summary_.profile ? program_.steps.size() : 0);
-    host.step_seconds = step_seconds;
+    StepTimer timer(steps_, summary_.best_times.get(), host);
     runtime::execute(program_, arguments, *arena, host);
-    if (summary_.profile) summary_.profile->add_run(step_seconds);
   } catch (...) {
     counters.undo_after(first_unfinished);
     invalidate_results(record_, first_unfinished, memory);

@@ -39,6 +39,7 @@ class Executable {
   Record record_;
   Lowering lowering_;
   runtime::Program program_;
+  std::shared_ptr<const Steps> steps_;
   GraphSummary summary_;
   std::shared_ptr<ArenaPool> arenas_;
   std::shared_ptr<OutputPool> outputs_;

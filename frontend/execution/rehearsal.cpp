@@ -1,7 +1,5 @@
 #include "frontend/execution/rehearsal.h"
 
-#include <unistd.h>
-
 #include <c10/core/CPUAllocator.h>
 
 #include "frontend/execution/threads.h"
@@ -34,12 +32,6 @@ codegen::Rehearsal rehearse(const Lowering& lowering, std::span<const SlotMemory
               if (copy.original != nullptr) std::memcpy(copy.data.get(), copy.original, copy.bytes);
             }
           }};
-}
-
-void show_progress(const std::string& text, bool is_last) {
-  const bool is_terminal = isatty(STDERR_FILENO) != 0;
-  std::cerr << (is_terminal ? "\r\x1b[K" : "") << "Braze: " << text << (is_terminal && !is_last ? "" : "\n")
-            << std::flush;
 }
 
 }  // namespace braze::internal

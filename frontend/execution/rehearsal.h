@@ -9,7 +9,4 @@ namespace braze::internal {
 codegen::Rehearsal rehearse(const Lowering& lowering, std::span<const SlotMemory> memory,
                             std::span<Number> numbers);
 
-/// Writes to standard error. On a terminal, each line replaces the one before.
-void show_progress(const std::string& text, bool is_last);
-
 }  // namespace braze::internal

@@ -24,6 +24,20 @@ std::vector<SlotBuffer> measure_slots(const Record& record, std::span<const Slot
   return slots;
 }
 
+/// The optimizer is what follows the last backward pass without grad mode, in a record that trains.
+std::vector<codegen::Part> parts_of(const Record& record) {
+  std::vector<codegen::Part> parts(record.size(), codegen::Part::Forward);
+  bool may_optimize = std::ranges::any_of(
+      record, [](const RecordedOp* op) { return op->in_backward || op->updates_parameter; });
+  for (size_t number = record.size(); number-- > 0;) {
+    const RecordedOp& op = *record[number];
+    may_optimize = may_optimize && !op.in_backward;
+    if (op.in_backward) parts[number] = codegen::Part::Backward;
+    if ((may_optimize && !op.grad_mode) || op.updates_parameter) parts[number] = codegen::Part::Optimizer;
+  }
+  return parts;
+}
+
 }  // namespace
 
 std::optional<ir::Element> element_for(c10::ScalarType dtype) {
@@ -45,8 +59,8 @@ std::optional<ir::Element> element_for(c10::ScalarType dtype) {
 }
 
 GraphMemory::GraphMemory(const Record& record, std::span<const SlotMemory> memory,
-                         const std::vector<bool>& steady, ir::Graph& graph)
-    : graph_(graph), lowering_{.slots = measure_slots(record, memory)} {
+                         const std::vector<bool>& steady, ir::Graph& graph, StandIns stand_ins)
+    : graph_(graph), stand_ins_(std::move(stand_ins)), lowering_{.slots = measure_slots(record, memory)} {
   for (size_t number = 0; number < memory.size(); ++number) {
     const SlotBuffer& slot = lowering_.slots[number];
     const ir::Graph::BufferType type{element_for(slot.dtype), slot.item_bytes, slot.size()};
@@ -72,6 +86,7 @@ void GraphMemory::write(ir::Value value, const TensorRef& tensor) {
 }
 
 ir::Value GraphMemory::read_number(size_t position, ir::Element element) {
+  if (stand_ins_.number) return stand_ins_.number(position, element);
   const auto [entry, is_new] = numbers_.try_emplace(position);
   if (is_new) {
     entry->second = graph_.argument({element, sizeof(Number), 1}, /*scratch=*/true);
@@ -106,18 +121,24 @@ void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string 
   lowering_.fallbacks.push_back({op.info, std::move(reason)});
 }
 
+void GraphMemory::add_ops(const Record& record) {
+  const std::vector<codegen::Part> parts = parts_of(record);
+  for (size_t number = 0; number < record.size(); ++number) {
+    graph_.set_origin(codegen::kPartNames[static_cast<size_t>(parts[number])] +
+                      (" " + record[number]->info->name));
+    try {
+      Op(*record[number], number, *this).apply_rule();
+    } catch (const std::invalid_argument& refusal) {
+      // The rule has written nothing, so what it built is dead code.
+      add_fallback(number, *record[number], refusal.what());
+    }
+  }
+}
+
 Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
                ir::Graph& graph) {
   GraphMemory graph_memory(record, memory, steady, graph);
-  for (size_t number = 0; number < record.size(); ++number) {
-    graph.set_origin(record[number]->info->name);
-    try {
-      Op(*record[number], number, graph_memory).apply_rule();
-    } catch (const std::invalid_argument& refusal) {
-      // The rule has written nothing, so what it built is dead code.
-      graph_memory.add_fallback(number, *record[number], refusal.what());
-    }
-  }
+  graph_memory.add_ops(record);
   return graph_memory.finish();
 }
 

@@ -47,24 +47,35 @@ struct Lowering {
 Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
                ir::Graph& graph);
 
+/// What a library has in place of the host code.
+struct StandIns {
+  std::function<ir::Value(size_t position, ir::Element)> number;
+  std::function<ir::Buffer()> random_state;  ///< One int64.
+};
+
 /// The graph being built, as the ops of a record see it.
 class GraphMemory {
  public:
   GraphMemory(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
-              ir::Graph& graph);
+              ir::Graph& graph, StandIns stand_ins = {});
+
+  void add_ops(const Record& record);
+  const Lowering& lowering() const { return lowering_; }
 
   ir::Graph& graph() const { return graph_; }
+  const StandIns& stand_ins() const { return stand_ins_; }
   ir::Value read(const TensorRef& tensor);
   void write(ir::Value value, const TensorRef& tensor);
   ir::Value read_number(size_t position, ir::Element element);
   void add_check(size_t op, ir::Value invalid, Check check);
-  void add_fallback(size_t number, const RecordedOp& op, std::string reason);
   Lowering finish() { return std::move(lowering_); }
 
  private:
+  void add_fallback(size_t number, const RecordedOp& op, std::string reason);
   ir::Linear placement_of(const TensorRef& tensor) const;
 
   ir::Graph& graph_;
+  StandIns stand_ins_;
   std::vector<ir::Buffer> buffers_;
   std::unordered_map<size_t, ir::Buffer> numbers_;
   Lowering lowering_;

@@ -23,6 +23,8 @@ class Op {
   void apply_rule();
 
   ir::Graph& graph() const { return memory_.graph(); }
+  /// Only a library has one. Elsewhere, LibTorch draws before the program runs.
+  ir::Buffer random_state() const { return memory_.stand_ins().random_state(); }
 
   /// False for None, an undefined tensor, and a position past the last argument.
   bool has(size_t position) const;

@@ -1,24 +1,27 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <ostream>
 #include <span>
-#include <string>
-#include <vector>
+
+#include "codegen/step_summary.h"
 
 namespace braze::internal {
 
-/// The times of one program's steps, over all of its runs.
-class Profile {
+using Steps = std::vector<codegen::StepSummary>;
+
+/// The least time of each of a program's steps, for BRAZE_PROFILE.
+class BestTimes {
  public:
-  explicit Profile(std::vector<std::string> descriptions);
+  explicit BestTimes(std::shared_ptr<const Steps> steps);
 
   void add_run(std::span<const double> step_seconds);
   /// Steps with one description share a line. The slowest come first.
   void print(std::ostream& out) const;
 
  private:
-  std::vector<std::string> descriptions_;
+  std::shared_ptr<const Steps> steps_;
   mutable std::mutex mutex_;
   std::vector<double> best_seconds_;
   int64_t runs_ = 0;

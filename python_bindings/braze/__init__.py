@@ -8,10 +8,12 @@ import torch
 
 from ._build import VERSION
 from ._function import CompiledFunction
+from ._library import Library, export, load
+from ._measure import compare, profile
 from ._module import CompiledModule, compile_module
 from ._runner import Mode, Options, Runner
 
-__all__ = ["compile", "explain", "stats"]
+__all__ = ["Library", "compare", "compile", "explain", "export", "load", "profile", "stats"]
 __version__ = VERSION
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ class Findings:
     optimizers: dict[int, optim.Optimizer] = field(default_factory=dict)
     steps_scheduler: bool = False
     attributes_before: dict[int, dict[str, Any]] = field(default_factory=dict)
+    before_change: Callable[[optim.Optimizer | LRScheduler], None] = lambda _: None
 
 
 class _Hooks:
@@ -57,10 +58,12 @@ class _Hooks:
         def on_optimizer(optimizer: optim.Optimizer, args: object, kwargs: object) -> None:
             for findings in self._listeners():
                 findings.optimizers[id(optimizer)] = optimizer
+                findings.before_change(optimizer)
 
         def on_scheduler(scheduler: LRScheduler, name: str, value: object) -> None:
             for findings in self._listeners():
                 findings.steps_scheduler = True
+                findings.before_change(scheduler)
             object.__setattr__(scheduler, name, value)
 
         self._undo.enter_context(nn.modules.module.register_module_forward_pre_hook(on_module))

@@ -18,11 +18,27 @@ if _release(str(torch.__version__)) != _release(TORCH_VERSION):
     )
 
 try:
-    from ._C import Attempt, Function
+    from ._C import (
+        Attempt,
+        Function,
+        LoadedLibrary,
+        ProfileResult,
+        compare_subject,
+        export_subject,
+        profile_subject,
+    )
 except ImportError as error:
     raise ImportError(
         f"Braze's extension does not load with torch {torch.__version__}: {error}. "
         "Build Braze again for this torch: pip install --no-build-isolation <Braze's source>"
     ) from error
 
-__all__ = ["Attempt", "Function"]
+__all__ = [
+    "Attempt",
+    "Function",
+    "LoadedLibrary",
+    "ProfileResult",
+    "compare_subject",
+    "export_subject",
+    "profile_subject",
+]

@@ -8,7 +8,7 @@ from ._extension import Attempt, Function
 from ._watch import Watch
 
 Mode = Literal["default", "reduce-overhead", "max-autotune"]
-_MODES: tuple[Mode, ...] = get_args(Mode)
+MODES: tuple[Mode, ...] = get_args(Mode)
 
 
 class Options(NamedTuple):
@@ -17,18 +17,22 @@ class Options(NamedTuple):
 
     @staticmethod
     def checked(mode: Mode | None, fullgraph: bool) -> "Options":
-        if mode is not None and mode not in _MODES:
-            raise ValueError(f"braze: {mode!r} is not a mode. Use one of {', '.join(map(repr, _MODES))}.")
+        if mode is not None and mode not in MODES:
+            raise ValueError(f"braze: {mode!r} is not a mode. Use one of {', '.join(map(repr, MODES))}.")
         if not isinstance(fullgraph, bool):
             raise TypeError(f"braze: fullgraph must be True or False, not {fullgraph!r}.")
         return Options(mode or "default", fullgraph)
+
+
+def mode_number(mode: Mode | None) -> int:
+    return MODES.index(Options.checked(mode, False).mode)
 
 
 class Runner:
     def __init__(self, options: Options, watch: Watch | None) -> None:
         """Without a `watch`, the host code runs in every mode."""
         self.options = options
-        self.function = Function(_MODES.index(options.mode), options.fullgraph, open_container)
+        self.function = Function(mode_number(options.mode), options.fullgraph, open_container)
         self._watch = watch if options.mode != "default" else None
 
     def call(

@@ -15,7 +15,7 @@ from ._exploration import HOOKS, Findings
 
 __all__ = ["Root", "Training", "Watch"]
 
-_KNOWN_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
+KNOWN_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
 _HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules", *_HOOK_TABLES)
 _OPTIMIZER_TABLES = ("param_groups", "state", "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
@@ -97,7 +97,7 @@ class Watch:
     def training(self, findings: Findings, obstacle: str) -> Training:
         parameters = [p for module in self._modules for p in module.parameters(recurse=False)]
         known = [
-            optimizer for optimizer in findings.optimizers.values() if type(optimizer) in _KNOWN_OPTIMIZERS
+            optimizer for optimizer in findings.optimizers.values() if type(optimizer) in KNOWN_OPTIMIZERS
         ]
         optimized = [entry for optimizer in known for entry in _optimized(optimizer)]
         if findings.steps_scheduler:

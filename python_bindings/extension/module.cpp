@@ -1,5 +1,4 @@
-// braze._C; its types are in _C.pyi. A Function keeps no object that could refer back to it, since the
-// garbage collector cannot look inside one.
+// braze._C; its types are in _C.pyi.
 #include <pybind11/stl.h>
 
 #include <braze/internal/replay.h>
@@ -8,17 +7,14 @@
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "python_bindings/extension/flatten.h"
+#include "python_bindings/extension/function.h"
 #include "python_bindings/extension/interpreter.h"
+#include "python_bindings/extension/subject.h"
 
 namespace braze::python {
 namespace {
 
 using internal::Attempt;
-
-struct Function {
-  std::shared_ptr<internal::Function> shared;
-  py::object open;
-};
 
 at::Tensor tensor_of(py::handle object) {
   TORCH_CHECK_TYPE(THPVariable_Check(object.ptr()), "braze: expected a tensor, got ",
@@ -133,4 +129,5 @@ PYBIND11_MODULE(_C, module) {
       .def("is_running", [](const Function& function) { return internal::is_running(function.shared); })
       .def("stats", stats)
       .def("explain", [](const Function& function) { return internal::explain(function.shared); });
+  define_subject_functions(module);
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <thread>
 
 namespace braze::runtime {
@@ -47,26 +46,6 @@ struct alignas(kCacheLine) Share {
   std::array<std::atomic<int64_t>, 2> taken{};
 };
 
-/// Charges the time between two laps to a step.
-class Stopwatch {
- public:
-  explicit Stopwatch(double* seconds) : seconds_(seconds) {
-    if (seconds_ != nullptr) last_ = Clock::now();
-  }
-
-  void lap() {
-    if (seconds_ == nullptr) return;
-    const Clock::time_point now = Clock::now();
-    *seconds_++ += std::chrono::duration<double>(now - last_).count();
-    last_ = now;
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  double* seconds_;
-  Clock::time_point last_;
-};
-
 bool is_skipped(const Step& step, void* const* operands) {
   return step.conditional && *static_cast<const int32_t*>(operands[0]) == 0;
 }
@@ -95,8 +74,9 @@ void run_tasks(const Step& step, void* const* operands, int64_t begin, int64_t e
 /// A run of kernel steps, executed by a team.
 class Region {
  public:
-  Region(std::span<const Step> steps, void* const* operands, int max_threads, Stopwatch& stopwatch)
-      : steps_(steps), operands_(operands), shares_(max_threads), stopwatch_(stopwatch) {}
+  Region(std::span<const Step> steps, void* const* operands, int max_threads,
+         const std::function<void()>& after_step)
+      : steps_(steps), operands_(operands), shares_(max_threads), after_step_(after_step) {}
 
   void run(int thread, int team_size) {
     void* const* operands = operands_;
@@ -107,7 +87,7 @@ class Region {
       if (team_size > 1 && i > 0 && (step.parallel || steps_[i - 1].parallel)) {
         barrier_.wait(++round, team_size);
       }
-      if (thread == 0 && i > 0) stopwatch_.lap();
+      if (thread == 0 && i > 0 && after_step_) after_step_();
       if (team_size > 1 && step.parallel) {
         shares_[thread].taken[turn ^ 1].store(0, std::memory_order_relaxed);
         for (int k = 0; k < team_size && !is_skipped(step, operands); ++k)
@@ -137,7 +117,7 @@ class Region {
   std::span<const Step> steps_;
   void* const* operands_;
   std::vector<Share> shares_;
-  Stopwatch& stopwatch_;
+  const std::function<void()>& after_step_;
 };
 
 void bind_operands(const Program& program, const Step& step, std::span<void* const> arguments,
@@ -150,8 +130,9 @@ void bind_operands(const Program& program, const Step& step, std::span<void* con
   }
 }
 
-void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host, Stopwatch& stopwatch) {
-  Region region(steps, operands, host.max_threads, stopwatch);
+void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host,
+                 const std::function<void()>& after_step) {
+  Region region(steps, operands, host.max_threads, after_step);
   if (host.max_threads > 1 && std::ranges::any_of(steps, &Step::parallel)) {
     host.run_team([&](int thread, int team_size) { region.run(thread, team_size); });
   } else {
@@ -166,16 +147,15 @@ void execute(const Program& program, std::span<void* const> arguments, Arena& ar
   std::vector<void*> operands;
   for (const Step& step : program.steps) bind_operands(program, step, arguments, memory, operands);
   void* const* next_operand = operands.data();
-  Stopwatch stopwatch(host.step_seconds.empty() ? nullptr : host.step_seconds.data());
   for (auto step = program.steps.begin(); step != program.steps.end();) {
     auto end = std::ranges::find_if(step, program.steps.end(), &Step::is_call);
     if (end == step) {
       host.call(step->call, {next_operand, step->operands.size()});
       ++end;
     } else {
-      run_kernels({step, end}, next_operand, host, stopwatch);
+      run_kernels({step, end}, next_operand, host, host.after_step);
     }
-    stopwatch.lap();
+    if (host.after_step) host.after_step();
     for (; step != end; ++step) next_operand += step->operands.size();
   }
 }
@@ -198,8 +178,7 @@ void prepare(const Program& program, std::span<void* const> arguments, std::vect
       if (buffer >= first_prepared) stale[buffer] = true;
     }
   }
-  Stopwatch untimed(nullptr);
-  run_kernels(due, operands.data(), host, untimed);
+  run_kernels(due, operands.data(), host, nullptr);
 }
 
 }  // namespace braze::runtime

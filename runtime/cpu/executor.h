@@ -15,8 +15,8 @@ struct Host {
   std::function<void(const std::function<void(int, int)>& work)> run_team;
   /// Performs a call step. An exception stops the program.
   std::function<void(int64_t call, std::span<void* const> operands)> call;
-  /// Unless this is empty, the time of each step is added to its entry.
-  std::span<double> step_seconds;
+  /// If set, the calling thread calls this at the end of each step.
+  std::function<void()> after_step;
 };
 
 /// Runs the steps in order. The kernels between two calls share one parallel region.

@@ -6,7 +6,7 @@
 
 #include "codegen/compile.h"
 #include "codegen/cpu/kernel.h"
-#include "codegen/cpu/lower_to_llvm.h"
+#include "codegen/cpu/kernel_library.h"
 #include "passes/passes.h"
 #include "tests/codegen/layers.h"
 
@@ -36,21 +36,7 @@ std::string assembly_for(const Processor& processor) {
   mlir::ModuleOp module = graph.module();
   passes::FuncOp function = *module.getOps<passes::FuncOp>().begin();
   for (const passes::Pass& pass : passes::pipeline()) pass.run(function, machine.target());
-  load_kernel_dialects(*module.getContext());
-  const mlir::OwningOpRef<mlir::ModuleOp> code = mlir::ModuleOp::create(module.getLoc());
-  int number = 0;
-  for (const ir::KernelOp kernel : function.getOps<ir::KernelOp>())
-    KernelWriter(*code, "kernel" + std::to_string(number++), kernel, machine.target()).write();
-  const std::filesystem::path folder =
-      testing::TempDir() + "braze-" + processor.name + "-" + std::to_string(getpid());
-  lower_to_object(*code, machine, Dump(folder), "all");
-  std::string text =
-      llvm::MemoryBuffer::getFile((std::filesystem::directory_iterator(folder)->path() / "all.s").string())
-          .get()
-          ->getBuffer()
-          .str();
-  std::filesystem::remove_all(folder);
-  return text;
+  return print_kernels(llvm::to_vector(function.getOps<ir::KernelOp>()), machine, CodeForm::Assembly);
 }
 
 class Targets : public testing::TestWithParam<Processor> {};
@@ -97,12 +83,12 @@ INSTANTIATE_TEST_SUITE_P(, Targets,
 TEST(Threads, EachOfSixtyFourGetsSeveralTasks) {
   ir::Graph graph;
   add_layers(graph);
-  const Compilation compilation = compile(graph, {.threads = 64, .describes_steps = true});
+  const Compilation compilation = compile(graph, {.threads = 64});
   int contractions = 0;
-  for (const auto [step, description] : llvm::zip(compilation.program.steps, compilation.step_descriptions)) {
-    if (description.find("contraction") == std::string::npos) continue;
+  for (const auto [step, summary] : llvm::zip(compilation.program.steps, compilation.steps)) {
+    if (summary.name.find("contraction") == std::string::npos) continue;
     ++contractions;
-    EXPECT_TRUE(step.parallel && step.tasks >= 128) << description << ": " << step.tasks;
+    EXPECT_TRUE(step.parallel && step.tasks >= 128) << summary.name << ": " << step.tasks;
   }
   EXPECT_GE(contractions, 5);
 }

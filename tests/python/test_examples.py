@@ -1,8 +1,10 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
-from launch import python, torchrun
+import torch
+from launch import program, python, torchrun
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,6 +27,36 @@ def test_distributed_cnn(dtype):
     output = torchrun(ROOT / "examples/distributed_cnn.py", "--images=6400", f"--dtype={dtype}")
     assert compiled_calls(output) > 0
     assert float(re.search(r"Accuracy ([\d.]+)%", output)[1]) > 50
+
+
+def test_training_in_c_follows_eager(tmp_path, monkeypatch):
+    python(ROOT / "examples/export_cnn.py", tmp_path, "--images=6400")
+    shutil.copy(ROOT / "examples/train_in_c.c", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    program(
+        "cc", "-Wall", "-Wextra", "-Werror", "train_in_c.c", "./trainer.so", "./classifier.so", "-o", "train"
+    )
+    output = program("./train")
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    import export_cnn
+    import fashion_mnist
+
+    model, losses = export_cnn.make_model(), []
+    optimizer = torch.optim.Adam(model.parameters())
+    for images, labels in torch.utils.data.DataLoader(fashion_mnist.load(True, 6400), 64):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] *= 0.998
+        losses.append(loss.item())
+    got = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+    # A ReLU that rounds the other way moves later steps a little.
+    assert got[:2] == pytest.approx(losses[:20:10], rel=1e-3) and got == pytest.approx(losses[::10], rel=0.02)
+    images, labels = fashion_mnist.load(False, 6400).tensors
+    right = (model(images).argmax(1) == labels).sum().item()
+    assert right > 4800 and int(re.search(r"(\d+) of 6400", output)[1]) == pytest.approx(right, abs=40)
 
 
 def test_resnet50_stages():

@@ -1,9 +1,10 @@
-"""Downloads about 700 MB from the Hugging Face hub. `-m "not pretrained"` leaves these out."""
+"""Downloads about 750 MB from the Hugging Face hub. `-m "not pretrained"` leaves these out."""
 
 import pytest
 import timm
 import torch
 import transformers
+from launch import command
 from support import lockstep, skipped_calls
 
 import braze
@@ -39,3 +40,36 @@ def test_distilgpt2(mode):
     with torch.no_grad():
         lockstep(lambda: (model, lambda f, call: f(**inputs).logits), mode, calls=5)
     lockstep(lambda: (model, lambda f, call: f.generate(**inputs, **options)), mode, calls=3)
+
+
+def assert_library_matches(folder, model, inputs, *options):
+    command("compile", folder / "model", "-o", folder / "model.so", *options)
+    result, expected = braze.load(folder / "model.so")(*inputs), model(*inputs)
+    expected = expected if isinstance(expected, torch.Tensor) else expected[0]
+    assert (result - expected).norm() < 1e-5 * expected.norm()
+
+
+def save_export(path, model, inputs):
+    with path.open("wb") as file:
+        torch.export.save(torch.export.export(model, inputs), file)
+
+
+def test_exported_resnet50(tmp_path):
+    model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    save_export(tmp_path / "model", model, (torch.zeros(1, 3, 224, 224),))
+    assert_library_matches(tmp_path, model, (torch.randn(1, 3, 224, 224),))
+
+
+def test_exported_distilbert(tmp_path):
+    model = transformers.AutoModel.from_pretrained("distilbert/distilbert-base-uncased")
+    ids, mask = torch.randint(999, (2, 16)), torch.ones(2, 16, dtype=torch.int64)
+    save_export(tmp_path / "model", model, (ids, mask))
+    mask[1, 9:] = 0
+    assert_library_matches(tmp_path, model, (ids + 1, mask))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_traced_resnet18(tmp_path):
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    torch.jit.trace(model, torch.zeros(1, 3, 224, 224)).save(tmp_path / "model")
+    assert_library_matches(tmp_path, model, (torch.randn(1, 3, 224, 224),), "--input", "f32[1,3,224,224]")

@@ -12,7 +12,8 @@ namespace braze {
 
 namespace internal {
 class Watchlist;
-}
+class WatchedHoldings;
+}  // namespace internal
 
 /// Default runs the host code on every call. ReduceOverhead skips it once it has proved steady: the function
 /// must do the same tensor work whenever its arguments and what it watches are alike. MaxAutotune does the
@@ -40,6 +41,7 @@ class Watched {
 
  private:
   friend class internal::Watchlist;
+  friend class internal::WatchedHoldings;
 
   std::shared_ptr<torch::nn::Module> module_;
   std::optional<torch::jit::Module> script_;

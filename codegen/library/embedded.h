@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+// Files that libbraze carries as data, so that an installation needs none beside it.
+namespace braze::codegen {
+
+std::string_view runtime_object();
+std::string_view c_types_header();
+
+}  // namespace braze::codegen

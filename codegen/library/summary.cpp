@@ -1,0 +1,81 @@
+#include "codegen/library/summary.h"
+
+#include <llvm/Object/ELF.h>
+#include <llvm/Support/JSON.h>
+#include <llvm/Support/MemoryBuffer.h>
+
+namespace braze::codegen {
+namespace {
+
+namespace json = llvm::json;
+
+constexpr size_t kMaxSummaryBytes = 64 << 20;
+
+json::Value text(llvm::StringRef value) { return json::isUTF8(value) ? value.str() : json::fixUTF8(value); }
+
+json::Value describe(const runtime::TensorType& tensor) {
+  return json::Object{{"name", text(tensor.name)},
+                      {"dtype", llvm::StringRef(runtime::kTypeNames[tensor.dtype])},
+                      {"shape", tensor.shape}};
+}
+
+template <typename Items, typename Describe>
+json::Array list(const Items& items, const Describe& describe_item) {
+  return json::Array(llvm::map_range(items, describe_item));
+}
+
+template <typename T>
+T unless_damaged(llvm::Expected<T> result) {
+  if (result) return std::move(*result);
+  llvm::consumeError(result.takeError());
+  throw std::runtime_error("the library is truncated or damaged. Copy or compile it again.");
+}
+
+}  // namespace
+
+std::string write_summary(const Package& package, const Compilation& compilation,
+                          const LibraryOptions& options, const std::vector<std::string>& features) {
+  const runtime::Interface& interface = package.interface;
+  int64_t state_bytes = 0;
+  for (const runtime::Block& block : interface.blocks) state_bytes += block.bytes;
+  const json::Value summary = json::Object{
+      {"format", runtime::kFormat},
+      {"name", options.name},
+      {"target", options.target},
+      {"features", features},
+      {"threads", options.compile.threads},
+      {"inputs", list(interface.inputs, describe)},
+      {"outputs", list(interface.outputs, describe)},
+      {"state",
+       list(interface.state, [](const runtime::StateTensor& tensor) { return describe(tensor.type); })},
+      {"kernels", compilation.kernels},
+      {"steps", list(compilation.steps, [](const StepSummary& step) { return text(step.text()); })},
+      {"state_bytes", state_bytes},
+      {"prepared_bytes", compilation.program.prepared_bytes},
+      {"temporary_bytes", compilation.program.arena_size(static_cast<int>(options.compile.threads))},
+      {"fallbacks", list(package.obstacles, text)}};
+  std::string result;
+  llvm::raw_string_ostream(result) << summary;
+  return result;
+}
+
+std::string read_summary(const std::string& path) {
+  const auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (!file) throw std::runtime_error(file.getError().message() + ". Check the path.");
+  const llvm::StringRef bytes = (*file)->getBuffer();
+  if (!bytes.starts_with("\177ELF\2\1"))
+    throw std::runtime_error("this is no compiled library. Make one with `braze compile` or an export.");
+  const auto elf = unless_damaged(llvm::object::ELF64LEFile::create(bytes));
+  // The loader would map a segment that the file lacks, and crash on it.
+  for (const auto& segment : unless_damaged(elf.program_headers()))
+    std::ignore = unless_damaged(elf.getSegmentContents(segment));
+  for (const auto& section : unless_damaged(elf.sections())) {
+    if (unless_damaged(elf.getSectionName(section)) != kSummarySection || section.sh_size > kMaxSummaryBytes)
+      continue;
+    const llvm::ArrayRef<uint8_t> contents = unless_damaged(elf.getSectionContents(section));
+    return {contents.begin(), contents.end()};
+  }
+  throw std::runtime_error("this library is not from Braze. Make one with `braze compile` or an export.");
+}
+
+}  // namespace braze::codegen

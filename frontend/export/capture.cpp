@@ -1,0 +1,110 @@
+#include "frontend/export/capture.h"
+
+namespace braze::internal {
+namespace {
+
+void require(bool condition, const std::string& problem) {
+  if (!condition) throw std::runtime_error(problem);
+}
+
+std::vector<at::Tensor> copy_inputs(const NamedTensors& examples) {
+  std::vector<at::Tensor> copies;
+  for (const auto& [name, tensor] : examples) {
+    require(tensor.is_cpu() && tensor.layout() == c10::kStrided,
+            "input '" + name + "' is not a dense CPU tensor. Pass one that is.");
+    copies.push_back(tensor.detach().clone(c10::MemoryFormat::Contiguous));
+    if (tensor.requires_grad()) copies.back().requires_grad_();
+  }
+  return copies;
+}
+
+StorageSet lasting_storages(const std::vector<at::Tensor>& inputs, const Sandbox& sandbox,
+                            const Holdings& holdings) {
+  require(holdings.obstacle.empty(), holdings.obstacle);
+  StorageSet storages = sandbox.written();
+  for (const at::Tensor& input : inputs) storages.insert(storage_of(input));
+  for (const auto& [name, tensor] : holdings.tensors) {
+    require(is_plain(tensor), "'" + name + "' is not a dense CPU tensor. Move the model to the CPU.");
+    storages.insert(storage_of(tensor));
+  }
+  for (const ParameterGroup& group : holdings.groups) {
+    for (const OptimizedParameter& optimized : group.parameters) {
+      storages.insert(storage_of(optimized.parameter));
+      for (const auto& [name, tensor] : optimized.state) {
+        storages.insert(storage_of(tensor));
+        require(group.dampening == 0 || !sandbox.was_zeroed(storage_of(tensor)),
+                "SGD with dampening does its first step in another way. Take one step before the export.");
+      }
+    }
+  }
+  return storages;
+}
+
+}  // namespace
+
+Capture::Capture(const Subject& subject)
+    : inputs(copy_inputs(subject.inputs)),
+      sandbox(subject, inputs),
+      holdings(subject.holdings()),
+      lasting(lasting_storages(inputs, sandbox, holdings)),
+      first(sandbox, lasting, counts),
+      trace(sandbox, lasting, counts) {
+  for (const ParameterGroup& group : holdings.groups) {
+    for (const OptimizedParameter& parameter : group.parameters) {
+      if (const at::Tensor count = count_tensor(group, parameter); count.defined())
+        counts.insert(storage_of(count));
+    }
+  }
+  run(subject, 0, first);
+  run(subject, 1, trace);
+  if (!trace.obstacles.empty()) return;
+  require_same_calls();
+  derived_numbers = explain_numbers(holdings, first, trace);
+}
+
+void Capture::run(const Subject& subject, int number, Trace& into) {
+  const Probe probe(number, holdings);
+  // Under the sandbox's eye, since the calls may leave some counts alone.
+  sandbox.listen([&] { probe.apply(subject, holdings); });
+  into.run(subject, inputs);
+  counted.clear();
+  const Holdings after = subject.holdings();
+  for (size_t group = 0; group < holdings.groups.size(); ++group) {
+    require(after.groups.size() == holdings.groups.size() &&
+                after.groups[group].learning_rate == probe.learning_rates[group],
+            "the step changes the learning rate, which is an input of the library. Move the scheduler out of "
+            "it.");
+    for (const OptimizedParameter& parameter : holdings.groups[group].parameters) {
+      if (parameter.count != nullptr && *parameter.count != probe.count) counted.push_back(&parameter);
+    }
+  }
+  sandbox.rewind();
+}
+
+void Capture::require_same_calls() const {
+  require(first.obstacles.empty() && first.signature == trace.signature,
+          "the ops differ from call to call. Export a function that always does the same.");
+  for (size_t slot = 0; slot < trace.slots.size(); ++slot) {
+    const c10::StorageImpl* storage = trace.storage_in(slot);
+    if (!trace.slots[slot].input || trace.is_uninitialised(slot)) continue;
+    if (lasting.contains(storage) && is_captured(slot)) {
+      require(
+          !sandbox.written().contains(storage) || !sandbox.is_from_first_call(storage) ||
+              sandbox.was_zeroed(storage),
+          "the function updates a tensor that its first call makes. Call it once before the export; in C++, "
+          "list the optimizer in `watch`.");
+      require(!sandbox.written().contains(storage) || !trace.slots.has_alias(*storage),
+              "the function updates memory that two tensors borrow. Give each a copy.");
+      continue;
+    }
+    const auto before = first.constants.find(slot);
+    const auto now = trace.constants.find(slot);
+    require((is_captured(slot) || first.slots.find(storage) < 0) && before != first.constants.end() &&
+                now != trace.constants.end() && before->second == now->second,
+            "the function uses a tensor that is no argument, and is another in each call. Pass it as an "
+            "argument, "
+            "or update it in place.");
+  }
+}
+
+}  // namespace braze::internal

@@ -1,0 +1,237 @@
+#include "frontend/export/package.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include "frontend/export/blocks.h"
+#include "frontend/export/capture.h"
+#include "frontend/lowering/lower.h"
+#include "frontend/replay/inputs.h"
+
+namespace braze::internal {
+namespace {
+
+using ir::Element;
+using runtime::Source;
+
+std::string message_of(const CallSite& site, const RecordedOp& op) {
+  try {
+    site.check(false);
+  } catch (const c10::Error& error) {
+    return op.info->name + ": " + error.msg();
+  }
+  return op.info->name + " failed";
+}
+
+/// From the default generator, which stays as it is.
+int64_t random_seed() {
+  return static_cast<int64_t>(
+      at::detail::getDefaultCPUGenerator().clone().get<at::CPUGeneratorImpl>()->random64());
+}
+
+class Packer {
+ public:
+  Packer(const Capture& capture, const NamedTensors& examples, codegen::Package& package)
+      : capture_(capture),
+        trace_(capture.trace),
+        package_(package),
+        graph_(*package.graph),
+        blocks_(package) {
+    runtime::Interface& interface = package.interface;
+    for (const at::Tensor& input : capture.inputs) {
+      ends_[storage_of(input)] = {Source::Kind::Input, std::ssize(interface.inputs)};
+      interface.inputs.push_back(type_of(examples[interface.inputs.size()].name, input));
+      package.example_inputs.push_back(contents_of(*storage_of(input)));
+    }
+    for (const auto& [name, output] : trace_.outputs) {
+      ends_[storage_of(output)] = {Source::Kind::Output, std::ssize(interface.outputs)};
+      interface.outputs.push_back(type_of(name, output));
+    }
+    if (const int64_t groups = std::ssize(capture.holdings.groups); groups > 0) {
+      const at::Tensor rates = at::full(groups == 1 ? ir::Shape() : ir::Shape{groups}, 1e-3, c10::kDouble);
+      interface.inputs.push_back(type_of("learning_rate", rates));
+      package.example_inputs.push_back(contents_of(*storage_of(rates)));
+    }
+    name_state();
+    package.obstacles = trace_.obstacles;
+    if (package.obstacles.empty()) lower();
+    blocks_.finish();
+  }
+
+ private:
+  void add_state(const std::string& name, const at::Tensor& tensor) {
+    blocks_.add_state(name, tensor);
+    named_.insert(storage_of(tensor));
+  }
+
+  void name_state() {
+    std::unordered_map<const c10::TensorImpl*, std::string> names;
+    for (const auto& [name, tensor] : capture_.holdings.tensors) {
+      add_state(name, tensor);
+      names.try_emplace(tensor.unsafeGetTensorImpl(), name);
+    }
+    int64_t unnamed = 0;
+    for (const ParameterGroup& group : capture_.holdings.groups) {
+      for (const OptimizedParameter& optimized : group.parameters) {
+        std::string& name = names[optimized.parameter.unsafeGetTensorImpl()];
+        if (name.empty()) add_state(name = c10::str("parameter_", unnamed++), optimized.parameter);
+        for (const auto& [key, tensor] : optimized.state) add_state(c10::str(name, ".", key), tensor);
+        if (const int64_t place = place_of_count(&optimized); place < counts_.size(0))
+          add_state(name + ".step", counts_[place].fill_(*optimized.count));
+      }
+    }
+    // A gradient is state only if the step adds to the one that it finds.
+    for (const auto& [name, tensor] : capture_.holdings.tensors) {
+      const at::Tensor& gradient = gradient_of(tensor);
+      if (gradient.defined() && trace_.slots.find(storage_of(gradient)) >= 0)
+        add_state(name + ".grad", gradient);
+    }
+  }
+
+  int64_t place_of_count(const OptimizedParameter* parameter) const {
+    return std::ranges::find(capture_.counted, parameter) - capture_.counted.begin();
+  }
+
+  /// A buffer of the graph for a tensor that is none of its slots.
+  ir::Buffer add_own(const at::Tensor& tensor, Element element) {
+    blocks_.add_argument(tensor.storage(), 0, static_cast<int64_t>(tensor.nbytes()), /*is_written=*/true);
+    return graph_.argument({.element = element, .size = tensor.numel()}, /*scratch=*/false);
+  }
+
+  /// Binds the graph's next argument to what the slot holds at the start or, for an output, at the end.
+  void bind(size_t slot, const SlotBuffer& buffer, bool is_written) {
+    const int64_t first = (trace_.slots[slot].origin + buffer.extent.low) * buffer.item_bytes;
+    const int64_t end = first + (buffer.size() * buffer.item_bytes);
+    c10::Storage storage = trace_.slots[slot].input;
+    if (const auto found = ends_.find(trace_.storage_in(slot)); found != ends_.end()) {
+      package_.interface.arguments.push_back({found->second.kind, found->second.number, first});
+      return;
+    }
+    if (const auto constant = trace_.constants.find(slot); constant != trace_.constants.end()) {
+      storage = borrow(const_cast<char*>(constant->second.data()), constant->second.size());
+    } else if (!named_.contains(storage.unsafeGetStorageImpl())) {
+      add_state(c10::str("state_", unnamed_state_++),
+                tensor_on(storage, buffer.dtype, {buffer.size()}, {1}, first / buffer.item_bytes));
+    }
+    blocks_.add_argument(storage, first, end, is_written);
+  }
+
+  void lower() {
+    std::vector<bool> written(trace_.slots.size());
+    for (const RecordedOp* op : trace_.record)
+      op->for_each_written([&](const TensorRef& tensor) { written[tensor.slot] = true; });
+    std::vector<SlotMemory> memory(written.size());
+    std::vector<bool> steady(written.size());
+    // Inputs and constants must stay as they are, so ops write to copies of them.
+    std::vector<int32_t> copied;
+    for (size_t slot = 0; slot < memory.size(); ++slot) {
+      const bool is_end = ends_.contains(trace_.storage_in(slot));
+      if (!trace_.slots[slot].input || trace_.is_uninitialised(slot)) {
+        memory[slot].is_live = is_end;
+      } else if (written[slot] && (is_end || trace_.constants.contains(slot))) {
+        copied.push_back(static_cast<int32_t>(slot));
+      } else {
+        memory[slot] = {.is_input = true, .is_live = written[slot]};
+        steady[slot] = !is_end && !written[slot] && c10::isFloatingType(trace_.slots[slot].dtype);
+      }
+    }
+
+    GraphMemory graph_memory(trace_.record, memory, steady, graph_,
+                             {std::bind_front(&Packer::number, this), [this] { return random_state(); }});
+    const Lowering& lowering = graph_memory.lowering();
+    for (const Binding& binding : lowering.arguments)
+      bind(binding.position, lowering.slots[binding.position], written[binding.position]);
+    for (const int32_t slot : copied) {
+      const SlotBuffer& buffer = lowering.slots[slot];
+      bind(slot, buffer, /*is_written=*/false);
+      const ir::Buffer original =
+          graph_.argument({element_for(buffer.dtype), buffer.item_bytes, buffer.size()}, /*scratch=*/true);
+      const ir::Shape shape = {buffer.size()};
+      if (original.element)
+        graph_memory.write(graph_.read(original, shape, {0, {1}}),
+                           {slot, buffer.dtype, shape, {buffer.extent.low, {1}}});
+    }
+    lower_ops(graph_memory);
+
+    for (const CallSite& site : lowering.calls)
+      package_.interface.checks.push_back(site.check != nullptr ? message_of(site, *trace_.record[site.op])
+                                                                : "");
+    std::set<std::string> seen;
+    for (const auto& [op, reason] : lowering.fallbacks) {
+      if (seen.insert(op->name).second)
+        package_.obstacles.push_back(cannot_generate(*op, reason) + ". " + kRewrite);
+    }
+  }
+
+  /// Between a read of the step counts and, for those that C++ keeps outside tensors, their advance.
+  void lower_ops(GraphMemory& memory) {
+    const Holdings& holdings = capture_.holdings;
+    graph_.set_origin("optimizer braze::step");
+    if (!holdings.groups.empty()) {
+      package_.interface.arguments.push_back({Source::Kind::Input, std::ssize(capture_.inputs)});
+      rates_ =
+          graph_.argument({.element = Element::F64, .size = std::ssize(holdings.groups)}, /*scratch=*/true);
+    }
+    const ir::Buffer counts = capture_.counted.empty() ? ir::Buffer() : add_own(counts_, Element::I64);
+    for (const auto& [position, number] : capture_.derived_numbers) {
+      if (!number.needs_count() || old_counts_.contains(number.parameter)) continue;
+      const at::Tensor tensor = count_tensor(holdings.groups[number.group], *number.parameter);
+      if (tensor.defined()) {
+        const int32_t slot = trace_.slots.find(storage_of(tensor));
+        old_counts_[number.parameter] = memory.read(
+            {slot, tensor.scalar_type(), {}, {tensor.storage_offset() - trace_.slots[slot].origin, {}}});
+      } else {
+        old_counts_[number.parameter] = graph_.read(counts, {}, {place_of_count(number.parameter), {}});
+      }
+    }
+    memory.add_ops(trace_.record);
+    graph_.set_origin("optimizer braze::step");
+    if (!capture_.counted.empty())
+      graph_.write(graph_.read(counts, counts_.sizes(), {0, {1}}) + 1, counts, {0, {1}});
+  }
+
+  ir::Value number(size_t position, Element element) {
+    const auto derived = capture_.derived_numbers.find(position);
+    if (derived == capture_.derived_numbers.end()) {
+      const Number value = trace_.numbers[position];
+      return is_float(element) ? graph_.constant(element, value.real)
+                               : graph_.integer(element, value.integer);
+    }
+    const DerivedNumber& number = derived->second;
+    const ir::Value rate = graph_.read(rates_, {}, {static_cast<int64_t>(number.group), {}});
+    return number.build(
+        capture_.holdings, rate,
+        number.needs_count() ? cast(old_counts_.at(number.parameter), Element::F64) + 1 : ir::Value());
+  }
+
+  ir::Buffer random_state() {
+    if (!random_state_) {
+      const at::Tensor seed = at::full({}, random_seed(), c10::kLong);
+      blocks_.add_state("random_state", seed);
+      random_state_ = add_own(seed, Element::I64);
+    }
+    return *random_state_;
+  }
+
+  const Capture& capture_;
+  const Trace& trace_;
+  codegen::Package& package_;
+  ir::Graph& graph_;
+  Blocks blocks_;
+  std::unordered_map<const c10::StorageImpl*, Source> ends_;  ///< The inputs and the outputs.
+  StorageSet named_;
+  int64_t unnamed_state_ = 0;
+  at::Tensor counts_ = at::zeros({std::ssize(capture_.counted)}, c10::kLong);
+  std::unordered_map<const OptimizedParameter*, ir::Value> old_counts_;
+  ir::Buffer rates_;
+  std::optional<ir::Buffer> random_state_;
+};
+
+}  // namespace
+
+codegen::Package package_of(const Subject& subject) {
+  codegen::Package package;
+  Packer(Capture(subject), subject.inputs, package);
+  return package;
+}
+
+}  // namespace braze::internal

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <braze/internal/subject.h>
+
+#include "codegen/library/package.h"
+
+namespace braze::internal {
+
+/// Captures one call as a graph, with the state that it starts from. Leaves the subject as it was.
+codegen::Package package_of(const Subject& subject);
+
+}  // namespace braze::internal

@@ -1,0 +1,125 @@
+#include "frontend/export/sandbox.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include "frontend/capture/data_hooks.h"
+#include "frontend/capture/dispatch.h"
+
+namespace braze::internal {
+
+std::string contents_of(const c10::StorageImpl& storage) {
+  return storage.nbytes() == 0 ? "" : std::string(static_cast<const char*>(storage.data()), storage.nbytes());
+}
+
+Sandbox::Sandbox(const Subject& subject) : Sandbox(subject, tensors_of(subject.inputs)) {}
+
+Sandbox::Sandbox(const Subject& subject, const std::vector<at::Tensor>& inputs)
+    : subject_(subject), generator_state_(at::detail::getDefaultCPUGenerator().get_state()) {
+  see(subject.holdings(), /*counts_are_new=*/false);
+  try {
+    listen([&] { subject.call(inputs); });
+    from_first_call_ = std::exchange(made_, {});
+    const Holdings holdings = subject.holdings();
+    see(holdings, /*counts_are_new=*/true);
+    for (const ParameterGroup& group : holdings.groups) {
+      for (const OptimizedParameter& optimized : group.parameters) {
+        for (const auto& [name, tensor] : optimized.state) zero_if_new(tensor);
+      }
+    }
+    for (auto& [identity, leaf] : leaves_) {
+      leaf.starting_gradient = leaf.tensor.grad();
+      zero_if_new(leaf.starting_gradient);
+    }
+    rewind();
+    listen([&] { subject.call(inputs); });
+    rewind();
+  } catch (...) {
+    leave();
+    throw;
+  }
+}
+
+Sandbox::~Sandbox() { leave(); }
+
+void Sandbox::leave() noexcept {
+  try {
+    for (auto& [identity, leaf] : leaves_) leaf.starting_gradient = leaf.original_gradient;
+    rewind();
+    subject_.restore(/*is_last=*/true);
+  } catch (const std::exception& error) {
+    std::cerr << "Braze: the model could not be put back as it was: " << error.what() << '\n';
+  }
+}
+
+void Sandbox::rewind() {
+  restore_memory();
+  for (auto& [identity, leaf] : leaves_) leaf.tensor.mutable_grad() = leaf.starting_gradient;
+  for (const auto& [count, value] : counts_) *count = value;
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  generator.set_state(generator_state_);
+  made_ = {};
+  subject_.restore(/*is_last=*/false);
+}
+
+void Sandbox::restore_memory() {
+  for (const auto& [address, saved] : saved_) {
+    const auto& [reference, contents] = saved;
+    const auto storage = reference.lock();
+    const size_t bytes = storage ? std::min(contents.size(), storage->nbytes()) : 0;
+    // What the host only looked at may not be writable.
+    if (bytes > 0 && std::memcmp(storage->data(), contents.data(), bytes) != 0)
+      std::memcpy(storage->mutable_data(), contents.data(), bytes);
+  }
+}
+
+void Sandbox::zero_if_new(const at::Tensor& tensor) {
+  if (!tensor.defined() || !is_plain(tensor) || !is_from_first_call(storage_of(tensor))) return;
+  c10::StorageImpl* storage = storage_of(tensor);
+  if (storage->nbytes() > 0) std::memset(storage->mutable_data(), 0, storage->nbytes());
+  zeroed_.insert(storage);
+}
+
+void Sandbox::see(const at::Tensor& tensor) {
+  if (tensor.defined() && tensor.requires_grad() && tensor.is_leaf() && !made_.contains(storage_of(tensor)))
+    leaves_.try_emplace(tensor.unsafeGetTensorImpl(), tensor, tensor.grad(), tensor.grad());
+}
+
+void Sandbox::see(const Holdings& holdings, bool counts_are_new) {
+  for (const auto& [name, tensor] : holdings.tensors) see(tensor);
+  for (const ParameterGroup& group : holdings.groups) {
+    for (const auto& [parameter, state, count] : group.parameters) {
+      see(parameter);
+      if (count != nullptr) counts_.try_emplace(count, counts_are_new ? 0 : *count);
+    }
+  }
+}
+
+void Sandbox::save(c10::StorageImpl* storage) {
+  if (!made_.contains(storage) && !saved_.contains(storage))
+    saved_.try_emplace(storage, weak_reference(storage), contents_of(*storage));
+}
+
+void Sandbox::before_host_access(c10::StorageImpl* storage) { save(storage); }
+
+void Sandbox::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
+  const MuteDataHooks mute;
+  const Arguments arguments = torch::jit::last(stack, op.argument_count);
+  const uint64_t written = op.treatment == Treatment::Metadata ? 0 : op.written_by(arguments);
+  c10::SmallVector<const c10::StorageImpl*, 8> given;
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t position) {
+    if (!is_plain(tensor)) return;
+    given.push_back(storage_of(tensor));
+    see(tensor);
+    if (!has_bit(written, position) || made_.contains(storage_of(tensor))) return;
+    save(storage_of(tensor));
+    written_.insert(storage_of(tensor));
+  });
+  const size_t first_result = stack.size() - op.argument_count;
+  call_kernel(op.handle, keys, stack);
+  for_each_tensor(Arguments(stack).slice(first_result), [&](const at::Tensor& tensor, size_t) {
+    if (is_plain(tensor) && std::ranges::find(given, storage_of(tensor)) == given.end())
+      made_.insert(storage_of(tensor));
+  });
+}
+
+}  // namespace braze::internal

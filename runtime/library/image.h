@@ -1,0 +1,82 @@
+#pragma once
+
+#include <tuple>
+#include <type_traits>
+
+#include "runtime/library/interface.h"
+#include "runtime/program.h"
+
+// How the compiler hands a program to the runtime that it links into a library. Both come from one build, so
+// this needs no version and no checks.
+namespace braze::runtime {
+
+/// The data that generated code defines as `braze_image`.
+struct Image {
+  const uint8_t* contents;
+  const KernelFunction* kernels;
+  const std::byte* const* blocks;
+};
+
+struct Contents {
+  std::vector<std::string> features;  ///< Of the processor.
+  Interface interface;
+  Program program;
+};
+
+// clang-format off
+inline auto fields(TensorType& x) { return std::tie(x.name, x.dtype, x.shape); }
+inline auto fields(Block& x) { return std::tie(x.bytes, x.is_written); }
+inline auto fields(StateTensor& x) { return std::tie(x.type, x.block, x.offset, x.strides); }
+inline auto fields(Source& x) { return std::tie(x.kind, x.number, x.offset); }
+inline auto fields(Interface& x) { return std::tie(x.inputs, x.outputs, x.state, x.blocks, x.arguments, x.checks); }
+inline auto fields(BandKernel& x) { return std::tie(x.kernel, x.tasks, x.shifts); }
+inline auto fields(Step& x) {
+  return std::tie(x.kernel, x.tasks, x.parallel, x.call, x.operands, x.starts, x.conditional, x.band_loops, x.band);
+}
+inline auto fields(Program& x) {
+  return std::tie(x.argument_count, x.temporary_offsets, x.arena_bytes, x.bytes_per_thread, x.steps,
+                  x.prepared_offsets, x.prepared_bytes, x.preparation);
+}
+inline auto fields(Contents& x) { return std::tie(x.features, x.interface, x.program); }
+// clang-format on
+
+/// Writes or reads a value, as `codec` does with each int64_t and each kernel.
+template <typename Codec, typename T>
+void transfer(Codec& codec, T& value) {
+  if constexpr (std::is_same_v<T, KernelFunction>) {
+    codec(value);
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+    auto number = static_cast<int64_t>(value);  // NOLINT(bugprone-signed-char-misuse)
+    codec(number);
+    value = static_cast<T>(number);
+  } else if constexpr (requires { value.resize(0); }) {
+    int64_t size = std::ssize(value);
+    codec(size);
+    value.resize(size);
+    for (auto& item : value) transfer(codec, item);
+  } else {
+    std::apply([&](auto&... parts) { (transfer(codec, parts), ...); }, fields(value));
+  }
+}
+
+/// Numbers are in unsigned LEB128. Kernel 0 of the table is null.
+struct ImageReader {
+  void operator()(int64_t& number) {
+    uint64_t bits = 0;
+    for (int shift = 0;; shift += 7) {
+      bits |= static_cast<uint64_t>(*next & 0x7F) << shift;
+      if (*next++ < 0x80) break;
+    }
+    number = static_cast<int64_t>(bits);
+  }
+  void operator()(KernelFunction& kernel) {
+    int64_t number = 0;
+    (*this)(number);
+    kernel = kernels[number];
+  }
+
+  const uint8_t* next;
+  const KernelFunction* kernels;
+};
+
+}  // namespace braze::runtime

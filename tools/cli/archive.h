@@ -1,0 +1,25 @@
+#pragma once
+
+#include <caffe2/serialize/inline_container.h>
+
+#include "tools/cli/files.h"
+
+namespace braze::cli {
+
+/// A zip file as PyTorch writes them. Names leave out the top folder.
+class Archive {
+ public:
+  explicit Archive(const Path& path);
+
+  const std::vector<std::string>& names() const { return names_; }
+  bool has(const std::string& name) const { return std::ranges::find(names_, name) != names_.end(); }
+  c10::Storage read(const std::string& name, size_t at_most = kMaxTensorBytes) const;
+  std::string read_text(const std::string& name) const;
+
+ private:
+  std::unique_ptr<caffe2::serialize::PyTorchStreamReader> reader_;
+  std::vector<std::string> names_;
+  size_t file_bytes_;
+};
+
+}  // namespace braze::cli

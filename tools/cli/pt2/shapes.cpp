@@ -1,0 +1,151 @@
+#include "tools/cli/pt2/shapes.h"
+
+#include "tools/cli/given_inputs.h"
+#include "tools/cli/pt2/arithmetic.h"
+
+namespace braze::cli {
+namespace {
+
+using internal::NamedTensors;
+
+struct Unbound : std::exception {
+  explicit Unbound(std::string name) : symbol(std::move(name)) {}
+  std::string symbol;
+};
+
+struct DynamicDim {
+  std::string expression;
+  int64_t size = 0;
+  std::string where;
+};
+
+class Symbols {
+ public:
+  /// An input's size is a symbol, or a linear function of one.
+  void bind(const DynamicDim& dim) {
+    try {
+      value_of(dim.expression);
+    } catch (const Unbound& unbound) {
+      int64_t& symbol = values_[unbound.symbol];
+      const int64_t offset = value_of(dim.expression);
+      symbol = 1;
+      const c10::IValue slope = calculate("sub", {value_of(dim.expression), offset});
+      symbol = calculate("floordiv", {calculate("sub", {dim.size, offset}), slope}).toInt();
+    }
+    if (value_of(dim.expression) != dim.size)
+      fail(dim.where, " is ", dim.size,
+           ", which the export does not allow: it ties that size to others, or to a multiple. Try ",
+           value_of(dim.expression), ".");
+  }
+
+  int64_t value_of(const std::string& expression) const {
+    return evaluate(expression,
+                    [&](const std::string& name) {
+                      return values_.contains(name) ? values_.at(name) : throw Unbound(name);
+                    })
+        .toInt();
+  }
+
+ private:
+  std::map<std::string, int64_t> values_;
+};
+
+void check_ranges(const Json& constraints, const std::vector<DynamicDim>& dims) {
+  Symbols symbols;
+  for (const DynamicDim& dim : dims) symbols.bind(dim);
+  for (const auto& [expression, range] : constraints.items()) {
+    int64_t value = 0;
+    try {
+      value = symbols.value_of(expression);
+    } catch (const Unbound&) {
+      continue;
+    }
+    // As in PyTorch, a lower bound of 2 only says that the trace did not specialise on 0 and 1.
+    const int64_t lowest = range.at("min_val").is_null() ? 0 : integer_of(range.at("min_val"));
+    const int64_t highest = range.at("max_val").is_null() ? INT64_MAX : integer_of(range.at("max_val"));
+    if ((lowest <= 2 || value >= lowest) && value <= highest) continue;
+    fail("a dynamic size is ", value, ", but the export allows only ", lowest,
+         highest == INT64_MAX ? " or more" : c10::str(" to ", highest),
+         ". Choose one in that range, or export again.");
+  }
+}
+
+/// From "L['batch']['x'].size()[0]", the input that is called batch_x.
+int64_t follow_path(const std::string& path, const NamedTensors& inputs) {
+  const size_t method = path.rfind('.');
+  std::string name;
+  for (const unsigned char c : path.substr(1, method - 1)) {
+    if (c == '[' || c == '.') name += name.empty() ? "" : "_";
+    if (std::isalnum(c) != 0 || c == '_') name += static_cast<char>(std::tolower(c));
+  }
+  const auto input = std::ranges::find(inputs, name, &internal::NamedTensor::name);
+  for (int64_t dim = 0; input != inputs.end() && dim < input->tensor.dim(); ++dim) {
+    if (path.ends_with(c10::str(".size()[", dim, "]"))) return input->tensor.size(dim);
+    if (path.ends_with(c10::str(".stride()[", dim, "]"))) return input->tensor.stride(dim);
+  }
+  if (path.ends_with(".storage_offset()")) return 0;
+  fail("Braze cannot check what the export assumes of ", path, ". Export the model with static shapes.");
+}
+
+void check_guards(const Json& guards, const NamedTensors& inputs) {
+  for (const Json& guard : items_of(guards)) {
+    const std::string code = guard;
+    if (calculate("not", evaluate(code, [&](const std::string& path) { return follow_path(path, inputs); }))
+            .toBool())
+      fail("the export holds only where ", code,
+           ". Choose such shapes, or export with the ones that you need.");
+  }
+}
+
+}  // namespace
+
+NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& names,
+                           const std::vector<std::string>& given, Unfixed unfixed) {
+  const std::vector<std::string> assigned = assign_inputs(given, names);
+  NamedTensors inputs;
+  std::vector<DynamicDim> dims;
+  bool are_examples = true;
+  for (size_t number = 0; number < names.size(); ++number) {
+    const std::string& name = names[number];
+    const Json& meta = program.at("graph_module").at("graph").at("tensor_values").at(name);
+    const c10::ScalarType dtype = dtype_of(meta.at("dtype"));
+    std::vector<int64_t> example;
+    std::map<size_t, std::string> expressions;
+    for (const Json& size : items_of(meta.at("sizes"))) {
+      const auto [kind, value] = variant_of(size);
+      if (kind != "as_int") expressions[example.size()] = value.at("expr_str");
+      example.push_back(integer_of(kind == "as_int" ? value : value.at("hint").at("as_int")));
+    }
+    if (assigned[number].empty() && !expressions.empty() && unfixed == Unfixed::Refuse) {
+      fail("input '", name, "' has a dynamic shape. Fix it, as in --input '", name, "=",
+           type_text(dtype, example), "'.");
+    }
+    const at::Tensor tensor =
+        assigned[number].empty() ? example_of(dtype, example) : parse_input(assigned[number]);
+    bool fits = tensor.scalar_type() == dtype && tensor.dim() == std::ssize(example);
+    for (size_t dim = 0; fits && dim < example.size(); ++dim) {
+      fits = expressions.contains(dim) || tensor.sizes()[dim] == example[dim];
+      if (expressions.contains(dim))
+        dims.push_back(
+            {expressions[dim], tensor.sizes()[dim], c10::str("dim ", dim, " of input '", name, "'")});
+    }
+    if (!fits) {
+      fail("input '", name, "' is ", type_text(tensor.scalar_type(), tensor.sizes()), ", but the export has ",
+           type_text(dtype, example),
+           expressions.empty() ? "" : ", of which only the dynamic sizes may change",
+           ". Pass that, or export again.");
+    }
+    are_examples = are_examples && tensor.sizes() == example;
+    inputs.push_back({name, tensor});
+  }
+  if (are_examples) return inputs;
+  try {
+    check_ranges(program.at("range_constraints"), dims);
+  } catch (const Unbound&) {
+    fail("an input's size depends on several others. Export the model with static shapes.");
+  }
+  if (program.contains("guards_code")) check_guards(program.at("guards_code"), inputs);
+  return inputs;
+}
+
+}  // namespace braze::cli
