@@ -3,7 +3,9 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Braze)
 install(TARGETS braze EXPORT BrazeTargets)
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(braze-command PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries_from_programs}")
+# The path that CMake would build with has an empty entry, which stands for the user's current folder.
+set_target_properties(braze-command PROPERTIES
+  INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/${libraries_from_programs};${TORCH_ROOT}/lib" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS braze-command braze-opt)
 install(DIRECTORY frontend/include/ TYPE INCLUDE)
 install(EXPORT BrazeTargets NAMESPACE Braze:: DESTINATION ${package_dir})

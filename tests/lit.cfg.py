@@ -4,5 +4,6 @@ import lit.formats
 
 config.name = "Braze"
 config.suffixes = [".mlir"]
+config.excludes = ["fixtures"]
 config.test_format = lit.formats.ShTest()
 config.test_exec_root = lit_config.params["output"]
