@@ -1,12 +1,9 @@
 #include "codegen/compile.h"
 
-#include <llvm/Support/FormatVariadic.h>
-#include <mlir/IR/Verifier.h>
-
 #include "codegen/assemble.h"
+#include "codegen/pass_runner.h"
 #include "codegen/stages.h"
 #include "codegen/tuning/tune.h"
-#include "passes/passes.h"
 
 namespace braze::codegen {
 
@@ -32,23 +29,10 @@ Stages::Stages(mlir::ModuleOp module, const Machine& machine, const CompileOptio
       disk_(options.cache_folder, options.cache_bytes),
       reuses_kernels_(options.reuses_kernels),
       function_(*module.getOps<passes::FuncOp>().begin()) {
-  int stage = 0;
-  const auto finish_stage = [&](llvm::StringRef name) {
-    dump_.write(llvm::formatv("{0,0+2}-{1}.mlir", stage++, name), [&](llvm::raw_ostream& out) {
-      module.print(out, mlir::OpPrintingFlags().enableDebugInfo().useLocalScope());
-    });
-    if (mlir::failed(mlir::verify(module))) throw std::runtime_error("invalid IR after " + name.str());
-  };
-  const auto run = [&](llvm::ArrayRef<passes::Pass> stages) {
-    for (const passes::Pass& pass : stages) {
-      pass.run(function_, machine.target());
-      finish_stage(pass.name);
-    }
-  };
-  finish_stage("lower");
-  run(passes::pipeline().drop_back(passes::placing_passes().size()));
+  PassRunner runner(module, dump_);
+  runner.run(passes::pipeline().drop_back(passes::placing_passes().size()), machine.target());
   if (options.tuning.seconds > 0) tuning_note_ = tune(function_, machine, disk_, options.tuning);
-  run(passes::placing_passes());
+  runner.run(passes::placing_passes(), machine.target());
   kernels_ = llvm::to_vector(function_.getOps<ir::KernelOp>());
 }
 

@@ -14,6 +14,7 @@ class Dump {
   explicit Dump(const std::filesystem::path& root);
 
   bool enabled() const { return !folder_.empty(); }
+  std::filesystem::path path_of(const std::string& name) const { return folder_ / name; }
   /// Throws if the file cannot be written.
   void write(const std::string& name, llvm::function_ref<void(llvm::raw_ostream&)> print) const;
 

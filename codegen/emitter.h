@@ -31,6 +31,10 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   int64_t vector_bytes() const { return vector_bytes_; }
   void set_vector_bytes(int64_t bytes) { vector_bytes_ = bytes; }
 
+  /// Whether functions of the C library are those of NVIDIA's libdevice.
+  bool calls_libdevice() const { return calls_libdevice_; }
+  void use_libdevice() { calls_libdevice_ = true; }
+
   // A loop's body has no parent while it is being written, so these cannot be found by walking up.
   mlir::ModuleOp module() const { return module_; }
   mlir::func::FuncOp function() const { return function_; }
@@ -85,6 +89,7 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   void match_widths(Value& a, Value& b);
 
   int64_t vector_bytes_ = 16;
+  bool calls_libdevice_ = false;
   mlir::ModuleOp module_;
   mlir::func::FuncOp function_;
 };

@@ -56,12 +56,14 @@ bool load_vector_library() {
 }
 
 Value call_library(Emitter& emit, llvm::StringRef name, const Values& inputs) {
-  const std::string symbol = name.str() + (mlir::getElementTypeOrSelf(inputs.front()).isF32() ? "f" : "");
+  const std::string symbol = (emit.calls_libdevice() ? "__nv_" : "") + name.str() +
+                             (mlir::getElementTypeOrSelf(inputs.front()).isF32() ? "f" : "");
   const auto type = llvm::dyn_cast<mlir::VectorType>(inputs.front().getType());
   if (!type) return call(emit, symbol, inputs);
   if (type.getNumElements() * ir::bytes_of(type.getElementType()) > emit.vector_bytes())
     return call_on_halves(emit, inputs, [&](const Values& half) { return call_library(emit, name, half); });
-  if (const auto variant = vector_symbol(symbol, type, inputs.size())) return call(emit, *variant, inputs);
+  if (const auto variant = emit.calls_libdevice() ? std::nullopt : vector_symbol(symbol, type, inputs.size()))
+    return call(emit, *variant, inputs);
   Values results;
   for (int64_t lane = 0; lane < type.getNumElements(); ++lane) {
     results.push_back(call(emit, symbol, llvm::map_to_vector(inputs, [&](Value input) -> Value {

@@ -3,7 +3,7 @@
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/StringExtras.h>
 
-#include "codegen/cpu/body.h"
+#include "codegen/body.h"
 
 namespace braze::codegen {
 namespace {
@@ -55,13 +55,17 @@ void add_work(ir::KernelOp kernel, StepSummary& step) {
 
 StepSummary summarize(mlir::Operation* source, bool counts_work) {
   StepSummary step{.name = "call"};
-  const auto members = ir::band_from(source);
+  const auto members = ir::step_from(source);
+  if (source->hasAttr(ir::kSettingsAttribute))
+    step.name = "library " + llvm::cast<ir::CallOp>(source).getCallee().str();
   if (auto kernel = llvm::dyn_cast<ir::KernelOp>(source)) {
     step.name = loops_of(Body(kernel));
     if (kernel.getBand()) {
       step.name = "band (" + std::to_string(members.size()) + " kernels, " +
                   std::to_string(ir::product(kernel.getCountsAttr().asArrayRef())) + " blocks) from " +
                   step.name;
+    } else if (members.size() > 1) {
+      step.name = "launch (" + std::to_string(members.size()) + " kernels) from " + step.name;
     }
   }
   llvm::SmallSetVector<llvm::StringRef, 8> ops;

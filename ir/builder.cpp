@@ -281,9 +281,13 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   const mlir::IntegerAttr batch = dims.batch ? graph.state().builder.getI64IntegerAttr(*dims.batch) : nullptr;
   const auto triangle =
       dims.triangle.empty() ? nullptr : graph.state().builder.getDenseI64ArrayAttr(dims.triangle);
-  return create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs), unwrap(rhs),
-                            Shape{dims.rhs_channel, dims.lhs_channel}, batch, triangle, nullptr, nullptr,
-                            nullptr, nullptr);
+  const Value result = create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs),
+                                          unwrap(rhs), Shape{dims.rhs_channel, dims.lhs_channel}, batch,
+                                          triangle, nullptr, nullptr, nullptr, nullptr);
+  if (!dims.convolution.empty())
+    unwrap(result).getDefiningOp()->setAttr(kConvolutionAttribute,
+                                            graph.state().builder.getDenseI64ArrayAttr(dims.convolution));
+  return result;
 }
 
 }  // namespace braze::ir

@@ -175,6 +175,8 @@ Value gather(Value source, const Indexing& indexing);
 /// `target` with `updates`, which broadcast to the loops, stored or added. Of two stores, the later wins.
 Value scatter(Value target, Value updates, const Indexing& indexing, bool adds);
 
+enum class ConvolutionResult : uint8_t { InputGradient, WeightGradient, Output };
+
 /// See braze.contract.
 struct Contraction {
   int64_t result_rank = 0;
@@ -182,6 +184,7 @@ struct Contraction {
   int64_t lhs_channel = 0;
   std::optional<int64_t> batch;
   Shape triangle;
+  Shape convolution;  ///< See kConvolutionAttribute.
 };
 Value contract(Value lhs, Value rhs, const Contraction& dims);
 

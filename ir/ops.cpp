@@ -265,9 +265,13 @@ bool continues_band(mlir::Operation* op) {
   return before && kernel.getBand() && kernel.getBand() == before.getBand();
 }
 
-llvm::SmallVector<mlir::Operation*> band_from(mlir::Operation* op) {
+bool continues_step(mlir::Operation* op) {
+  return continues_band(op) || (op != nullptr && op->hasAttr(kJoinsAttribute));
+}
+
+llvm::SmallVector<mlir::Operation*> step_from(mlir::Operation* op) {
   llvm::SmallVector<mlir::Operation*> members = {op};
-  while (continues_band(members.back()->getNextNode())) members.push_back(members.back()->getNextNode());
+  while (continues_step(members.back()->getNextNode())) members.push_back(members.back()->getNextNode());
   return members;
 }
 

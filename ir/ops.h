@@ -19,6 +19,13 @@ namespace braze::ir {
 inline constexpr llvm::StringLiteral kScratchAttribute = "braze.scratch";
 /// On a function argument: the program only reads it, and it seldom changes between calls.
 inline constexpr llvm::StringLiteral kSteadyAttribute = "braze.steady";
+/// On a contraction whose operands are still plain views of a convolution's tensors: its ConvolutionResult,
+/// the number of groups, and then the stride, padding and dilation of each dim.
+inline constexpr llvm::StringLiteral kConvolutionAttribute = "braze.convolution";
+/// On a call that a GPU's library performs, and that cannot fail: its encoded description.
+inline constexpr llvm::StringLiteral kSettingsAttribute = "braze.settings";
+/// On a kernel: it shares a GPU's launch with the one before it, and so runs at the same time.
+inline constexpr llvm::StringLiteral kJoinsAttribute = "braze.joins";
 
 inline llvm::ArrayRef<int64_t> shape_of(mlir::Value value) {
   return llvm::cast<mlir::ShapedType>(value.getType()).getShape();
@@ -43,8 +50,10 @@ bool may_write(mlir::Operation* op, int64_t position);
 
 /// Whether the op is a kernel in the same band as the op before it.
 bool continues_band(mlir::Operation* op);
-/// The op, and those after it in its band.
-llvm::SmallVector<mlir::Operation*> band_from(mlir::Operation* op);
+/// The same, or in the same launch.
+bool continues_step(mlir::Operation* op);
+/// The op, and those after it in its band or its launch.
+llvm::SmallVector<mlir::Operation*> step_from(mlir::Operation* op);
 
 inline int64_t allocated_bytes(AllocOp alloc) {
   return static_cast<int64_t>(alloc.getPerThread().value_or(size_of(alloc))) * bytes_of(element_of(alloc));

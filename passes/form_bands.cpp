@@ -126,12 +126,8 @@ class Former {
 }  // namespace
 
 void form_bands(FuncOp function, const Target& target) {
-  mlir::Block& block = function.front();
-  // With the buffers out of the way, kernels are neighbours and free to move.
-  Operation* first = &*llvm::find_if_not(block, llvm::IsaPred<AllocOp>);
-  for (AllocOp alloc : llvm::to_vector(block.getOps<AllocOp>())) alloc->moveBefore(first);
   Former former(target);
-  for (Operation* op = first; op != nullptr; op = op->getNextNode()) {
+  for (Operation* op = hoist_allocs(function.front()); op != nullptr; op = op->getNextNode()) {
     if (auto kernel = llvm::dyn_cast<KernelOp>(op)) op = former.start_at(kernel);
   }
 }

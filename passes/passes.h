@@ -2,6 +2,7 @@
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
+#include "ir/ops.h"
 #include "passes/target.h"
 
 namespace braze::passes {
@@ -20,6 +21,16 @@ void form_bands(FuncOp function, const Target& target);
 void lift_offsets(FuncOp function, const Target& target);
 void plan_memory(FuncOp function, const Target& target);
 
+// For GPUs alone.
+void call_libraries(FuncOp function, const Target& target);
+void share_copies(FuncOp function, const Target& target);
+void band_rows(FuncOp function, const Target& target);
+void lower_checks(FuncOp function, const Target& target);
+void join_launches(FuncOp function, const Target& target);
+
+/// Replaces it by a sum of products.
+void expand_contraction(ir::ContractOp op);
+
 /// Whether legalize_views() would store this operand.
 bool lacks_address(mlir::OpOperand& operand);
 
@@ -33,6 +44,7 @@ struct Pass {
 
 /// The passes in the order in which they run. Some run twice.
 llvm::ArrayRef<Pass> pipeline();
+llvm::ArrayRef<Pass> gpu_pipeline();
 /// The end of the pipeline, from the first pass that heeds the knobs of contractions.
 llvm::ArrayRef<Pass> placing_passes();
 

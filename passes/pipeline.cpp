@@ -1,25 +1,58 @@
 #include "passes/passes.h"
 
 namespace braze::passes {
+namespace {
+
+constexpr Pass kForwardWrites{"forward-writes", "Replace reads by the values that were written",
+                              forward_writes};
+constexpr Pass kRemoveDeadWrites{"remove-dead-writes", "Drop writes that nobody can see", remove_dead_writes};
+constexpr Pass kSimplify{"simplify", "Fold views and identities, share equal values, drop unused ones",
+                         simplify};
+constexpr Pass kLegalizeViews{"legalize-views", "Store what a view cannot address directly", legalize_views};
+constexpr Pass kAssignLayouts{"assign-layouts", "Choose dim orders and register tiles; pad and pack operands",
+                              assign_layouts, true};
+constexpr Pass kFuse{"fuse", "Group ops into kernels", fuse, true};
+constexpr Pass kPrepareWeights{"prepare-weights", "Run kernels on steady arguments only when those change",
+                               prepare_weights};
+constexpr Pass kPlanMemory{"plan-memory", "Place temporaries in the arena", plan_memory};
+
+}  // namespace
 
 llvm::ArrayRef<Pass> pipeline() {
-  static constexpr Pass kSimplify{
-      "simplify", "Fold views and identities, share equal values, drop unused ones", simplify};
   static constexpr std::array kPipeline{
-      Pass{"forward-writes", "Replace reads by the values that were written", forward_writes},
-      Pass{"remove-dead-writes", "Drop writes that nobody can see", remove_dead_writes},
+      kForwardWrites,
+      kRemoveDeadWrites,
       kSimplify,
       Pass{"simplify-contractions", "Drop taps that meet only padding; turn thin contractions into loops",
            simplify_contractions},
       kSimplify,
-      Pass{"legalize-views", "Store what a view cannot address directly", legalize_views},
-      Pass{"assign-layouts", "Choose dim orders and register tiles; pad and pack operands", assign_layouts,
-           true},
-      Pass{"fuse", "Group ops into kernels", fuse, true},
-      Pass{"prepare-weights", "Run kernels on steady arguments only when those change", prepare_weights},
+      kLegalizeViews,
+      kAssignLayouts,
+      kFuse,
+      kPrepareWeights,
       Pass{"form-bands", "Run chains of kernels on blocks that fit the cache", form_bands},
       Pass{"lift-offsets", "Let kernels that differ only in their offsets share code", lift_offsets},
-      Pass{"plan-memory", "Place temporaries in the arena", plan_memory},
+      kPlanMemory,
+  };
+  return kPipeline;
+}
+
+llvm::ArrayRef<Pass> gpu_pipeline() {
+  static constexpr std::array kPipeline{
+      Pass{"call-libraries", "Hand matmuls and convolutions to the GPU's libraries", call_libraries},
+      kForwardWrites,
+      kRemoveDeadWrites,
+      kSimplify,
+      Pass{"share-copies", "Copy a value for the libraries only once; drop calls that nobody needs",
+           share_copies},
+      kLegalizeViews,
+      kAssignLayouts,
+      kFuse,
+      kPrepareWeights,
+      Pass{"band-rows", "Run a reduction of rows and its users in one launch", band_rows},
+      Pass{"lower-checks", "Let a failed check stop the later kernels without the host", lower_checks},
+      Pass{"join-launches", "Run independent elementwise kernels in one launch", join_launches},
+      kPlanMemory,
   };
   return kPipeline;
 }

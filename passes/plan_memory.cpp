@@ -9,8 +9,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kAlignment = 64;
-
 /// Hands out the lowest gap that fits, which tends to be memory that is still in cache.
 class FirstFit {
  public:
@@ -49,7 +47,7 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
     }
     for (AllocOp alloc : used) {
       if (alloc.getOffsetAttr()) continue;
-      const int64_t bytes = round_up(std::max<int64_t>(1, allocated_bytes(alloc)), kAlignment);
+      const int64_t bytes = round_up(std::max<int64_t>(1, allocated_bytes(alloc)), kBufferAlignment);
       FirstFit& region = alloc.getPerThread() ? per_thread : shared;
       alloc.setOffset(alloc.getPrepared() ? std::exchange(prepared_bytes, prepared_bytes + bytes)
                                           : region.take(bytes));
@@ -58,8 +56,8 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
       if (--uses_left[alloc] > 0 || alloc.getPrepared()) continue;
       alloc.getPerThread() ? per_thread.give_back(alloc.getOffsetAttr().getInt()) : finished.push_back(alloc);
     }
-    // Other blocks of a band may still be at its first kernel.
-    if (continues_band(op.getNextNode())) continue;
+    // Other blocks of a band, or of a launch, may still be at its first kernel.
+    if (continues_step(op.getNextNode())) continue;
     for (AllocOp alloc : std::exchange(finished, {})) shared.give_back(alloc.getOffsetAttr().getInt());
   }
 }

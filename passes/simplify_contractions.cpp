@@ -55,16 +55,6 @@ bool suits_register_tiles(ContractOp op) {
          pads_with_zero && llvm::any_of(sequence(rank_of(op)), reuses_rhs);
 }
 
-// contract(a, b) -> reduce(a * b)
-void expand(ContractOp op) {
-  mlir::OpBuilder builder(op);
-  Shape axes = sequence(rank_of(op.getLhs()));
-  axes.erase(axes.begin(), axes.begin() + rank_of(op));
-  const mlir::Value products = create_map(builder, op.getLoc(), MapKind::Mul, op->getOperands());
-  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, products, axes));
-  op.erase();
-}
-
 // contract over k -> reduce(contract over pieces of k), for a long sum with few results, as in the weight
 // gradient of a narrow layer. The pieces fit the cache, and give every thread work.
 void split_long_sum(ContractOp op) {
@@ -103,10 +93,22 @@ void split_long_sum(ContractOp op) {
 
 }  // namespace
 
+// contract(a, b) -> reduce(a * b)
+void expand_contraction(ContractOp op) {
+  mlir::OpBuilder builder(op);
+  Shape axes = sequence(rank_of(op.getLhs()));
+  axes.erase(axes.begin(), axes.begin() + rank_of(op));
+  const mlir::Value products = create_map(builder, op.getLoc(), MapKind::Mul, op->getOperands());
+  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, products, axes));
+  op.erase();
+}
+
 void simplify_contractions(FuncOp function, const Target& /*target*/) {
   for (ContractOp op : llvm::make_early_inc_range(function.getOps<ContractOp>())) {
+    // The passes so far have changed its operands.
+    op->removeAttr(kConvolutionAttribute);
     if (can_resolve(op.getLhs())) trim_dead_taps(op);
-    suits_register_tiles(op) ? split_long_sum(op) : expand(op);
+    suits_register_tiles(op) ? split_long_sum(op) : expand_contraction(op);
   }
 }
 

@@ -4,6 +4,9 @@
 
 namespace braze::passes {
 
+/// Of each temporary, in bytes.
+inline constexpr int64_t kBufferAlignment = 64;
+
 /// What the compiler needs to know of a processor. The defaults describe AVX2.
 struct Target {
   int64_t vector_bytes = 32;

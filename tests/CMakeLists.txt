@@ -32,13 +32,25 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_tests_properties(avx2 PROPERTIES ENVIRONMENT BRAZE_CPU=x86-64-v3)
 endif()
 
+if(TARGET braze_cuda_headers AND NOT BRAZE_SANITIZE)
+  add_subdirectory(cuda)
+endif()
+
 if(BRAZE_BUILD_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   add_test(NAME python COMMAND Python::Interpreter -m pytest --quiet WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   add_test(NAME conformance COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/run.py
     --dtypes float32 --samples 3)
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py --programs 300)
-  set_tests_properties(python conformance fuzz PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 3000)
+  set(python_tests python conformance fuzz)
+  if(TARGET braze-emulator)
+    add_test(NAME emulated-conformance COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/run.py
+      --library emulated --dtypes float32 --samples 1 --every 4)
+    add_test(NAME emulated-fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py
+      --library emulated --programs 100 --processes 2)
+    list(APPEND python_tests emulated-conformance emulated-fuzz)
+  endif()
+  set_tests_properties(${python_tests} PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 3000)
 endif()
 
 find_program(BRAZE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

@@ -68,11 +68,13 @@ void register_passes(const std::string& flag, llvm::StringRef summary, llvm::Arr
 
 int main(int argc, char** argv) {
   llvm::StringSet<> flags;
-  for (const GraphPass& pass : braze::passes::pipeline()) {
+  for (const GraphPass& pass :
+       llvm::concat<const GraphPass>(braze::passes::pipeline(), braze::passes::gpu_pipeline())) {
     const auto [flag, is_new] = flags.insert(("braze-" + pass.name).str());
     if (is_new) register_passes(flag->getKey().str(), pass.summary, pass);
   }
   register_passes("braze-pipeline", "All of Braze's passes", braze::passes::pipeline());
+  register_passes("braze-gpu-pipeline", "All of Braze's passes for a GPU", braze::passes::gpu_pipeline());
 
   mlir::DialectRegistry registry;
   registry.insert<braze::ir::BrazeDialect, mlir::func::FuncDialect>();

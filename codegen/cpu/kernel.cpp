@@ -14,7 +14,9 @@ void KernelWriter::add_phase(int64_t tasks, bool parallel,
   Emitter emit(module_, symbol, {pointer, integer, integer});
   emit.set_vector_bytes(target_.vector_bytes);
   const mlir::ValueRange arguments = emit.function().getArguments();
-  const Frame frame(emit, body_, arguments[0]);
+  const Frame frame(emit, body_, [&](int64_t number) -> Value {
+    return emit.make<mlir::LLVM::LoadOp>(pointer, Pointer{arguments[0], pointer}.plus(emit, number).address);
+  });
   emit.loop(arguments[1], arguments[2], 1, [&](Value number) { task(frame, number); });
 }
 

@@ -2,7 +2,7 @@
 
 #include <mlir/IR/BuiltinOps.h>
 
-#include "codegen/cpu/body.h"
+#include "codegen/body.h"
 #include "passes/target.h"
 
 namespace braze::codegen {

@@ -53,14 +53,6 @@ struct Distinct {
   std::shared_ptr<const LoadedKernel> loaded;
 };
 
-/// The kernel's body, which does not mention the buffers that it is applied to.
-std::string text_of(ir::KernelOp kernel) {
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  kernel->print(stream, mlir::OpPrintingFlags().useLocalScope().assumeVerified());
-  return text.substr(text.find('^'));
-}
-
 void compile_batch(llvm::ArrayRef<Distinct*> batch, const Machine& machine, const Dump& dump,
                    const std::string& name) {
   const mlir::OwningOpRef<mlir::ModuleOp> module =

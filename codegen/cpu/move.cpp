@@ -17,17 +17,13 @@ class MoveKernel {
         kind_(ir::MoveOp(writer.body().move).getKind()),
         transfers_(writer.body().moved),
         sizes_(writer.body().domain) {
-    const ir::Access& target = transfers_[1].access;
-    const int64_t rank = std::ssize(sizes_);
-    for (int64_t dim = 0; dim < rank; ++dim) {
-      const bool in_order = is_running() ? dim == rank - 1 : target.stride(dim) == 0;
-      if (sizes_[dim] > 1) (in_order ? ordered_ : shared_).push_back(dim);
-    }
+    const Body::MoveDims dims = writer.body().split_move();
+    shared_ = dims.shared;
+    ordered_ = dims.ordered;
     if (shared_.empty()) {
-      shared_.push_back(rank);
+      shared_.push_back(std::ssize(sizes_));
       sizes_.push_back(1);
     }
-    std::ranges::sort(shared_, {}, [&](int64_t dim) { return -target.stride(dim); });
     lane_ = shared_.back();
     width_ = sizes_[lane_] == 1 ? 1 : writer.float_lanes();
     // A running sum keeps its total in registers.
@@ -123,7 +119,7 @@ class MoveKernel {
   MoveKind kind_;
   const std::vector<Transfer>& transfers_;
   Shape sizes_;
-  Shape shared_;  ///< The dims along which no two positions have one target.
+  Shape shared_;
   Shape ordered_;
   int64_t lane_ = 0;
   int64_t width_ = 1;

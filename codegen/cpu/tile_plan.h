@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cpu/body.h"
+#include "codegen/body.h"
 #include "passes/target.h"
 
 namespace braze::codegen {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cpu/memory.h"
+#include "codegen/memory.h"
 
 namespace braze::codegen {
 

@@ -1,83 +1,15 @@
 #include <deque>
 
-#include <llvm/IR/Constants.h>
-#include <llvm/IR/Module.h>
-#include <llvm/Support/LEB128.h>
-#include <llvm/Target/TargetMachine.h>
-#include <llvm/Transforms/Utils/ModuleUtils.h>
-
+#include "codegen/cuda/compile.h"
+#include "codegen/library/embedded.h"
+#include "codegen/library/image_writer.h"
 #include "codegen/library/linker.h"
 #include "codegen/library/summary.h"
 #include "codegen/stages.h"
 #include "runtime/library/features.h"
-#include "runtime/library/image.h"
 
 namespace braze::codegen {
 namespace {
-
-using runtime::Source;
-
-/// An object file that defines runtime::Image, and has the summary in a section of its own.
-class ImageWriter {
- public:
-  explicit ImageWriter(const LoadedKernels& loaded) {
-    numbers_[nullptr] = 0;
-    for (const auto& kernel : loaded.kernels) {
-      for (const auto [phase, function] : llvm::zip(kernel->plan.phases, kernel->functions)) {
-        if (!numbers_.try_emplace(function, kernels_.size()).second) continue;
-        kernels_.push_back(
-            llvm::Function::Create(llvm::FunctionType::get(llvm::Type::getVoidTy(context_), false),
-                                   llvm::Function::ExternalLinkage, phase.symbol, module_));
-      }
-    }
-  }
-
-  void operator()(int64_t number) { llvm::encodeULEB128(number, contents_); }
-  void operator()(runtime::KernelFunction kernel) { (*this)(numbers_.at(kernel)); }
-
-  llvm::SmallString<0> finish(const std::vector<std::string>& blocks, llvm::StringRef summary,
-                              const Machine& machine) {
-    const std::unique_ptr<llvm::TargetMachine> target = machine.create_target_machine();
-    module_.setTargetTriple(target->getTargetTriple());
-    module_.setDataLayout(target->createDataLayout());
-    llvm::SmallVector<llvm::Constant*> addresses;
-    for (const std::string& block : blocks) {
-      llvm::GlobalVariable* variable = add_bytes(block);
-      variable->setAlignment(llvm::Align(64));
-      // Far from the code, where weights may pass 2 GiB.
-      variable->setCodeModel(llvm::CodeModel::Large);
-      addresses.push_back(variable);
-    }
-    llvm::GlobalVariable* image =
-        add_table({add_bytes(contents_.str()), add_table(kernels_), add_table(addresses)});
-    image->setName("braze_image");
-    image->setLinkage(llvm::GlobalValue::ExternalLinkage);
-    llvm::GlobalVariable* text = add_bytes(summary);
-    text->setSection(kSummarySection);
-    llvm::appendToUsed(module_, text);
-    return emit_code(module_, *target, CodeForm::Object);
-  }
-
- private:
-  llvm::GlobalVariable* add(llvm::Constant* value) {
-    return new llvm::GlobalVariable(module_, value->getType(), /*isConstant=*/true,
-                                    llvm::GlobalValue::PrivateLinkage, value);
-  }
-  llvm::GlobalVariable* add_bytes(llvm::StringRef bytes) {
-    return add(llvm::ConstantDataArray::getString(context_, bytes, /*AddNull=*/false));
-  }
-  llvm::GlobalVariable* add_table(llvm::ArrayRef<llvm::Constant*> pointers) {
-    return add(llvm::ConstantArray::get(llvm::ArrayType::get(pointer_, pointers.size()), pointers));
-  }
-
-  llvm::LLVMContext context_;
-  llvm::Module module_{"image", context_};
-  llvm::PointerType* pointer_ = llvm::PointerType::getUnqual(context_);
-  llvm::SmallVector<llvm::Constant*> kernels_{llvm::ConstantPointerNull::get(pointer_)};
-  std::unordered_map<runtime::KernelFunction, int64_t> numbers_;
-  llvm::SmallString<0> bytes_;
-  llvm::raw_svector_ostream contents_{bytes_};
-};
 
 Rehearsal rehearse(Package& package, runtime::Host host) {
   const runtime::Interface& interface = package.interface;
@@ -112,37 +44,91 @@ void require_runs_here(const std::vector<std::string>& features) {
   }
 }
 
-std::string generate(Package& package, const LibraryOptions& options) {
-  const Product product = options.product;
-  const Machine machine = Machine::deployed(options.target, options.compile.threads);
-  if (product == Product::Mlir) return print_package(package);
-  std::optional<Linker> linker;
-  if (product == Product::SharedLibrary || product == Product::Object) linker.emplace();
-
-  CompileOptions compile = options.compile;
-  compile.reuses_kernels = !linker;
-  compile.tuning.rehearse = [&] { return rehearse(package, options.host); };
-  if (compile.tuning.seconds > 0) require_runs_here(machine.optional_features());
-  const Stages stages(package.graph->module(), machine, compile);
-  if (product == Product::LlvmIr) return print_kernels(stages.kernels(), machine, CodeForm::LlvmIr);
-  if (product == Product::Assembly) return print_kernels(stages.kernels(), machine, CodeForm::Assembly);
-
-  const LoadedKernels loaded = stages.load();
-  const Compilation compilation = stages.finish(loaded);
-  runtime::Contents contents{machine.optional_features(), package.interface, compilation.program};
-  std::string summary = write_summary(package, compilation, options, contents.features);
-  if (!linker) return summary;
-
-  ImageWriter writer(loaded);
-  transfer(writer, contents);
-  const llvm::SmallString<0> image = writer.finish(package.blocks, summary, machine);
-  llvm::SetVector<const LoadedObject*> distinct;
-  std::vector<std::string_view> objects = {image.str()};
-  for (const auto& kernel : loaded.kernels) {
-    if (distinct.insert(kernel->object.get())) objects.push_back(kernel->object->bytes());
+class Build {
+ public:
+  Build(Package& package, const LibraryOptions& options) : package_(package), options_(options) {
+    if (options.product == Product::SharedLibrary || options.product == Product::Object) linker_.emplace();
   }
-  std::string object = linker->merge(objects, options.name);
-  return product == Product::Object ? std::move(object) : linker->link_shared(object);
+
+  std::string for_processor() const {
+    const Product product = options_.product;
+    const Machine machine = Machine::deployed(options_.target, options_.compile.threads);
+    if (product == Product::Ptx)
+      throw std::invalid_argument("PTX is for GPUs. Add --target cuda:sm_80 or cuda:sm_90.");
+    CompileOptions compile = options_.compile;
+    compile.reuses_kernels = !linker_;
+    compile.tuning.rehearse = [&] { return rehearse(package_, options_.host); };
+    if (compile.tuning.seconds > 0) require_runs_here(machine.optional_features());
+    const Stages stages(package_.graph->module(), machine, compile);
+    if (product == Product::LlvmIr) return print_kernels(stages.kernels(), machine, CodeForm::LlvmIr);
+    if (product == Product::Assembly) return print_kernels(stages.kernels(), machine, CodeForm::Assembly);
+
+    const LoadedKernels loaded = stages.load();
+    Compilation compiled = stages.finish(loaded);
+    const runtime::Program& program = compiled.program;
+    return finish({machine.optional_features(), compiled.kernels, compiled.steps, program.prepared_bytes,
+                   program.arena_size(static_cast<int>(compile.threads))},
+                  compiled.program, loaded, cpu_runtime_object());
+  }
+
+  std::string for_gpu(int64_t architecture) const {
+    if (options_.compile.tuning.seconds > 0)
+      throw std::invalid_argument("Braze cannot tune for a GPU. Use reduce-overhead.");
+    if (linker_ && cuda_runtime_object().empty())
+      throw std::runtime_error(
+          "this Braze was built without the CUDA toolkit, and so writes only PTX. Build it with CUDA 13 and "
+          "cuDNN 9.");
+    ir::Shape offsets;
+    for (const runtime::Source& source : package_.interface.arguments) offsets.push_back(source.offset);
+    const Product product = options_.product;
+    cuda::Compilation compiled =
+        cuda::compile(package_.graph->module(), architecture, offsets, Dump(options_.compile.dump_folder),
+                      product == Product::LlvmIr ? CodeForm::LlvmIr : CodeForm::Assembly);
+    runtime::cuda::Program& program = compiled.program;
+    if (!linker_ && product != Product::Summary) return program.ptx;
+    program.precision = options_.precision;
+    program.launches_graph = options_.launches_graph;
+    return finish({{},
+                   compiled.kernels,
+                   compiled.steps,
+                   compiled.prepared_bytes,
+                   program.arena_bytes - compiled.prepared_bytes},
+                  program, {}, cuda_runtime_object());
+  }
+
+ private:
+  template <typename Program>
+  std::string finish(const Figures& figures, Program& program, const LoadedKernels& loaded,
+                     std::string_view runtime) const {
+    std::string summary = write_summary(package_, options_, figures);
+    if (!linker_) return summary;
+    runtime::Contents contents{figures.features, package_.interface};
+    ImageWriter writer(loaded);
+    runtime::transfer(writer, contents);
+    runtime::transfer(writer, program);
+    const llvm::SmallString<0> image = writer.finish(package_.blocks, summary, Machine("", 1));
+    llvm::SetVector<const LoadedObject*> distinct;
+    std::vector<std::string_view> objects = {image.str(), runtime};
+    for (const auto& kernel : loaded.kernels) {
+      if (distinct.insert(kernel->object.get())) objects.push_back(kernel->object->bytes());
+    }
+    std::string object = linker_->merge(objects, options_.name);
+    return options_.product == Product::Object ? std::move(object) : linker_->link_shared(object);
+  }
+
+  Package& package_;
+  const LibraryOptions& options_;
+  std::optional<Linker> linker_;
+};
+
+std::string generate(Package& package, const LibraryOptions& options) {
+  if (options.product == Product::Mlir) return print_package(package);
+  const Build build(package, options);
+  if (!options.target.starts_with("cuda")) return build.for_processor();
+  if (options.target != "cuda:sm_80" && options.target != "cuda:sm_90")
+    throw std::invalid_argument("'" + options.target +
+                                "' is not a target. For a GPU, use cuda:sm_80 or cuda:sm_90.");
+  return build.for_gpu(options.target == "cuda:sm_80" ? 80 : 90);
 }
 
 }  // namespace

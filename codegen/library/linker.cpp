@@ -11,7 +11,6 @@
 #include <llvm/Support/Process.h>
 #include <llvm/Support/Program.h>
 
-#include "codegen/library/embedded.h"
 #include "codegen/library_functions.h"
 
 namespace braze::codegen {
@@ -99,16 +98,15 @@ std::string Linker::run(const std::vector<std::string_view>& objects,
                            complaint.substr(0, complaint.find('\n')) + ". Name a working C compiler in CC.");
 }
 
-std::string Linker::merge(std::vector<std::string_view> objects, const std::string& name) const {
-  objects.push_back(runtime_object());
+std::string Linker::merge(const std::vector<std::string_view>& objects, const std::string& name) const {
   // Section groups would tie this copy of the runtime to that of another library in the same program.
   return export_only_entry_points(run(objects, {"-r", "-nostdlib", "-Wl,--force-group-allocation"}), name);
 }
 
 std::string Linker::link_shared(std::string_view object) const {
   // By their full names, these need no development package.
-  std::vector<std::string> flags = {"-shared", "-pthread", "-Wl,-z,defs,-z,noexecstack,--as-needed",
-                                    "-l:libstdc++.so.6", "-lm"};
+  std::vector<std::string> flags = {"-shared",           "-pthread", "-Wl,-z,defs,-z,noexecstack,--as-needed",
+                                    "-l:libstdc++.so.6", "-lm",      "-ldl"};
   if (load_vector_library()) flags.emplace_back("-l:libmvec.so.1");
   return run({object}, flags);
 }

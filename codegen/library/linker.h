@@ -12,8 +12,8 @@ class Linker {
   /// Throws if there is none.
   Linker();
 
-  /// One object file with the runtime in it, whose only global symbols are its C functions, under `name`.
-  std::string merge(std::vector<std::string_view> objects, const std::string& name) const;
+  /// One object file, whose only global symbols are the runtime's C functions, under `name`.
+  std::string merge(const std::vector<std::string_view>& objects, const std::string& name) const;
   std::string link_shared(std::string_view object) const;
 
  private:

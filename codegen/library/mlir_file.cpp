@@ -156,6 +156,7 @@ bool is_from_later_stage(mlir::Operation& op) {
   if (auto kernel = llvm::dyn_cast<ir::KernelOp>(op))
     return !op.getAttrDictionary().empty() || !llvm::hasSingleElement(*kernel.getBody()) ||
            !llvm::isa<ir::MoveOp>(kernel.getBody()->front());
+  if (op.hasAttr(ir::kSettingsAttribute)) return true;
   if (llvm::isa<ir::AllocOp>(op)) return !op.getAttrDictionary().empty();
   auto contract = llvm::dyn_cast<ir::ContractOp>(op);
   return contract && contract.getColumns();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/compile.h"
+#include "runtime/cuda/program.h"
 #include "runtime/library/interface.h"
 
 // Ahead-of-time output. Errors are std::exceptions whose text is meant for the user.
@@ -17,7 +18,7 @@ struct Package {
   std::vector<std::string> example_inputs;
 };
 
-enum class Product : uint8_t { SharedLibrary, Object, Mlir, LlvmIr, Assembly, Summary };
+enum class Product : uint8_t { SharedLibrary, Object, Mlir, LlvmIr, Assembly, Ptx, Summary };
 
 struct LibraryOptions {
   Product product = Product::SharedLibrary;
@@ -25,6 +26,9 @@ struct LibraryOptions {
   std::string target;
   CompileOptions compile;
   runtime::Host host;  ///< For the tuner.
+  // For a GPU.
+  bool launches_graph = false;
+  runtime::cuda::Precision precision;
 };
 
 /// Returns the contents of the file. Only a summary can be made in spite of obstacles.

@@ -33,8 +33,7 @@ T unless_damaged(llvm::Expected<T> result) {
 
 }  // namespace
 
-std::string write_summary(const Package& package, const Compilation& compilation,
-                          const LibraryOptions& options, const std::vector<std::string>& features) {
+std::string write_summary(const Package& package, const LibraryOptions& options, const Figures& figures) {
   const runtime::Interface& interface = package.interface;
   int64_t state_bytes = 0;
   for (const runtime::Block& block : interface.blocks) state_bytes += block.bytes;
@@ -42,17 +41,17 @@ std::string write_summary(const Package& package, const Compilation& compilation
       {"format", runtime::kFormat},
       {"name", options.name},
       {"target", options.target},
-      {"features", features},
+      {"features", figures.features},
       {"threads", options.compile.threads},
       {"inputs", list(interface.inputs, describe)},
       {"outputs", list(interface.outputs, describe)},
       {"state",
        list(interface.state, [](const runtime::StateTensor& tensor) { return describe(tensor.type); })},
-      {"kernels", compilation.kernels},
-      {"steps", list(compilation.steps, [](const StepSummary& step) { return text(step.text()); })},
+      {"kernels", figures.kernels},
+      {"steps", list(figures.steps, [](const StepSummary& step) { return text(step.text()); })},
       {"state_bytes", state_bytes},
-      {"prepared_bytes", compilation.program.prepared_bytes},
-      {"temporary_bytes", compilation.program.arena_size(static_cast<int>(options.compile.threads))},
+      {"prepared_bytes", figures.prepared_bytes},
+      {"temporary_bytes", figures.temporary_bytes},
       {"fallbacks", list(package.obstacles, text)}};
   std::string result;
   llvm::raw_string_ostream(result) << summary;

@@ -50,7 +50,7 @@ void Sites::apply(const Choices& choices, mlir::func::FuncOp function) {
 
 std::set<size_t> Sites::of(mlir::Operation* step) {
   std::set<size_t> sites;
-  for (mlir::Operation* member : ir::band_from(step)) {
+  for (mlir::Operation* member : ir::step_from(step)) {
     mlir::Location location = member->getLoc();
     member->walk([&](ir::ContractOp op) { location = op.getLoc(); });
     if (const std::optional<size_t> site = site_in(location)) sites.insert(*site);

@@ -18,6 +18,16 @@ std::vector<at::Tensor> copy_inputs(const NamedTensors& examples) {
   return copies;
 }
 
+/// A call may change its argument's shape in place, or give it a gradient, which the next must not find.
+Subject on_aliases(Subject subject) {
+  subject.call = [call = subject.call](std::vector<at::Tensor> inputs) {
+    for (at::Tensor& input : inputs)
+      input = input.requires_grad() ? input.detach().requires_grad_() : input.detach();
+    return call(inputs);
+  };
+  return subject;
+}
+
 StorageSet lasting_storages(const std::vector<at::Tensor>& inputs, const Sandbox& sandbox,
                             const Holdings& holdings) {
   require(holdings.obstacle.empty(), holdings.obstacle);
@@ -42,8 +52,9 @@ StorageSet lasting_storages(const std::vector<at::Tensor>& inputs, const Sandbox
 
 }  // namespace
 
-Capture::Capture(const Subject& subject)
-    : inputs(copy_inputs(subject.inputs)),
+Capture::Capture(const Subject& original)
+    : subject(on_aliases(original)),
+      inputs(copy_inputs(subject.inputs)),
       sandbox(subject, inputs),
       holdings(subject.holdings()),
       lasting(lasting_storages(inputs, sandbox, holdings)),
@@ -55,14 +66,14 @@ Capture::Capture(const Subject& subject)
         counts.insert(storage_of(count));
     }
   }
-  run(subject, 0, first);
-  run(subject, 1, trace);
+  run(0, first);
+  run(1, trace);
   if (!trace.obstacles.empty()) return;
   require_same_calls();
   derived_numbers = explain_numbers(holdings, first, trace);
 }
 
-void Capture::run(const Subject& subject, int number, Trace& into) {
+void Capture::run(int number, Trace& into) {
   const Probe probe(number, holdings);
   // Under the sandbox's eye, since the calls may leave some counts alone.
   sandbox.listen([&] { probe.apply(subject, holdings); });

@@ -6,11 +6,12 @@ namespace braze::internal {
 
 /// A subject that has been traced twice and rewound. Throws unless both calls did the same.
 struct Capture {
-  explicit Capture(const Subject& subject);
+  explicit Capture(const Subject& original);
 
   /// Whether the slot is one storage in both calls, rather than one that each makes.
   bool is_captured(size_t slot) const { return first.storage_in(slot) == trace.storage_in(slot); }
 
+  Subject subject;
   std::vector<at::Tensor> inputs;  ///< Dense copies of the examples.
   Sandbox sandbox;
   Holdings holdings;
@@ -23,7 +24,7 @@ struct Capture {
   std::vector<const OptimizedParameter*> counted;
 
  private:
-  void run(const Subject& subject, int number, Trace& into);
+  void run(int number, Trace& into);
   void require_same_calls() const;
 };
 

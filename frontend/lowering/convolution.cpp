@@ -58,9 +58,10 @@ class Convolution {
     const Shape taps = loops.add(spatial(weight_));
     const int64_t c = loops.add(weight_[1]);
     const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
-    return reshape(contract(padded_view(input, loops.sizes(), read, 0),
-                            weights(weight, loops, group, o, c, taps), {kept, o, c, n}),
-                   output_);
+    return reshape(
+        contract(padded_view(input, loops.sizes(), read, 0), weights(weight, loops, group, o, c, taps),
+                 {kept, o, c, n, {}, settings(ir::ConvolutionResult::Output)}),
+        output_);
   }
 
   Value input_gradient(Value gradient, Value weight) const {
@@ -81,7 +82,8 @@ class Convolution {
     gaps.insert(gaps.begin(), {1, 1});
     const IndexMap read = tensor_map(Index::dim(n), output_channel(group, o), output_pixel);
     return reshape(contract(padded_view(gradient, loops.sizes(), read, 0, gaps),
-                            weights(weight, loops, group, o, c, taps), {kept, c, o, n}),
+                            weights(weight, loops, group, o, c, taps),
+                            {kept, c, o, n, {}, settings(ir::ConvolutionResult::InputGradient)}),
                    input_);
   }
 
@@ -96,12 +98,20 @@ class Convolution {
     const int64_t n = loops.add(input_[0]);
     const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
     const IndexMap upstream = tensor_map(Index::dim(n), output_channel(group, o), ir::dims_map(pixels));
-    return reshape(contract(padded_view(input, loops.sizes(), read, 0),
-                            view(gradient, loops.sizes(), upstream), {kept, o, c, n}),
-                   weight_);
+    return reshape(
+        contract(padded_view(input, loops.sizes(), read, 0), view(gradient, loops.sizes(), upstream),
+                 {kept, o, c, n, {}, settings(ir::ConvolutionResult::WeightGradient)}),
+        weight_);
   }
 
  private:
+  Shape settings(ir::ConvolutionResult result) const {
+    Shape numbers = {static_cast<int64_t>(result), groups_};
+    for (size_t d = 0; d < stride_.size(); ++d)
+      numbers.insert(numbers.end(), {stride_[d], padding_[d], dilation_[d]});
+    return numbers;
+  }
+
   int64_t outputs_per_group() const { return weight_[0] / groups_; }
   Index add_group(Loops& loops) const { return groups_ == 1 ? Index() : Index::dim(loops.add(groups_)); }
   Index input_channel(const Index& group, int64_t c) const { return group * weight_[1] + Index::dim(c); }

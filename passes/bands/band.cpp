@@ -1,5 +1,7 @@
 #include "passes/bands/band.h"
 
+#include "passes/target.h"
+
 namespace braze::passes {
 namespace {
 
@@ -76,7 +78,7 @@ void Band::trim(int64_t bytes) {
     members_.pop_back();
 }
 
-void mark_band(llvm::ArrayRef<Band> loops, int64_t number) {
+void mark_band(llvm::ArrayRef<Band> loops, int64_t number, int64_t private_bytes) {
   const std::vector<Band::Member>& members = loops.front().members();
   Shape counts;
   for (const Band& loop : loops) {
@@ -88,17 +90,29 @@ void mark_band(llvm::ArrayRef<Band> loops, int64_t number) {
     if (&member != &members.back()) kernel->moveBefore(members.back().kernel->kernel());
     Shape shifts;
     for (const Value buffer : kernel.getBuffers()) {
+      auto alloc = buffer.getDefiningOp<AllocOp>();
       const std::optional<int64_t> size = private_size(buffer, members);
-      if (size) buffer.getDefiningOp<AllocOp>().setPerThread(size);
+      const int64_t bytes = round_up(size.value_or(0) * bytes_of(element_of(buffer)), kBufferAlignment);
+      if (size && !alloc.getPerThread() && bytes <= private_bytes) {
+        alloc.setPerThread(size);
+        private_bytes -= bytes;
+      }
       for (const Band& loop : loops)
         shifts.push_back(
-            size ? 0
-                 : std::ranges::find(loop.members()[position].footprints, buffer, &Footprint::buffer)->shift);
+            alloc && alloc.getPerThread()
+                ? 0
+                : std::ranges::find(loop.members()[position].footprints, buffer, &Footprint::buffer)->shift);
     }
     kernel.setBand(number);
     kernel.setCounts(llvm::ArrayRef(counts));
     kernel.setShifts(llvm::ArrayRef(shifts));
   }
+}
+
+Operation* hoist_allocs(mlir::Block& block) {
+  Operation* first = &*llvm::find_if_not(block, llvm::IsaPred<AllocOp>);
+  for (AllocOp alloc : llvm::to_vector(block.getOps<AllocOp>())) alloc->moveBefore(first);
+  return first;
 }
 
 }  // namespace braze::passes

@@ -35,7 +35,11 @@ class Band {
   std::vector<Member> members_;
 };
 
-/// Cuts the kernels along each of the loops, which have the same members, and makes them neighbours.
-void mark_band(llvm::ArrayRef<Band> loops, int64_t number);
+/// Cuts the kernels along each of the loops, which have the same members, and makes them neighbours. Buffers
+/// that only the band uses become private to its blocks, up to `private_bytes` in all.
+void mark_band(llvm::ArrayRef<Band> loops, int64_t number, int64_t private_bytes = INT64_MAX);
+
+/// With the buffers out of the way, kernels are neighbours and free to move. Returns the first other op.
+mlir::Operation* hoist_allocs(mlir::Block& block);
 
 }  // namespace braze::passes

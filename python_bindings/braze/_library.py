@@ -21,7 +21,7 @@ def export(
     *,
     kwargs: dict[str, Any] | None = None,
     mode: Mode = "default",
-    target: Literal["host", "x86-64-v3", "x86-64-v4"] = "host",
+    target: Literal["host", "x86-64-v3", "x86-64-v4", "cuda:sm_80", "cuda:sm_90"] = "host",
     name: str = "",
     threads: int = 0,
 ) -> None:
@@ -31,8 +31,9 @@ def export(
     more, `learning_rate`. The model and its optimizer are left as they were.
 
     Args:
-        mode: "max-autotune" times the kernels' choices. The other modes give the same library.
-        target: The processors that it must run on.
+        mode: For a CPU, "max-autotune" times the kernels' choices. For a GPU, "reduce-overhead" launches
+            a CUDA graph.
+        target: The processors or GPUs that it must run on.
         name: The prefix of the C functions; by default, from the file's name.
         threads: How many to plan for; by default, PyTorch's.
     """

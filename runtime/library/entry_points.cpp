@@ -14,13 +14,13 @@ using namespace braze::runtime;
 
 struct Library {
   Library() {
-    ImageReader reader{braze_image.contents, braze_image.kernels};
     transfer(reader, contents);
     for (const TensorType& type : contents.interface.inputs) inputs.push_back(type.describe());
     for (const TensorType& type : contents.interface.outputs) outputs.push_back(type.describe());
     for (const StateTensor& tensor : contents.interface.state) state.push_back(tensor.type.describe());
   }
 
+  ImageReader reader{braze_image.contents, braze_image.kernels};  ///< It is left at the program.
   Contents contents;
   std::vector<braze_tensor> inputs;
   std::vector<braze_tensor> outputs;
@@ -89,7 +89,7 @@ braze_model* braze_library_create(int format, int threads) {
                                   ", but the caller expects " + std::to_string(format) +
                                   ". Build the caller with the library's own header.");
     }
-    model = new Model(library().contents, braze_image.blocks, threads);
+    model = new Model(library().contents, library().reader, braze_image.blocks, threads);
   });
   return reinterpret_cast<braze_model*>(model);
 }

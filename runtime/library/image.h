@@ -1,10 +1,7 @@
 #pragma once
 
-#include <tuple>
-#include <type_traits>
-
 #include "runtime/library/interface.h"
-#include "runtime/program.h"
+#include "runtime/transfer.h"
 
 // How the compiler hands a program to the runtime that it links into a library. Both come from one build, so
 // this needs no version and no checks.
@@ -17,10 +14,10 @@ struct Image {
   const std::byte* const* blocks;
 };
 
+/// The program follows these, in the form that its engine takes.
 struct Contents {
   std::vector<std::string> features;  ///< Of the processor.
   Interface interface;
-  Program program;
 };
 
 // clang-format off
@@ -37,27 +34,8 @@ inline auto fields(Program& x) {
   return std::tie(x.argument_count, x.temporary_offsets, x.arena_bytes, x.bytes_per_thread, x.steps,
                   x.prepared_offsets, x.prepared_bytes, x.preparation);
 }
-inline auto fields(Contents& x) { return std::tie(x.features, x.interface, x.program); }
+inline auto fields(Contents& x) { return std::tie(x.features, x.interface); }
 // clang-format on
-
-/// Writes or reads a value, as `codec` does with each int64_t and each kernel.
-template <typename Codec, typename T>
-void transfer(Codec& codec, T& value) {
-  if constexpr (std::is_same_v<T, KernelFunction>) {
-    codec(value);
-  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
-    auto number = static_cast<int64_t>(value);  // NOLINT(bugprone-signed-char-misuse)
-    codec(number);
-    value = static_cast<T>(number);
-  } else if constexpr (requires { value.resize(0); }) {
-    int64_t size = std::ssize(value);
-    codec(size);
-    value.resize(size);
-    for (auto& item : value) transfer(codec, item);
-  } else {
-    std::apply([&](auto&... parts) { (transfer(codec, parts), ...); }, fields(value));
-  }
-}
 
 /// Numbers are in unsigned LEB128. Kernel 0 of the table is null.
 struct ImageReader {

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
-#include <unistd.h>
 
 #include "runtime/library/features.h"
 
 namespace braze::runtime {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
 constexpr int kMaxThreads = 1024;
 constexpr int32_t kMaxRank = 64;
 
@@ -73,50 +71,14 @@ void for_each_run(const StateTensor& tensor, const Visit& visit) {
 
 }  // namespace
 
-void Model::Free::operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
-
-Model::Model(const Contents& contents, const std::byte* const* blocks, int threads)
-    : interface_(contents.interface),
-      program_(contents.program),
-      blocks_(blocks, blocks + interface_.blocks.size()),
-      copies_(blocks_.size()),
-      stale_(program_.argument_count, true) {
+Model::Model(const Contents& contents, ImageReader program, const std::byte* const* blocks, int threads)
+    : interface_(contents.interface) {
   require_features(contents.features);
   if (threads < 0 || threads > kMaxThreads) {
     throw std::invalid_argument(std::to_string(threads) + " threads are not possible. Pass 1 to " +
                                 std::to_string(kMaxThreads) + ", or 0 for all cores.");
   }
-  for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
-    if (interface_.blocks[block].is_written) writable(block);
-  }
-  host_.max_threads = threads > 0 ? threads : default_team_size();
-  host_.run_team = [this](const std::function<void(int, int)>& work) {
-    forget_team_of_parent();
-    if (!team_) team_ = std::make_unique<Team>(host_.max_threads);
-    team_->run(work);
-  };
-  host_.call = [this](int64_t check, std::span<void* const> operands) {
-    if (*static_cast<const int32_t*>(operands.front()) != 0)
-      throw std::runtime_error(interface_.checks[check]);
-  };
-}
-
-Model::~Model() { forget_team_of_parent(); }
-
-/// A forked process has none of the threads, so it can neither use nor join them.
-void Model::forget_team_of_parent() {
-  const pid_t process = getpid();
-  if (std::exchange(team_process_, process) != process) std::ignore = team_.release();
-}
-
-std::byte* Model::writable(int64_t block) {
-  if (!copies_[block]) {
-    const int64_t bytes = interface_.blocks[block].bytes;
-    copies_[block].reset(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
-    std::memcpy(copies_[block].get(), blocks_[block], bytes);
-    blocks_[block] = copies_[block].get();
-  }
-  return copies_[block].get();
+  engine_ = make_engine(interface_, program, blocks, threads);
 }
 
 void Model::run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs) {
@@ -131,17 +93,7 @@ void Model::run(std::span<const braze_tensor> inputs, std::span<const braze_tens
   }
 
   const std::scoped_lock lock(mutex_);
-  std::vector<void*> arguments;
-  arguments.reserve(program_.argument_count);
-  for (const auto [kind, number, offset] : interface_.arguments) {
-    void* start = kind == Source::Kind::Block ? const_cast<std::byte*>(blocks_[number])
-                                              : (kind == Source::Kind::Input ? inputs : outputs)[number].data;
-    arguments.push_back(static_cast<std::byte*>(start) + offset);
-  }
-  add_prepared_arguments(program_, prepared_, arguments);
-  if (!stale_.empty()) prepare(program_, arguments, stale_, host_);
-  stale_.clear();
-  execute(program_, arguments, arena_, host_);
+  engine_->run(inputs, outputs);
 }
 
 const StateTensor& Model::find(const braze_tensor& tensor) const {
@@ -158,22 +110,20 @@ const StateTensor& Model::find(const braze_tensor& tensor) const {
 void Model::read(const braze_tensor& tensor) {
   const StateTensor& state = find(tensor);
   const std::scoped_lock lock(mutex_);
-  for_each_run(state, [&](int64_t offset, int64_t dense, int64_t bytes) {
-    std::memcpy(static_cast<std::byte*>(tensor.data) + dense, blocks_[state.block] + offset, bytes);
+  engine_->read(state.block, [&](const std::byte* block) {
+    for_each_run(state, [&](int64_t offset, int64_t dense, int64_t bytes) {
+      std::memcpy(static_cast<std::byte*>(tensor.data) + dense, block + offset, bytes);
+    });
   });
 }
 
 void Model::write(const braze_tensor& tensor) {
   const StateTensor& state = find(tensor);
   const std::scoped_lock lock(mutex_);
-  stale_.resize(program_.argument_count);
-  std::byte* block = writable(state.block);
-  for (size_t i = 0; i < interface_.arguments.size(); ++i) {
-    const Source& source = interface_.arguments[i];
-    if (source.kind == Source::Kind::Block && source.number == state.block) stale_[i] = true;
-  }
-  for_each_run(state, [&](int64_t offset, int64_t dense, int64_t bytes) {
-    std::memcpy(block + offset, static_cast<const std::byte*>(tensor.data) + dense, bytes);
+  engine_->write(state.block, [&](std::byte* block) {
+    for_each_run(state, [&](int64_t offset, int64_t dense, int64_t bytes) {
+      std::memcpy(block + offset, static_cast<const std::byte*>(tensor.data) + dense, bytes);
+    });
   });
 }
 

@@ -6,6 +6,7 @@ from math import inf, nan
 
 import torch
 from harness import Verdict, difference, fresh, gradients, observe
+from libraries import check_library
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, SampleInput, UnaryUfuncInfo
@@ -31,8 +32,15 @@ def _spread(cases, limit):
     )
 
 
-def _check(verdict, label, make_function, arguments, counts=True, compares_values=True):
-    """`make_function(dtype)` gives a function with its own state; None keeps the case's types."""
+def _check(verdict, device, label, make_function, arguments, counts=True, compares_values=True):
+    """`make_function(dtype)` gives a function with its own state; None keeps the case's types.
+
+    With a `device`, the case runs there as a library.
+    """
+    if device is not None:
+        if compares_values:
+            check_library(verdict, label, make_function, [arguments] * 2, device)
+        return
     eager, compiled = make_function(None), braze.compile(make_function(None))
     history = []
 
@@ -52,7 +60,7 @@ def _check(verdict, label, make_function, arguments, counts=True, compares_value
         verdict.add_stats(compiled)
 
 
-def check_op(name, dtype, limit):
+def check_op(name, dtype, limit, device=None):
     op, verdict = OPS[name], Verdict()
     if dtype not in op.supported_dtypes("cpu"):
         return verdict
@@ -69,6 +77,7 @@ def check_op(name, dtype, limit):
         arguments = (sample.input, sample.args, sample.kwargs)
         _check(
             verdict,
+            device,
             label,
             lambda _: function,
             arguments,
@@ -81,7 +90,7 @@ def check_op(name, dtype, limit):
     for number, sample in _spread(enumerate(samples), limit):
         check(f"sample {number}", function, sample)
     for number, sample in _spread(enumerate(op.sample_inputs("cpu", dtype)), 2):
-        if all_strided(sample):
+        if all_strided(sample) and device is None:
             check(f"strided sample {number}", function, sample.noncontiguous(), counts=False)
         if op.inplace_variant is not None and not sample.broadcasts_input:
             check(f"in-place sample {number}", in_place, sample, counts=False)
@@ -117,7 +126,7 @@ def all_strided(sample):
     return all(t.layout == torch.strided for t in tensors)
 
 
-def check_module(name, dtype, limit):
+def check_module(name, dtype, limit, device=None):
     info, verdict = MODULES[name], Verdict()
     if dtype not in info.supported_dtypes("cpu"):
         return verdict
@@ -139,6 +148,7 @@ def check_module(name, dtype, limit):
                 module(*arguments[0], **arguments[1])
             _check(
                 verdict,
+                device,
                 f"{'training' if training else 'inference'} case {number}",
                 functools.partial(_module_function, module, training),
                 arguments,

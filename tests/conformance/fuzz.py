@@ -9,6 +9,7 @@ import sys
 
 import torch
 from harness import Verdict, difference, fresh, gradients, observe, run_isolated
+from libraries import TARGETS, check_library
 from programs import generate
 
 import braze
@@ -16,18 +17,18 @@ import braze
 PROGRAMS_PER_JOB = 25
 
 
-def check(program):
-    """Return what differs, and the compiled function. One program in four goes on until it is replayed."""
-
-    def with_gradients(body):
-        return lambda *arguments: (results := body(*arguments), gradients(results, arguments))
-
-    function = with_gradients(program.function())
+def _with_gradients(program, dtype=None):
     # The answer in float64 must not pass through float32 on its way.
-    wide_lines = tuple(
+    wide = tuple(
         line.replace(".to(torch.float32)", ".to(torch.float64, copy=True)") for line in program.lines
     )
-    wide_function = with_gradients(dataclasses.replace(program, lines=wide_lines).function())
+    body = (program if dtype is None else dataclasses.replace(program, lines=wide)).function()
+    return lambda *arguments: (results := body(*arguments), gradients(results, arguments))
+
+
+def check(program):
+    """Return what differs, and the compiled function. One program in four goes on until it is replayed."""
+    function, wide_function = _with_gradients(program), _with_gradients(program, torch.float64)
     replays = program.seed % 4 == 0
     compiled = braze.compile(function, mode="reduce-overhead" if replays else "default")
     for call in range(6 if replays else 3):
@@ -69,17 +70,30 @@ def work(seeds):
     return verdict
 
 
+def work_as_libraries(device, seeds):
+    verdict = Verdict()
+    for program in map(generate, seeds):
+        label, calls = (
+            f"Seed {program.seed}\n{program.text()}",
+            [program.arguments(call) for call in range(2)],
+        )
+        check_library(verdict, label, functools.partial(_with_gradients, program), calls, device)
+    return verdict
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=10000)
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--threads", type=int, default=max(2, len(os.sched_getaffinity(0))))
+    parser.add_argument("--library", choices=TARGETS, help="export each program, and run it there")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.programs)
     jobs = [seeds[first : first + PROGRAMS_PER_JOB] for first in range(0, len(seeds), PROGRAMS_PER_JOB)]
     faults = compiled = 0
-    for job, verdict in run_isolated(work, jobs, arguments.processes, arguments.threads):
+    task = functools.partial(work_as_libraries, arguments.library) if arguments.library else work
+    for job, verdict in run_isolated(task, jobs, arguments.processes, arguments.threads):
         for fault in verdict.faults:
             print(fault if verdict.cases else f"Seeds {job.start} to {job.stop - 1}: {fault}", flush=True)
         faults += len(verdict.faults)

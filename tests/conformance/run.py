@@ -12,6 +12,7 @@ warnings.simplefilter("ignore")
 import torch  # noqa: E402
 from databases import MODULES, OPS, check_module, check_op  # noqa: E402
 from harness import run_isolated  # noqa: E402
+from libraries import TARGETS  # noqa: E402
 
 DTYPES = ("float32", "float64", "bfloat16", "int64")
 KINDS = ("compiled", "no kernel", "partly", "LibTorch", "wrong")
@@ -122,6 +123,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="take only every so-manieth entry")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--document", type=Path, help="where to write the page of operators")
+    parser.add_argument("--library", choices=TARGETS, help="export each case, and run it there")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in OPS | MODULES]:
         parser.error(f"no entry is called {', '.join(unknown)}")
@@ -133,7 +135,9 @@ def main():
             if dtype == arguments.dtypes[0]
             else arguments.other_samples or arguments.samples
         )
-        return (check_op if name in OPS else check_module)(name, getattr(torch, dtype), limit)
+        return (check_op if name in OPS else check_module)(
+            name, getattr(torch, dtype), limit, arguments.library
+        )
 
     names = arguments.names or [*OPS, *MODULES][:: arguments.every]
     results = {}

@@ -275,6 +275,11 @@ def test_a_transformer_with_dropout_learns(exported):
     assert losses[0] > 2 and losses[-1] < 0.1
 
 
+def test_a_function_may_reshape_its_argument_in_place(exported):
+    x = torch.randn(3, 1, 3)
+    assert_close(exported(lambda x: x.squeeze_(1).t_() + 1, x)(x), x[:, 0].t() + 1)
+
+
 def test_casts_of_an_outer_autocast_are_no_constants(exported):
     model, x = nn.Linear(8, 8), torch.randn(4, 8)
     with torch.autocast("cpu", torch.bfloat16):

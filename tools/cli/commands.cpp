@@ -81,11 +81,9 @@ std::string printable(std::string text) {
 }
 
 void compile(const Arguments& arguments) {
-  static const std::map<std::string, Product> kProducts = {{"so", Product::SharedLibrary},
-                                                           {"obj", Product::Object},
-                                                           {"mlir", Product::Mlir},
-                                                           {"llvm", Product::LlvmIr},
-                                                           {"asm", Product::Assembly}};
+  static const std::map<std::string, Product> kProducts = {
+      {"so", Product::SharedLibrary}, {"obj", Product::Object},   {"mlir", Product::Mlir},
+      {"llvm", Product::LlvmIr},      {"asm", Product::Assembly}, {"ptx", Product::Ptx}};
   const Setting setting(arguments);
   require_distinct(arguments.outputs.front(), arguments);
   about(arguments.file, [&] {

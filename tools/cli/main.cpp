@@ -40,12 +40,12 @@ class Commands {
         ->required()
         ->expected(1)
         ->allow_extra_args(false);
-    add_mode(compile, "Only max-autotune makes a difference")->expected(1);
-    compile.add_option("--target", arguments.target, "The processors that it must run on")
-        ->check(CLI::IsMember({"host", "x86-64-v3", "x86-64-v4"}))
+    add_mode(compile, "max-autotune tunes for a CPU; reduce-overhead launches a CUDA graph")->expected(1);
+    compile.add_option("--target", arguments.target, "The processors or GPUs that it must run on")
+        ->check(CLI::IsMember({"host", "x86-64-v3", "x86-64-v4", "cuda:sm_80", "cuda:sm_90"}))
         ->capture_default_str();
     compile.add_option("--emit", arguments.emit, "What to write")
-        ->check(CLI::IsMember({"so", "obj", "mlir", "llvm", "asm"}))
+        ->check(CLI::IsMember({"so", "obj", "mlir", "llvm", "asm", "ptx"}))
         ->capture_default_str();
     compile.add_option("--name", arguments.name,
                        "The prefix of the C functions; by default, from the output's name");

@@ -8,11 +8,11 @@
 namespace braze {
 
 struct ExportOptions {
-  /// MaxAutotune times the kernels' choices. The other two give the same library.
+  /// For a CPU, MaxAutotune times the kernels' choices. For a GPU, ReduceOverhead launches a CUDA graph.
   Mode mode = Mode::Default;
   /// The modules and optimizers that a function uses.
   std::vector<Watched> watch{};
-  std::string target = "host";  ///< Or "x86-64-v3", or "x86-64-v4".
+  std::string target = "host";  ///< Or "x86-64-v3", "x86-64-v4", "cuda:sm_80" or "cuda:sm_90".
   std::string name{};           ///< The prefix of the C functions; by default, from the file's name.
   int threads = 0;              ///< How many to plan for; by default, LibTorch's.
 };

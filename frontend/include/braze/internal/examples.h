@@ -16,12 +16,12 @@ std::tuple<Item> as_tuple(const Item& item) {
 }
 
 template <typename Model>
-std::vector<Watched> with_model(std::vector<Watched> watch, Model& model) {
+std::vector<Watched> with_model(const std::vector<Watched>& watch, Model& model) {
   if constexpr (std::derived_from<Model, torch::nn::Module>) {
-    return watching({.watch = std::move(watch)}, &model).watch;
+    return watching({.watch = watch}, &model).watch;
   } else {
     require_defined(model);
-    return watching({.watch = std::move(watch)}, model).watch;
+    return watching({.watch = watch}, model).watch;
   }
 }
 

@@ -1,4 +1,4 @@
-#include "codegen/cpu/memory.h"
+#include "codegen/memory.h"
 
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/IR/TypeUtilities.h>

@@ -1,6 +1,4 @@
-#include "codegen/cpu/body.h"
-
-#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
+#include "codegen/body.h"
 
 #include "codegen/scalar_rules.h"
 
@@ -74,6 +72,13 @@ Shape Body::loop_sizes(Ints kinds) const {
   return coalesce(domain, kinds, forms);
 }
 
+std::string text_of(KernelOp kernel) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  kernel->print(stream, mlir::OpPrintingFlags().useLocalScope().assumeVerified());
+  return text.substr(text.find('^'));
+}
+
 bool is_worth_prefetching(const Transfer& transfer) {
   return size_of(transfer.buffer) * bytes_of(element_of(transfer.buffer)) >= kPrefetchedBytes;
 }
@@ -132,6 +137,18 @@ Shape Body::dims_by_stride(Ints sizes) const {
   return dims;
 }
 
+Body::MoveDims Body::split_move() const {
+  const bool is_running = MoveOp(move).getKind() >= MoveKind::Running_Sum;
+  const Access& target = moved[1].access;
+  MoveDims dims;
+  for (int64_t dim = 0; dim < std::ssize(domain); ++dim) {
+    const bool in_order = is_running ? dim == std::ssize(domain) - 1 : target.stride(dim) == 0;
+    if (domain[dim] > 1) (in_order ? dims.ordered : dims.shared).push_back(dim);
+  }
+  std::ranges::sort(dims.shared, {}, [&](int64_t dim) { return -target.stride(dim); });
+  return dims;
+}
+
 bool Body::has_long_chains() const {
   return llvm::any_of(KernelOp(kernel).getOps<MapOp>(), [](MapOp map) {
     return map.getKind() >= MapKind::Exp && map.getKind() <= MapKind::Erf;
@@ -143,11 +160,11 @@ bool Body::is_worth_threads() const {
   return product(domain) * ((has_long_chains() ? 4 : 1) + (maps_in(kernel) / 8)) >= kElementsWorthThreads;
 }
 
-Frame::Frame(Emitter& emit, const Body& body, Value operands)
-    : emit_(emit), body_(body), operands_(operands) {
+Frame::Frame(Emitter& emit, const Body& body, std::function<Value(int64_t)> operand)
+    : emit_(emit), body_(body), operand_(std::move(operand)) {
   mlir::Block& block = *KernelOp(body.kernel).getBody();
   for (const mlir::BlockArgument buffer : block.getArguments()) {
-    pointers_[buffer] = {operand(buffer.getArgNumber()), element_of(buffer)};
+    pointers_[buffer] = {operand_(buffer.getArgNumber()), element_of(buffer)};
   }
   // LLVM could not hoist these loads out of the loops: for all it knows, the stores overwrite them.
   for (const Transfer& load : body.loads) {
@@ -168,12 +185,7 @@ Frame::Frame(Emitter& emit, const Body& body, Value operands)
   }
 }
 
-Value Frame::operand(int64_t number) const {
-  const Pointer slot = Pointer{operands_, operands_.getType()}.plus(emit_, number);
-  return emit_.make<mlir::LLVM::LoadOp>(operands_.getType(), slot.address);
-}
-
-Pointer Frame::workspace(mlir::Type element) const { return {operand(pointers_.size()), element}; }
+Pointer Frame::workspace(mlir::Type element) const { return {operand_(pointers_.size()), element}; }
 
 Value Frame::compute(Value value, const Position& position, const Lanes& lanes, Known& known) const {
   if (const Value vector = known.lookup(value)) return vector;

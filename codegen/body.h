@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/MapVector.h>
 
-#include "codegen/cpu/memory.h"
+#include "codegen/memory.h"
 
 namespace braze::codegen {
 
@@ -28,6 +28,13 @@ struct Body {
   /// Whether sharing the kernel among threads repays a barrier.
   bool is_worth_threads() const;
 
+  struct MoveDims {
+    /// Those along which no two positions have one target, from the target's outermost to its innermost.
+    ir::Shape shared;
+    ir::Shape ordered;
+  };
+  MoveDims split_move() const;
+
   ir::KernelOp kernel;
   ir::Shape domain;
   ir::ContractOp contraction;
@@ -40,6 +47,9 @@ struct Body {
   std::vector<Transfer> reduced_stores;
 };
 
+/// The kernel's body, which does not mention the buffers that it is applied to.
+std::string text_of(ir::KernelOp kernel);
+
 /// Whether the buffer is too large to count on finding it in a core's own cache.
 bool is_worth_prefetching(const Transfer& transfer);
 
@@ -49,8 +59,8 @@ int64_t transposable_dim(const Transfer& transfer, ir::Ints sizes, int64_t lane)
 /// One generated function of a kernel, from its entry on.
 class Frame {
  public:
-  /// Loads the kernel's pointers from `operands`, and computes what is the same at every position.
-  Frame(Emitter& emit, const Body& body, Value operands);
+  /// Takes the kernel's pointers from `operand`, and computes what is the same at every position.
+  Frame(Emitter& emit, const Body& body, std::function<Value(int64_t number)> operand);
 
   Emitter& emit() const { return emit_; }
   Pointer pointer(const Transfer& transfer) const { return pointers_.at(transfer.buffer); }
@@ -65,11 +75,9 @@ class Frame {
                Known& known) const;
 
  private:
-  Value operand(int64_t number) const;
-
   Emitter& emit_;
   const Body& body_;
-  Value operands_;
+  std::function<Value(int64_t)> operand_;
   llvm::DenseMap<Value, Pointer> pointers_;
   Known uniform_;
 };

@@ -1,0 +1,20 @@
+# Defines braze_cuda_headers if the CUDA 13 toolkit and cuDNN 9 are there. Nothing of theirs is linked into Braze.
+
+if(NOT BRAZE_CUDA)
+  return()
+endif()
+set(toolkits ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
+find_path(BRAZE_CUDA_INCLUDE cublasLt.h HINTS ${toolkits} PATH_SUFFIXES include)
+find_path(BRAZE_CUDNN_INCLUDE cudnn_version.h HINTS ${toolkits} ${TORCH_ROOT}/../nvidia/cudnn PATH_SUFFIXES include)
+if(BRAZE_CUDA_INCLUDE AND BRAZE_CUDNN_INCLUDE)
+  file(STRINGS ${BRAZE_CUDA_INCLUDE}/cuda.h cuda_13 REGEX "^#define CUDA_VERSION 13")
+  file(STRINGS ${BRAZE_CUDNN_INCLUDE}/cudnn_version.h cudnn_9 REGEX "^#define CUDNN_MAJOR 9")
+endif()
+if(NOT cuda_13 OR NOT cudnn_9)
+  message(STATUS "There is no CUDA 13 toolkit with cuDNN 9, so Braze will link libraries only for the CPU.")
+  return()
+endif()
+
+cmake_path(GET BRAZE_CUDA_INCLUDE PARENT_PATH BRAZE_CUDA_TOOLKIT)
+add_library(braze_cuda_headers INTERFACE)
+target_include_directories(braze_cuda_headers SYSTEM INTERFACE ${BRAZE_CUDA_INCLUDE} ${BRAZE_CUDNN_INCLUDE})

@@ -1,0 +1,26 @@
+#include "codegen/pass_runner.h"
+
+#include <llvm/Support/FormatVariadic.h>
+#include <mlir/IR/Verifier.h>
+
+namespace braze::codegen {
+
+PassRunner::PassRunner(mlir::ModuleOp module, const Dump& dump) : module_(module), dump_(dump) {
+  finish_stage("lower");
+}
+
+void PassRunner::run(llvm::ArrayRef<passes::Pass> passes, const passes::Target& target) {
+  for (const passes::Pass& pass : passes) {
+    pass.run(function(), target);
+    finish_stage(pass.name);
+  }
+}
+
+void PassRunner::finish_stage(llvm::StringRef name) {
+  dump_.write(llvm::formatv("{0,0+2}-{1}.mlir", stage_++, name), [&](llvm::raw_ostream& out) {
+    module_.print(out, mlir::OpPrintingFlags().enableDebugInfo().useLocalScope());
+  });
+  if (mlir::failed(mlir::verify(module_))) throw std::runtime_error("invalid IR after " + name.str());
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/access.h"
+#include "runtime/cuda/program.h"
+
+namespace braze::passes {
+
+/// Each replaces the contraction by a call, or returns false and changes nothing.
+bool call_matmul(ir::ContractOp op);
+bool call_convolution(ir::ContractOp op);
+
+/// The two operands of a contraction, as the libraries take them.
+struct Factors {
+  /// If both are widened 16-bit floats of one kind, they become their bits.
+  Factors(mlir::Value lhs, mlir::Value rhs);
+
+  std::array<mlir::Value, 2> values;
+  runtime::cuda::Real type;
+  std::optional<ir::MapKind> widening;
+};
+
+void create_library_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
+                         mlir::ValueRange buffers, int64_t written, llvm::ArrayRef<int64_t> settings);
+
+/// The libraries count in 32 bits.
+inline constexpr int64_t kMaxLibraryElements = INT32_MAX;
+
+}  // namespace braze::passes

@@ -1,0 +1,133 @@
+#include "passes/gpu/library_calls.h"
+
+namespace braze::passes {
+namespace {
+
+using namespace ir;
+using mlir::Value;
+using runtime::cuda::Matrix;
+
+/// Of a tensor whose last two dims are the matrix. Null if cuBLASLt could not address it.
+std::optional<Matrix> as_matrix(const Linear& placement, llvm::ArrayRef<int64_t> shape) {
+  const int64_t row = std::ssize(shape) - 2;
+  Matrix matrix{placement.step(row), placement.step(row + 1), 0, placement.offset};
+  const bool is_row_major = matrix.column_stride == 1 && matrix.row_stride >= shape[row + 1];
+  if (!is_row_major && (matrix.row_stride != 1 || matrix.column_stride < shape[row])) return std::nullopt;
+  int64_t batches = 1;
+  for (int64_t dim = row - 1; dim >= 0; batches *= shape[dim--]) {
+    if (shape[dim] == 1) continue;
+    if (batches == 1) matrix.batch_stride = placement.step(dim);
+    if (placement.step(dim) != matrix.batch_stride * batches || placement.step(dim) < 0) return std::nullopt;
+  }
+  return std::max(matrix.row_stride, matrix.column_stride) <= kMaxLibraryElements ? std::optional(matrix)
+                                                                                  : std::nullopt;
+}
+
+/// The read behind the views, if its buffer still holds the same at `user`.
+ReadOp lasting_read(Value value, mlir::Operation* user) {
+  auto read = behind_views(value).getDefiningOp<ReadOp>();
+  if (!read || !can_resolve(value) || !access_of(value).is_strided()) return nullptr;
+  const bool may_change = llvm::any_of(read.getBuffer().getUsers(), [&](mlir::Operation* other) {
+    return !llvm::isa<ReadOp>(other) && read->isBeforeInBlock(other) && other->isBeforeInBlock(user);
+  });
+  return may_change ? nullptr : read;
+}
+
+/// The same views, of another source.
+Value with_source(mlir::OpBuilder& builder, Value value, Value source) {
+  auto view = value.getDefiningOp<ViewOp>();
+  return view ? create_view(builder, with_source(builder, view.getSource(), source), shape_of(view),
+                            map_of(view))
+              : source;
+}
+
+/// The operand without the dim that it ignores, and with the two given dims last.
+Value matrix_of(mlir::OpBuilder& builder, Value operand, int64_t row, int64_t column) {
+  const int64_t batch_rank = rank_of(operand) - 3;
+  Shape dims = sequence(batch_rank);
+  dims.insert(dims.end(), {row, column});
+  IndexMap map(rank_of(operand));
+  for (const auto [position, dim] : llvm::enumerate(dims))
+    map[dim] = Index::dim(static_cast<int64_t>(position));
+  return create_view(builder, operand, select(shape_of(operand), dims), map);
+}
+
+bool is_plain_matmul(ContractOp op) {
+  const int64_t k = rank_of(op);
+  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  if (k < 2 || std::ssize(loops) != k + 1 || llvm::is_contained(loops.take_back(3), 1) ||
+      std::max(std::ranges::max(loops), size_of(op)) > kMaxLibraryElements)
+    return false;
+  for (const Value operand : op->getOperands()) {
+    for (auto view = operand.getDefiningOp<ViewOp>(); view; view = view.getSource().getDefiningOp<ViewOp>()) {
+      if (!is_strided(view)) return false;
+    }
+  }
+  return !access_of(op.getLhs()).depends_on(k - 1) && !access_of(op.getRhs()).depends_on(k - 2);
+}
+
+/// The sum of the product and a row of numbers in memory, if that is its only use.
+MapOp biased(ContractOp op) {
+  auto sum = op->hasOneUse() ? llvm::dyn_cast<MapOp>(*op->user_begin()) : nullptr;
+  if (!sum || sum.getKind() != MapKind::Add || sum.getInputs()[0] != op || rank_of(op) != 2 ||
+      !lasting_read(sum.getInputs()[1], sum))
+    return nullptr;
+  const Access bias = access_of(sum.getInputs()[1]);
+  return bias.stride(0) == 0 && bias.stride(1) == 1 ? sum : nullptr;
+}
+
+}  // namespace
+
+bool call_matmul(ContractOp op) {
+  if (!is_plain_matmul(op)) return false;
+  const int64_t k = rank_of(op);
+  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  const Factors factors(behind_views(op.getLhs()), behind_views(op.getRhs()));
+  runtime::cuda::Matmul matmul{factors.type, product(loops.drop_back(3)), loops[k - 2], loops[k - 1],
+                               loops[k]};
+  MapOp sum = factors.widening ? nullptr : biased(op);
+  mlir::Operation* last = sum ? sum.getOperation() : op;
+  mlir::OpBuilder builder(last);
+
+  llvm::SmallVector<Value> buffers;
+  const auto place = [&](Value value) {
+    ReadOp read = lasting_read(value, last);
+    std::optional<Matrix> matrix =
+        read ? as_matrix(access_of(value).address.linear, shape_of(value)) : std::nullopt;
+    if (!matrix) {
+      read = materialize(builder, value, sequence(rank_of(value)));
+      matrix = as_matrix(placement_of(read), shape_of(read));
+    }
+    buffers.push_back(read.getBuffer());
+    return matrix.value_or(Matrix());
+  };
+  matmul.lhs = place(matrix_of(builder, with_source(builder, op.getLhs(), factors.values[0]), k - 2, k));
+  matmul.rhs = place(matrix_of(builder, with_source(builder, op.getRhs(), factors.values[1]), k, k - 1));
+
+  // A call cannot be skipped after a failed check, so it writes only to temporaries.
+  Value result = last->getResult(0);
+  const Linear dense{0, dense_strides(shape_of(op))};
+  auto write = result.hasOneUse() ? llvm::dyn_cast<WriteOp>(last->getNextNode()) : nullptr;
+  const bool writes_directly =
+      write && write.getValue() == result && write.getBuffer().getDefiningOp<AllocOp>() &&
+      size_of(write.getBuffer()) == size_of(op) &&
+      same_over(shape_of(op), Index(placement_of(write)), Index(dense)) &&
+      llvm::all_of(write.getBuffer().getUsers(),
+                   [&](mlir::Operation* user) { return last->isBeforeInBlock(user); });
+  buffers.push_back(writes_directly ? write.getBuffer()
+                                    : create_alloc(builder, op.getLoc(), element_of(op), size_of(op)));
+  matmul.result = {matmul.n, 1, matmul.m * matmul.n};
+  if (sum) {
+    buffers.push_back(lasting_read(sum.getInputs()[1], sum).getBuffer());
+    matmul.bias_offset = access_of(sum.getInputs()[1]).address.linear.offset;
+  }
+  create_library_call(builder, op.getLoc(), "matmul", buffers, 2, encode(matmul));
+  result.replaceAllUsesWith(
+      ReadOp::create(builder, op.getLoc(), result.getType(), buffers[2], 0, dense.steps));
+  if (writes_directly) write.erase();
+  if (sum) sum.erase();
+  op.erase();
+  return true;
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,199 @@
+// A model on the first GPU. Inputs and outputs are copied, so that all of its addresses are fixed and one
+// graph serves every call.
+#include <stdexcept>
+#include <utility>
+
+#include "runtime/cuda/executor.h"
+#include "runtime/library/engine.h"
+
+namespace braze::runtime {
+namespace {
+
+using cuda::driver;
+
+constexpr int64_t kAlignment = 256;
+
+/// The primary context, which cuBLASLt, cuDNN and PyTorch use too.
+class Context {
+ public:
+  explicit Context(int64_t architecture) {
+    driver().cuInit(0);
+    driver().cuDeviceGet(&device_, 0);
+    int major = 0;
+    int minor = 0;
+    driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device_);
+    driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device_);
+    if (const int found = (10 * major) + minor; found < architecture) {
+      throw std::runtime_error("the library needs sm_" + std::to_string(architecture) +
+                               ", but the GPU is sm_" + std::to_string(found) +
+                               ". Compile it again for a lower target.");
+    }
+    driver().cuDevicePrimaryCtxRetain(&context_, device_);
+  }
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() { driver().cuDevicePrimaryCtxRelease.unchecked(device_); }
+
+  /// It is current while the result lives.
+  cuda::Owned<CUcontext> enter() const {
+    driver().cuCtxPushCurrent(context_);
+    return {context_, [](CUcontext popped) { driver().cuCtxPopCurrent.unchecked(&popped); }};
+  }
+
+ private:
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+};
+
+/// Places the inputs, outputs and blocks in one allocation, after the status.
+struct Layout {
+  explicit Layout(const Interface& interface) {
+    const auto add = [&](Source::Kind kind, int64_t size) {
+      offsets.at(static_cast<size_t>(kind)).push_back(bytes);
+      bytes += (size + kAlignment - 1) / kAlignment * kAlignment;
+    };
+    for (const TensorType& type : interface.inputs) add(Source::Kind::Input, type.bytes());
+    for (const TensorType& type : interface.outputs) add(Source::Kind::Output, type.bytes());
+    for (const Block& block : interface.blocks) add(Source::Kind::Block, block.bytes);
+  }
+
+  std::array<std::vector<int64_t>, 3> offsets;
+  int64_t bytes = kAlignment;
+};
+
+/// What must be made and destroyed with the context current.
+class Resident {
+ public:
+  Resident(const Interface& interface, const cuda::Program& program)
+      : layout_(interface),
+        memory_(layout_.bytes),
+        stream_(
+            make_owned(driver().cuStreamDestroy, driver().cuStreamCreate, unsigned{CU_STREAM_NON_BLOCKING})),
+        executor_(program, arguments_of(interface), stream_.get()) {}
+
+  cuda::Executor& executor() { return executor_; }
+  CUdeviceptr status() const { return memory_.address(); }
+  CUdeviceptr address(Source::Kind kind, size_t number) const {
+    return memory_.address() + layout_.offsets.at(static_cast<size_t>(kind))[number];
+  }
+
+  void upload(CUdeviceptr target, const void* source, size_t bytes) const {
+    if (bytes > 0) driver().cuMemcpyHtoDAsync(target, source, bytes, stream_.get());
+  }
+  void download(void* target, CUdeviceptr source, size_t bytes) const {
+    if (bytes > 0) driver().cuMemcpyDtoHAsync(target, source, bytes, stream_.get());
+  }
+
+  /// Waits for all that `work` puts on the stream. Even after an error, no copy may outlast its host memory.
+  void finish(const std::function<void()>& work) const {
+    try {
+      work();
+    } catch (...) {
+      driver().cuStreamSynchronize.unchecked(stream_.get());
+      throw;
+    }
+    driver().cuStreamSynchronize(stream_.get());
+  }
+
+ private:
+  std::vector<CUdeviceptr> arguments_of(const Interface& interface) const {
+    std::vector<CUdeviceptr> arguments;
+    arguments.reserve(interface.arguments.size() + 1);
+    for (const auto [kind, number, offset] : interface.arguments)
+      arguments.push_back(address(kind, number) + offset);
+    arguments.push_back(status());
+    return arguments;
+  }
+
+  Layout layout_;
+  cuda::Memory memory_;
+  cuda::Owned<CUstream> stream_;
+  cuda::Executor executor_;
+};
+
+class CudaEngine final : public Engine {
+ public:
+  CudaEngine(const Interface& interface, const cuda::Program& program, const std::byte* const* blocks)
+      : interface_(interface), context_(program.architecture) {
+    const auto current = context_.enter();
+    auto resident = std::make_unique<Resident>(interface, program);
+    resident->finish([&] {
+      for (size_t block = 0; block < interface.blocks.size(); ++block)
+        resident->upload(resident->address(Source::Kind::Block, block), blocks[block],
+                         interface.blocks[block].bytes);
+    });
+    resident_ = std::move(resident);
+  }
+  CudaEngine(const CudaEngine&) = delete;
+  CudaEngine& operator=(const CudaEngine&) = delete;
+
+  ~CudaEngine() override {
+    try {
+      const auto current = context_.enter();
+      resident_.reset();
+    } catch (const std::exception&) {
+      // The driver has shut down, and taken everything with it.
+      std::ignore = resident_.release();
+    }
+  }
+
+  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs) override {
+    const auto current = context_.enter();
+    Resident& device = *resident_;
+    const cuda::Status fresh;
+    cuda::Status status;
+    const size_t status_bytes = interface_.checks.empty() ? 0 : sizeof(status);
+    device.finish([&] {
+      device.upload(device.status(), &fresh, status_bytes);
+      for (size_t i = 0; i < inputs.size(); ++i)
+        device.upload(device.address(Source::Kind::Input, i), inputs[i].data, braze_bytes(&inputs[i]));
+      if (is_stale_) device.executor().prepare();
+      is_stale_ = false;
+      device.executor().run();
+      for (size_t i = 0; i < outputs.size(); ++i)
+        device.download(outputs[i].data, device.address(Source::Kind::Output, i), braze_bytes(&outputs[i]));
+      device.download(&status, device.status(), status_bytes);
+    });
+    if (status.is_fine == 0) throw std::runtime_error(interface_.checks.at(status.last_check));
+  }
+
+  void read(int64_t block, const std::function<void(const std::byte*)>& use) override {
+    use(fetch(block).data());
+  }
+
+  void write(int64_t block, const std::function<void(std::byte*)>& change) override {
+    std::vector<std::byte> contents = fetch(block);
+    change(contents.data());
+    is_stale_ = true;
+    const auto current = context_.enter();
+    resident_->finish([&] {
+      resident_->upload(resident_->address(Source::Kind::Block, block), contents.data(), contents.size());
+    });
+  }
+
+ private:
+  std::vector<std::byte> fetch(int64_t block) const {
+    std::vector<std::byte> contents(interface_.blocks[block].bytes);
+    const auto current = context_.enter();
+    resident_->finish([&] {
+      resident_->download(contents.data(), resident_->address(Source::Kind::Block, block), contents.size());
+    });
+    return contents;
+  }
+
+  const Interface& interface_;
+  Context context_;
+  std::unique_ptr<Resident> resident_;
+  bool is_stale_ = true;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_engine(const Interface& interface, ImageReader program,
+                                    const std::byte* const* blocks, int /*threads*/) {
+  cuda::Program contents;
+  transfer(program, contents);
+  return std::make_unique<CudaEngine>(interface, contents, blocks);
+}
+
+}  // namespace braze::runtime

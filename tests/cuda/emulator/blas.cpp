@@ -1,0 +1,160 @@
+// The real cuBLASLt makes and checks the descriptors. This computes from what they say.
+#include <array>
+#include <cstring>
+
+#pragma GCC visibility push(default)
+#include <cublasLt.h>
+#pragma GCC visibility pop
+
+#include "tests/cuda/emulator/elements.h"
+
+namespace {
+
+using namespace braze::emulator;
+
+template <typename T, typename Getter, typename Handle, typename Attribute>
+T get(Getter getter, Handle handle, Attribute attribute) {
+  T value{};
+  size_t written = 0;
+  if (getter(handle, attribute, static_cast<void*>(&value), sizeof(T), &written) != CUBLAS_STATUS_SUCCESS)
+    Device::instance().fault("cuBLASLt does not give an attribute");
+  return value;
+}
+
+/// Column-major, and transposed if asked.
+struct Matrix {
+  Matrix(const void* data, cublasLtMatrixLayout_t layout, bool transposed)
+      : elements{data,
+                 get<cudaDataType_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_TYPE)},
+        rows(get<int64_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_ROWS)),
+        columns(get<int64_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_COLS)),
+        batches(get<int32_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)),
+        column_stride(get<int64_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_LD)),
+        batch_stride(get<int64_t>(cublasLtMatrixLayoutGetAttribute, layout,
+                                  CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)),
+        is_valid(column_stride >= rows && elements.fit(place(batches - 1, rows - 1, columns - 1) + 1)) {
+    if (!transposed) return;
+    std::swap(rows, columns);
+    std::swap(row_stride, column_stride);
+  }
+
+  int64_t place(int64_t batch, int64_t row, int64_t column) const {
+    return (batch * batch_stride) + (row * row_stride) + (column * column_stride);
+  }
+  double at(int64_t batch, int64_t row, int64_t column) const { return elements[place(batch, row, column)]; }
+
+  Elements elements;
+  int64_t rows;
+  int64_t columns;
+  int64_t batches;
+  int64_t row_stride = 1;
+  int64_t column_stride;
+  int64_t batch_stride;
+  bool is_valid;
+};
+
+void multiply(const Matrix& a, const Matrix& b, const Elements& bias, const Matrix& result) {
+  for (int64_t batch = 0; batch < result.batches; ++batch) {
+    for (int64_t column = 0; column < result.columns; ++column) {
+      for (int64_t row = 0; row < result.rows; ++row) {
+        double sum = 0;
+        for (int64_t term = 0; term < a.columns; ++term)
+          sum += a.at(batch, row, term) * b.at(batch, term, column);
+        result.elements.set(result.place(batch, row, column), bias.data != nullptr ? sum + bias[row] : sum);
+      }
+    }
+  }
+}
+
+cublasStatus_t status_of(CUresult status) {
+  return status == CUDA_SUCCESS ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+/// The alignments that the chosen algorithm may count on, for A, B and D.
+using Algorithm = std::array<uint32_t, 3>;
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  const CUresult status = Device::instance().enter(__func__);
+  if (status == CUDA_SUCCESS) ++Device::instance().counts["live"];
+  *handle = reinterpret_cast<cublasLtHandle_t>(&Device::instance());
+  return status_of(status);
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t /*handle*/) {
+  --Device::instance().counts["live"];
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatmulPreference_t preference,
+                                              int /*wanted*/, cublasLtMatmulHeuristicResult_t* results,
+                                              int* found) {
+  const auto alignment = [&](auto attribute) {
+    return get<uint32_t>(cublasLtMatmulPreferenceGetAttribute, preference, attribute);
+  };
+  const Algorithm algorithm = {alignment(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
+                               alignment(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
+                               alignment(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)};
+  *results = {.workspaceSize = kWorkspaceBytes, .state = CUBLAS_STATUS_SUCCESS};
+  std::memcpy(&results->algo, algorithm.data(), sizeof(algorithm));
+  *found = 1;
+  return status_of(Device::instance().enter(__func__));
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, const void* alpha,
+                              const void* a_data, cublasLtMatrixLayout_t a_layout, const void* b_data,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* /*c_data*/,
+                              cublasLtMatrixLayout_t /*c_layout*/, void* d_data,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* chosen,
+                              void* workspace, size_t workspace_bytes, cudaStream_t stream) {
+  Device& device = Device::instance();
+  if (const CUresult status = device.enter(__func__); status != CUDA_SUCCESS) return status_of(status);
+  const auto setting = [&](auto attribute) {
+    return get<int32_t>(cublasLtMatmulDescGetAttribute, operation, attribute);
+  };
+  const Matrix a(a_data, a_layout, setting(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T);
+  const Matrix b(b_data, b_layout, setting(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T);
+  const Matrix d(d_data, d_layout, false);
+  const int32_t epilogue = setting(CUBLASLT_MATMUL_DESC_EPILOGUE);
+  const Elements bias{
+      epilogue == CUBLASLT_EPILOGUE_BIAS
+          ? get<const void*>(cublasLtMatmulDescGetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+          : nullptr,
+      d.elements.type};
+  const auto scale_type = static_cast<cudaDataType_t>(setting(CUBLASLT_MATMUL_DESC_SCALE_TYPE));
+  const int32_t compute = setting(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
+  if (compute == CUBLAS_COMPUTE_32F_FAST_TF32) ++device.counts["TF32 matmul"];
+
+  Algorithm algorithm{};
+  std::memcpy(algorithm.data(), chosen, sizeof(algorithm));
+  const auto is_aligned = [](const Matrix& matrix, uint32_t bytes) {
+    return (reinterpret_cast<uintptr_t>(matrix.elements.data) |
+            (matrix.batch_stride * matrix.elements.item_bytes())) %
+               bytes ==
+           0;
+  };
+  const bool shapes_fit = a.is_valid && b.is_valid && d.is_valid && a.rows == d.rows &&
+                          b.columns == d.columns && a.columns == b.rows && a.batches == d.batches &&
+                          b.batches == d.batches;
+  const bool types_fit = a.elements.type == b.elements.type &&
+                         (compute == CUBLAS_COMPUTE_64F) == (a.elements.type == CUDA_R_64F) &&
+                         scale_type == (compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F) &&
+                         d.elements.type == scale_type;
+  const bool memory_fits = is_aligned(a, algorithm[0]) && is_aligned(b, algorithm[1]) &&
+                           is_aligned(d, algorithm[2]) && workspace_bytes >= kWorkspaceBytes &&
+                           device.holds(workspace, workspace_bytes) &&
+                           reinterpret_cast<uintptr_t>(workspace) % 256 == 0 &&
+                           (epilogue == CUBLASLT_EPILOGUE_DEFAULT || bias.fit(d.rows));
+  if (!shapes_fit || !types_fit || !memory_fits || Elements{alpha, scale_type}[0] != 1 ||
+      Elements{beta, scale_type}[0] != 0)
+    return CUBLAS_STATUS_INVALID_VALUE;
+  return status_of(device.enqueue(stream, [=] {
+    std::memset(workspace, 0xFF, workspace_bytes);
+    multiply(a, b, bias, d);
+  }));
+}
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

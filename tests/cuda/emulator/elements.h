@@ -1,0 +1,47 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <library_types.h>
+
+#include "tests/cuda/emulator/device.h"
+
+namespace braze::emulator {
+
+/// Floats of any width in device memory.
+struct Elements {
+  size_t item_bytes() const {
+    const size_t wide = type == CUDA_R_64F ? 8 : 4;
+    return type == CUDA_R_16F || type == CUDA_R_16BF ? 2 : wide;
+  }
+  bool fit(int64_t count) const {
+    return reinterpret_cast<uintptr_t>(data) % item_bytes() == 0 &&
+           Device::instance().holds(data, count * item_bytes());
+  }
+
+  double operator[](int64_t i) const {
+    if (type == CUDA_R_16F) return static_cast<const _Float16*>(data)[i];
+    if (type == CUDA_R_16BF)
+      return std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(data)[i]} << 16);
+    return type == CUDA_R_32F ? static_cast<const float*>(data)[i] : static_cast<const double*>(data)[i];
+  }
+
+  void set(int64_t i, double value) const {
+    void* target = const_cast<void*>(data);
+    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+    if (type == CUDA_R_16F) static_cast<_Float16*>(target)[i] = static_cast<_Float16>(value);
+    if (type == CUDA_R_16BF)
+      static_cast<uint16_t*>(target)[i] =
+          std::isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    if (type == CUDA_R_32F) static_cast<float*>(target)[i] = static_cast<float>(value);
+    if (type == CUDA_R_64F) static_cast<double*>(target)[i] = value;
+  }
+
+  const void* data = nullptr;
+  cudaDataType_t type = CUDA_R_32F;
+};
+
+/// A workspace that both libraries ask for, and spoil.
+inline constexpr size_t kWorkspaceBytes = 1000;
+
+}  // namespace braze::emulator

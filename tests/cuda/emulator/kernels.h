@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "tests/cuda/emulator/device.h"
+
+namespace llvm::orc {
+class LLJIT;
+}
+
+namespace braze::emulator {
+
+inline constexpr int kWarp = 32;
+
+struct Kernel {
+  /// What its IR says of a pointer.
+  struct Parameter {
+    size_t bytes = 0;
+    size_t alignment = 1;
+  };
+
+  std::string name;
+  void (*entry)(std::byte* const* parameters) = nullptr;
+  std::vector<Parameter> parameters;
+  unsigned threads = 0;
+  bool synchronises = false;
+  std::span<std::byte> shared;
+};
+
+/// The kernels' own LLVM IR, compiled for the host, with a check before each access. The C library stands in
+/// for libdevice.
+class Module {
+ public:
+  /// The PTX must be from a dump, which names the IR.
+  explicit Module(const std::string& ptx);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module();
+
+  Kernel* find(const std::string& name);
+
+ private:
+  std::unique_ptr<llvm::orc::LLJIT> jit_;
+  std::map<std::string, Kernel> kernels_;
+};
+
+void launch(const Kernel& kernel, unsigned blocks, const std::vector<std::byte*>& parameters);
+
+// What the kernels call.
+uint32_t thread_number();
+uint32_t block_number();
+void barrier();
+uint32_t shuffle(uint32_t members, uint32_t value, uint32_t bits, uint32_t limits);
+/// After a fault, it returns harmless memory instead.
+uintptr_t checked_address(uintptr_t address, uint64_t bytes, uint64_t alignment);
+
+}  // namespace braze::emulator

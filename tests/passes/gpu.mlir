@@ -1,0 +1,64 @@
+// RUN: braze-opt %s --braze-call-libraries | FileCheck %s --check-prefix=CALL
+// RUN: braze-opt %s --braze-share-copies | FileCheck %s --check-prefix=SHARE
+// RUN: braze-opt %s --braze-gpu-pipeline | FileCheck %s --check-prefix=ALL
+
+// A transposed operand is used where it lies; one with gaps in both dims is copied.
+// CALL-LABEL: @matmul
+// CALL: braze.write %{{.*}}, %[[COPY:.*]] at 0 by [5, 1]
+// CALL: braze.call "matmul" {{.*}}(%arg0, %[[COPY]], %{{.*}} :
+// CALL-NOT: braze.contract
+func.func @matmul(%a: memref<12xf32>, %b: memref<40xf32>, %c: memref<15xf32>) {
+  %0 = braze.read %a at 0 by [1, 0, 3] : memref<12xf32> -> tensor<3x5x4xf32>
+  %1 = braze.read %b at 0 by [0, 2, 10] : memref<40xf32> -> tensor<3x5x4xf32>
+  %2 = braze.contract %0, %1 channels [1, 0] : tensor<3x5x4xf32>, tensor<3x5x4xf32> -> tensor<3x5xf32>
+  braze.write %2, %c at 0 by [5, 1] : tensor<3x5xf32> -> memref<15xf32>
+  return
+}
+
+// SHARE-LABEL: @copies
+// SHARE: braze.write %{{.*}}, %[[COPY:.*]] at
+// SHARE-NOT: braze.write
+// SHARE: id 0 {{.*}}(%[[COPY]], %arg1
+// SHARE-NOT: braze.write
+// SHARE: id 1 {{.*}}(%[[COPY]], %arg1
+// SHARE-NOT: id 2
+func.func @copies(%x: memref<4xf32>, %y: memref<4xf32>) {
+  %a = braze.alloc : memref<4xf32>
+  %b = braze.alloc : memref<4xf32>
+  %unused = braze.alloc : memref<4xf32>
+  %0 = braze.read %x at 0 by [1] : memref<4xf32> -> tensor<4xf32>
+  braze.write %0, %a at 0 by [1] : tensor<4xf32> -> memref<4xf32>
+  braze.call "matmul" id 0 writes [1] {braze.settings = array<i64>} (%a, %y : memref<4xf32>, memref<4xf32>)
+  braze.write %0, %b at 0 by [1] : tensor<4xf32> -> memref<4xf32>
+  braze.call "matmul" id 1 writes [1] {braze.settings = array<i64>} (%b, %y : memref<4xf32>, memref<4xf32>)
+  braze.call "matmul" id 2 writes [1] {braze.settings = array<i64>} (%b, %unused : memref<4xf32>, memref<4xf32>)
+  return
+}
+
+// ALL-LABEL: @rows
+// ALL: braze.alloc at 0 {per_thread = 8 : i64}
+// ALL: braze.kernel{{.*}}band = 0 : i64, counts = array<i64: 8>
+// ALL: braze.kernel{{.*}}band = 0 : i64, counts = array<i64: 8>
+func.func @rows(%x: memref<8192xf32>, %y: memref<8192xf32>) {
+  %0 = braze.read %x at 0 by [128, 1] : memref<8192xf32> -> tensor<64x128xf32>
+  %1 = braze.reduce max %0 over [1] : tensor<64x128xf32> -> tensor<64xf32>
+  %2 = braze.view %1 by affine_map<(d0, d1) -> (d0)> : tensor<64xf32> -> tensor<64x128xf32>
+  %3 = braze.map sub %0, %2 : tensor<64x128xf32>, tensor<64x128xf32> -> tensor<64x128xf32>
+  braze.write %3, %y at 0 by [128, 1] : tensor<64x128xf32> -> memref<8192xf32>
+  return
+}
+
+// The two updates wait for the check, and then share a launch.
+// ALL-LABEL: @check
+// ALL-SAME: %[[STATUS:[a-z0-9]*]]: memref<2xi32>)
+// ALL: braze.kernel(%[[STATUS]], %arg0 {{.*}} {conditional}
+// ALL: braze.kernel(%[[STATUS]], %arg1 {{.*}} {conditional}
+// ALL: braze.kernel(%[[STATUS]], %arg2 {{.*}} {braze.joins, conditional}
+func.func @check(%verdict: memref<1xi32>, %a: memref<4xf32>, %b: memref<9xf32>) {
+  braze.call "check" id 3 writes [] (%verdict : memref<1xi32>)
+  %0 = braze.constant(1.0 : f32) : tensor<4xf32>
+  braze.write %0, %a at 0 by [1] : tensor<4xf32> -> memref<4xf32>
+  %1 = braze.constant(2.0 : f32) : tensor<9xf32>
+  braze.write %1, %b at 0 by [1] : tensor<9xf32> -> memref<9xf32>
+  return
+}
