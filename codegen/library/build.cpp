@@ -26,6 +26,7 @@ Rehearsal rehearse(Package& package, runtime::Host host) {
   for (auto [contents, block] : llvm::zip(package.blocks, interface.blocks))
     blocks.push_back((block.is_written ? scratch->emplace_back(contents) : contents).data());
   std::vector<void*> arguments;
+  arguments.reserve(interface.arguments.size());
   for (const auto [kind, number, offset] : interface.arguments)
     arguments.push_back(starts[static_cast<size_t>(kind)][number] + offset);
   host.call = [](int64_t, std::span<void* const>) {};

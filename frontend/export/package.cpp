@@ -30,7 +30,7 @@ int64_t random_seed() {
 
 class Packer {
  public:
-  Packer(const Capture& capture, const NamedTensors& examples, codegen::Package& package)
+  Packer(const Capture& capture, codegen::Package& package)
       : capture_(capture),
         trace_(capture.trace),
         package_(package),
@@ -39,7 +39,7 @@ class Packer {
     runtime::Interface& interface = package.interface;
     for (const at::Tensor& input : capture.inputs) {
       ends_[storage_of(input)] = {Source::Kind::Input, std::ssize(interface.inputs)};
-      interface.inputs.push_back(type_of(examples[interface.inputs.size()].name, input));
+      interface.inputs.push_back(type_of(capture.subject.inputs[interface.inputs.size()].name, input));
       package.example_inputs.push_back(contents_of(*storage_of(input)));
     }
     for (const auto& [name, output] : trace_.outputs) {
@@ -51,9 +51,12 @@ class Packer {
       interface.inputs.push_back(type_of("learning_rate", rates));
       package.example_inputs.push_back(contents_of(*storage_of(rates)));
     }
+  }
+
+  void pack() {
     name_state();
-    package.obstacles = trace_.obstacles;
-    if (package.obstacles.empty()) lower();
+    package_.obstacles = trace_.obstacles;
+    if (package_.obstacles.empty()) lower();
     blocks_.finish();
   }
 
@@ -230,7 +233,7 @@ class Packer {
 
 codegen::Package package_of(const Subject& subject) {
   codegen::Package package;
-  Packer(Capture(subject), subject.inputs, package);
+  Packer(Capture(subject), package).pack();
   return package;
 }
 

@@ -65,7 +65,7 @@ Memory::Memory(size_t bytes) {
   if (bytes > 0) driver().cuMemAlloc(&address_, bytes);
 }
 
-Memory::~Memory() {
+Memory::~Memory() {  // NOLINT(bugprone-exception-escape): with an address, the driver is loaded already.
   if (address_ != 0) driver().cuMemFree.unchecked(address_);
 }
 

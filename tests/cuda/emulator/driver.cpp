@@ -29,8 +29,8 @@ constexpr size_t kAlignment = 256;
 
 Device& device() { return Device::instance(); }
 std::byte* host(CUdeviceptr address) {
-  return reinterpret_cast<std::byte*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 template <typename T>
 CUresult created(T** handle, T* object) {

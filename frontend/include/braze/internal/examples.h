@@ -47,7 +47,7 @@ NamedTensors results_of(Model& model, Arguments arguments) {
 }
 
 template <typename Pointer, typename Arguments>
-Contender contender_of(Pointer model, const Arguments& arguments) {
+Contender contender_of(const Pointer& model, const Arguments& arguments) {
   return {[=] { return results_of(*model, arguments); },
           [model, kept = arguments](int64_t times) mutable {
             for (int64_t i = 0; i < times; ++i) invoke_with(*model, kept);
