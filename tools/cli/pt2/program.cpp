@@ -79,7 +79,7 @@ void ExportedProgram::read(const Archive& archive, const std::vector<std::string
     if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
       const std::string name = fields.at(kind + "_name");
       argument = weights.load(name);
-      places[kind + " " + name] = arguments_.size() - 1;
+      places[c10::str(kind, " ", name)] = arguments_.size() - 1;
       if (kind != "tensor_constant") state.push_back({name, argument.toTensor()});
     } else if (kind == "user_input" && fields.at("arg").contains("as_tensor")) {
       input_names.push_back(names_in(fields.at("arg")).front());
