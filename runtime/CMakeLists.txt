@@ -1,4 +1,5 @@
-braze_layer(braze_runtime arena.cpp cpu/executor.cpp)
+set(cpu_sources arena.cpp cpu/executor.cpp resources.cpp)
+braze_layer(braze_runtime ${cpu_sources})
 # This check reads a tag from before each function that is called, which generated kernels lack.
 if(BRAZE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   target_compile_options(braze_runtime PRIVATE -fno-sanitize=function)
@@ -19,7 +20,7 @@ function(braze_library_runtime device)
   add_custom_target(braze_${device}_library DEPENDS ${object})
 endfunction()
 
-braze_library_runtime(cpu arena.cpp cpu/executor.cpp library/team.cpp)
+braze_library_runtime(cpu ${cpu_sources} library/team.cpp)
 if(TARGET braze_cuda_headers)
   set(cuda_sources
     cuda/action.cpp cuda/api.cpp cuda/convolution.cpp cuda/device.cpp cuda/executor.cpp cuda/graph.cpp
