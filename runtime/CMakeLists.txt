@@ -1,5 +1,6 @@
-set(cpu_sources arena.cpp cpu/executor.cpp resources.cpp)
+set(cpu_sources affinity.cpp arena.cpp cpu/executor.cpp resources.cpp)
 braze_layer(braze_runtime ${cpu_sources})
+target_link_libraries(braze_runtime PRIVATE ${CMAKE_DL_LIBS})
 # This check reads a tag from before each function that is called, which generated kernels lack.
 if(BRAZE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   target_compile_options(braze_runtime PRIVATE -fno-sanitize=function)

@@ -10,6 +10,8 @@
 #include <llvm/Support/BLAKE3.h>
 
 #include "codegen/cpu/kernel_archive.h"
+#include "runtime/affinity.h"
+#include "runtime/resources.h"
 
 namespace braze::codegen {
 namespace {
@@ -73,8 +75,9 @@ void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, cons
   // This only makes the context lock its tables. Its own pool starts no thread unless it is given work.
   context.enableMultithreading();
 
+  const runtime::Processors processors = runtime::processors_for_helpers();
   const int64_t threads =
-      std::min<int64_t>(machine.target().threads, std::max(1U, std::thread::hardware_concurrency()));
+      runtime::within_cpu_quota(std::min<int64_t>(machine.target().threads, std::ssize(processors)));
   std::vector<std::vector<Distinct*>> batches(std::min(std::ssize(kernels), threads * kBatchesPerThread));
   for (const auto [number, kernel] : llvm::enumerate(kernels))
     batches[number % batches.size()].push_back(kernel);
@@ -85,8 +88,12 @@ void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, cons
     }
   };
   std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < std::min(threads, std::ssize(batches)); ++i)
-    helpers.push_back(std::async(std::launch::async, work));
+  for (int64_t i = 1; i < std::min(threads, std::ssize(batches)); ++i) {
+    helpers.push_back(std::async(std::launch::async, [&] {
+      runtime::run_on(processors);
+      work();
+    }));
+  }
   work();
   for (std::future<void>& helper : helpers) helper.get();
 }

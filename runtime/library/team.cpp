@@ -1,10 +1,14 @@
 #include "runtime/library/team.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <sched.h>
 #include <set>
+
+#include "runtime/affinity.h"
+#include "runtime/resources.h"
 
 namespace braze::runtime {
 namespace {
@@ -22,8 +26,14 @@ void await_change(const std::atomic<uint32_t>& value, uint32_t old) {
 }  // namespace
 
 Team::Team(int size) {
+  const Processors processors = processors_for_helpers();
   try {
-    for (int thread = 1; thread < size; ++thread) helpers_.emplace_back(&Team::serve, this, thread, size);
+    for (int thread = 1; thread < size; ++thread) {
+      helpers_.emplace_back([=, this] {
+        run_on(processors);
+        serve(thread, size);
+      });
+    }
   } catch (...) {
     dismiss();
     throw;
@@ -62,17 +72,14 @@ int default_team_size() {
     const int64_t count = std::strtol(text, nullptr, 10);
     if (count > 0 && count <= CPU_SETSIZE) return static_cast<int>(count);
   }
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
   std::set<int> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+  for (const int cpu : processors_for_helpers()) {
     std::ifstream siblings("/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
                            "/topology/thread_siblings_list");
     int first = 0;
     cores.insert(siblings >> first ? first : cpu);
   }
-  return static_cast<int>(cores.size());
+  return static_cast<int>(within_cpu_quota(std::ssize(cores)));
 }
 
 }  // namespace braze::runtime

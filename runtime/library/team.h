@@ -27,7 +27,7 @@ class Team {
   std::atomic<uint32_t> busy_ = 0;
 };
 
-/// OMP_NUM_THREADS if it is set, or else the physical cores that this process may use.
+/// OMP_NUM_THREADS if it is set, or else the physical cores that this process may use, up to its CPU quota.
 int default_team_size();
 
 }  // namespace braze::runtime
