@@ -7,7 +7,7 @@ option(BRAZE_BUILD_PROGRAMS "Build the examples and benchmarks" ${PROJECT_IS_TOP
 option(BRAZE_BUILD_PYTHON "Build the Python package" OFF)
 option(BRAZE_CUDA "Use the CUDA toolkit if there is one" ON)
 option(BRAZE_STATIC_LLVM "Link LLVM and MLIR into libbraze" OFF)
-option(BRAZE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(BRAZE_SANITIZE OFF CACHE STRING "ON for AddressSanitizer and UBSan, or thread for ThreadSanitizer")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -28,6 +28,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 if(BRAZE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  if(BRAZE_SANITIZE STREQUAL "thread")
+    set(sanitizers -fsanitize=thread)
+  endif()
   add_compile_options(${sanitizers} -O0 -g1)
   add_link_options(${sanitizers})
 endif()

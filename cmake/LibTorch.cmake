@@ -28,14 +28,14 @@ endif()
 
 set(_braze_version_header ${TORCH_ROOT}/include/torch/headeronly/version.h)
 if(NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cpu.so OR NOT EXISTS ${_braze_version_header})
-  message(FATAL_ERROR "Braze needs LibTorch 2.13 or later and found none (TORCH_ROOT is '${TORCH_ROOT}'). "
+  message(FATAL_ERROR "Braze needs LibTorch 2.11 or later and found none (TORCH_ROOT is '${TORCH_ROOT}'). "
                       "Pass -DTORCH_ROOT=<the folder that holds lib/libtorch_cpu.so>.")
 endif()
 file(STRINGS ${_braze_version_header} _braze_version_lines REGEX "^#define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
 string(REGEX MATCHALL "[0-9]+" BRAZE_TORCH_VERSION "${_braze_version_lines}")
 list(JOIN BRAZE_TORCH_VERSION "." BRAZE_TORCH_VERSION)
-if(BRAZE_TORCH_VERSION VERSION_LESS 2.13)
-  message(FATAL_ERROR "Braze needs LibTorch 2.13 or later; ${TORCH_ROOT} holds ${BRAZE_TORCH_VERSION}.")
+if(BRAZE_TORCH_VERSION VERSION_LESS 2.11)
+  message(FATAL_ERROR "Braze needs LibTorch 2.11 or later; ${TORCH_ROOT} holds ${BRAZE_TORCH_VERSION}.")
 endif()
 
 if(NOT TARGET Braze::libtorch)
@@ -46,4 +46,9 @@ if(NOT TARGET Braze::libtorch)
   target_link_libraries(Braze::libtorch INTERFACE
     ${TORCH_ROOT}/lib/libtorch_cpu.so ${TORCH_ROOT}/lib/libc10.so Threads::Threads)
   target_compile_features(Braze::libtorch INTERFACE cxx_std_20)
+  # Later clang spells the enable_if of templates such as const_data_ptr<T> in another way than their compiler did.
+  if(BRAZE_TORCH_VERSION VERSION_LESS 2.13)
+    target_compile_options(Braze::libtorch INTERFACE
+      "$<$<AND:$<COMPILE_LANG_AND_ID:CXX,Clang>,$<VERSION_GREATER:$<CXX_COMPILER_VERSION>,17>>:-fclang-abi-compat=17>")
+  endif()
 endif()

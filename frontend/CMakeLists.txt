@@ -1,23 +1,27 @@
 add_library(braze_frontend OBJECT
-  api.cpp fork.cpp function.cpp heap.cpp interpreter.cpp report.cpp settings.cpp
+  api/attempt.cpp api/call.cpp api/function.cpp api/report.cpp
   capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp capture/dispatch.cpp
-  capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp capture/record.cpp capture/recurrent.cpp
-  capture/session.cpp capture/session_on_gpu.cpp capture/shape_filter.cpp capture/slots.cpp capture/steadiness.cpp
-  capture/undo_log.cpp
-  execution/arenas.cpp execution/cpu_executable.cpp execution/executable.cpp execution/libtorch_ops.cpp
-  execution/memory.cpp execution/output_pool.cpp execution/prepared_weights.cpp execution/rehearsal.cpp
-  execution/threads.cpp execution/write_watch.cpp
+  capture/foreign_memory.cpp capture/gpu_draws.cpp capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp
+  capture/recorder.cpp capture/records.cpp capture/recurrent.cpp capture/session.cpp capture/shape_filter.cpp
+  capture/site.cpp capture/slots.cpp capture/steadiness.cpp capture/tree.cpp
+  execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
+  execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
+  execution/cpu/cpu_executable.cpp execution/cpu/output_pool.cpp execution/cpu/prepared_weights.cpp
+  execution/cpu/rehearsal.cpp
   export/blocks.cpp export/capture.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
-  gpu/site.cpp gpu/state.cpp
   lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
   lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp
   lowering/pooling.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
   lowering/rules.cpp
-  measure/best_times.cpp measure/compare.cpp measure/profile.cpp measure/step_timer.cpp measure/table.cpp
-  replay/adam.cpp replay/attempt.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp
-  replay/observer.cpp replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp)
+  measure/compare.cpp measure/profile.cpp measure/table.cpp
+  record/record.cpp
+  replay/adam.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp replay/observer.cpp
+  replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp
+  storage/memory.cpp storage/ownership.cpp storage/stamp.cpp storage/table.cpp
+  support/fork.cpp support/gpu.cpp support/heap.cpp support/interpreter.cpp support/settings.cpp support/switches.cpp
+  support/threads.cpp)
 braze_configure(braze_frontend)
 target_include_directories(braze_frontend PRIVATE include)
 target_link_libraries(braze_frontend PRIVATE Braze::libtorch nlohmann_json::nlohmann_json)
@@ -33,11 +37,12 @@ target_include_directories(braze PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(braze PUBLIC Braze::libtorch PRIVATE braze_codegen ${CMAKE_DL_LIBS})
 if(TARGET braze_cuda_runtime)
-  target_sources(braze_frontend PRIVATE gpu/devices.cpp gpu/gpu_executable.cpp gpu/loaded_program.cpp)
+  target_sources(braze_frontend PRIVATE
+    execution/gpu/devices.cpp execution/gpu/gpu_executable.cpp execution/gpu/loaded_program.cpp)
   target_link_libraries(braze_frontend PRIVATE braze_cuda_headers)
   target_link_libraries(braze PRIVATE braze_cuda_runtime)
 else()
-  target_sources(braze_frontend PRIVATE gpu/no_driver.cpp)
+  target_sources(braze_frontend PRIVATE execution/gpu/no_driver.cpp)
 endif()
 # LibTorch keeps pointers into the library, so it must never be unloaded.
 target_link_options(braze PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)

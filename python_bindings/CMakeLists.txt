@@ -12,7 +12,9 @@ configure_file(_build.py.in ${site}/braze/_build.py @ONLY)
 
 # pybind11 comes with torch's headers.
 Python_add_library(braze_extension MODULE WITH_SOABI
-  extension/flatten.cpp extension/interpreter.cpp extension/module.cpp extension/subject.cpp)
+  extension/attempt.cpp extension/flatten.cpp extension/frame_slots.c extension/guards.cpp extension/interpreter.cpp
+  extension/module.cpp extension/subject.cpp extension/tracer.cpp)
+set_source_files_properties(extension/frame_slots.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 braze_configure(braze_extension)
 target_link_libraries(braze_extension PRIVATE Braze::braze ${TORCH_ROOT}/lib/libtorch_python.so)
 target_precompile_headers(braze_extension REUSE_FROM braze_frontend)

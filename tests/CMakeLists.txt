@@ -14,7 +14,8 @@ add_executable(braze-tests
   codegen/contraction_test.cpp codegen/math_test.cpp codegen/random_program_test.cpp cuda/compile_test.cpp
   frontend/api_test.cpp frontend/backward_test.cpp frontend/capture_test.cpp frontend/errors_test.cpp
   frontend/export_test.cpp frontend/host_memory_test.cpp frontend/lowering/rules_test.cpp frontend/replay_test.cpp
-  frontend/settings_test.cpp frontend/training_test.cpp support/lockstep.cpp support/main.cpp tools/readers_test.cpp)
+  frontend/settings_test.cpp frontend/threads_test.cpp frontend/training_test.cpp support/lockstep.cpp
+  support/main.cpp tools/readers_test.cpp)
 braze_configure(braze-tests)
 target_link_libraries(braze-tests PRIVATE braze_commands braze_workloads GTest::gmock)
 target_compile_definitions(braze-tests PRIVATE BRAZE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -44,7 +45,9 @@ if(BRAZE_BUILD_PYTHON)
     --dtypes float32 --samples 3)
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py --programs 300)
   set(python_tests python conformance fuzz)
+  add_custom_target(braze-for-pytest DEPENDS braze_extension braze-command)
   if(TARGET braze-emulator)
+    add_dependencies(braze-for-pytest braze-emulator)
     add_test(NAME emulated-conformance COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/run.py
       --library emulated --dtypes float32 --samples 1 --every 4)
     add_test(NAME emulated-fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py

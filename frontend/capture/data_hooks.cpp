@@ -10,8 +10,8 @@
 
 #include "frontend/capture/callers.h"
 #include "frontend/capture/dispatch.h"
-#include "frontend/capture/session.h"
-#include "frontend/execution/write_watch.h"
+#include "frontend/capture/recorder.h"
+#include "frontend/support/interpreter.h"
 
 namespace braze::internal {
 namespace {
@@ -24,7 +24,7 @@ constexpr int64_t kCalibrationSize = 2;
 bool (*original_has_storage)(const TensorImpl*) = nullptr;
 const c10::Storage& (*original_storage)(const TensorImpl*) = nullptr;
 
-thread_local bool muted = false;
+thread_local int trial_accesses = 0;
 thread_local bool calibrating = false;
 std::atomic<bool> hooks_ready = false;
 
@@ -36,15 +36,16 @@ std::vector<const void*>& harmless_callers() {
 
 void report_access(const TensorImpl* tensor, const void* caller) {
   if (!hooks_ready.load(std::memory_order_acquire)) {
+    ++trial_accesses;
     if (calibrating && is_recorder_on() && tensor->numel() == kCalibrationSize)
       harmless_callers().push_back(caller);
     return;
   }
-  if (!Session::any_open() || muted || !tensor->unsafe_storage()) return;
+  if (Recorder::open_count() == 0 || OwnAccess::is_on() || !tensor->unsafe_storage()) return;
   if (std::ranges::find(harmless_callers(), caller) != harmless_callers().end()) return;
   c10::StorageImpl* storage = tensor->unsafe_storage().unsafeGetStorageImpl();
-  if (Session* session = Session::current()) session->before_host_access(storage);
-  if (needs_materializing(*storage)) Session::flush_writer_of(storage);
+  Recorder* recorder = Recorder::current();
+  recorder != nullptr ? recorder->before_host_access(storage) : await_pending_for_pointer(*storage, nullptr);
 }
 
 [[gnu::noinline]] bool hooked_has_storage(const TensorImpl* tensor) {
@@ -55,7 +56,8 @@ void report_access(const TensorImpl* tensor, const void* caller) {
 [[gnu::noinline]] const c10::Storage& hooked_storage(const TensorImpl* tensor) {
   const void* caller = __builtin_return_address(0);
   // For each gradient, the reducer asks whether it is a view of its bucket. It reads no values this way.
-  if (muted || Session::current() == nullptr || !is_gradient_reducer(caller)) report_access(tensor, caller);
+  if (OwnAccess::is_on() || Recorder::current() == nullptr || !is_gradient_reducer(caller))
+    report_access(tensor, caller);
   return original_storage(tensor);
 }
 
@@ -86,38 +88,46 @@ void find_harmless_callers() {
   calibrating = false;
 }
 
-bool install() {
+/// Another build of LibTorch could reach the memory past the vtable, or lay that out in another way.
+bool hear_each_access(const at::Tensor& trial) {
+  const auto is_heard = [](const auto& access) {
+    const int before = trial_accesses;
+    access();
+    return trial_accesses > before;
+  };
+  return is_heard([&] { return trial.const_data_ptr<float>(); }) &&
+         is_heard([&] { return trial.mutable_data_ptr<float>(); }) &&
+         is_heard([&] { return trial.data_ptr(); }) && is_heard([&] { return trial.storage(); }) &&
+         is_heard([&] { return trial.item<float>(); }) && is_heard([&] { return trial.neg(); });
+}
+
+const char* install() {
   const c10::InferenceMode ordinary_mode(false);
   const c10::impl::ForceDispatchKeyGuard ordinary_keys(c10::default_included_set, c10::default_excluded_set);
-  const at::Tensor instance = at::ones({1});
-  if (!replace_virtual(*instance.unsafeGetTensorImpl(), &TensorImpl::has_storage, &hooked_has_storage,
+  const at::Tensor trial = at::ones({1}, c10::kFloat);
+  if (!replace_virtual(*trial.unsafeGetTensorImpl(), &TensorImpl::has_storage, &hooked_has_storage,
                        original_has_storage) ||
-      !replace_virtual(*instance.unsafeGetTensorImpl(), &TensorImpl::storage, &hooked_storage,
+      !replace_virtual(*trial.unsafeGetTensorImpl(), &TensorImpl::storage, &hooked_storage,
                        original_storage)) {
-    return false;
+    return "the system does not let Braze watch accesses to tensor memory";
   }
-  const Session::Counted counted;
+  if (!hear_each_access(trial))
+    return "this build of LibTorch reaches tensor memory in ways that Braze cannot watch";
+  const Recorder::Counted counted;
   register_recorder();
   find_harmless_callers();
   hooks_ready.store(true, std::memory_order_release);
-  return true;
+  return nullptr;
 }
 
 }  // namespace
 
-bool install_data_hooks() {
-  static const bool installed = install();
-  return installed;
+const char* install_data_hooks() {
+  // It runs a backward pass, which LibTorch refuses under the interpreter's lock.
+  const InterpreterUnlocked unlocked;
+  const auto no_fork = delay_forks();
+  static const char* const kProblem = install();
+  return kProblem;
 }
-
-void mark_pending(c10::StorageImpl& storage) {
-  // A storage that an op only read so far may have been cloned lazily since.
-  storage.mutable_data();
-  if (storage.has_materializer()) stop_watching(storage);
-  storage.set_materializer(&Session::flush_writer_of);
-}
-
-MuteDataHooks::MuteDataHooks() : was_muted_(std::exchange(muted, true)) {}
-MuteDataHooks::~MuteDataHooks() { muted = was_muted_; }
 
 }  // namespace braze::internal

@@ -4,7 +4,7 @@
 
 #include <torch/csrc/autograd/graph_task.h>
 
-#include "frontend/execution/memory.h"
+#include "frontend/execution/indices.h"
 
 namespace braze::internal {
 namespace {
@@ -13,6 +13,7 @@ enum Token : int8_t {
   kNone,
   kBool,
   kInt,
+  kSize,
   kReal,
   kComplex,
   kText,
@@ -71,21 +72,26 @@ bool sign_tensor(const at::Tensor& tensor, SlotTable& slots, Signature& signatur
     if (slots[number].dtype != tensor.scalar_type() || is_wrapped_number(tensor)) return false;
     offset = tensor.storage_offset() - slots[number].origin;
   }
-  signature.insert(signature.end(), {kTensor, number, static_cast<int64_t>(tensor.scalar_type()), offset,
-                                     tensor.get_device(), tensor.dim()});
-  signature.insert(signature.end(), tensor.sizes().begin(), tensor.sizes().end());
-  signature.insert(signature.end(), tensor.strides().begin(), tensor.strides().end());
+  signature.form.insert(signature.form.end(), {kTensor, number, static_cast<int64_t>(tensor.scalar_type()),
+                                               tensor.get_device(), tensor.dim()});
+  signature.sizes.push_back(offset);
+  signature.sizes.insert(signature.sizes.end(), tensor.sizes().begin(), tensor.sizes().end());
+  signature.sizes.insert(signature.sizes.end(), tensor.strides().begin(), tensor.strides().end());
   return true;
 }
 
-bool sign_value(const c10::IValue& value, SlotTable& slots, Signature& signature) {
+bool sign_value(const c10::IValue& value, bool is_size, SlotTable& slots, Signature& signature) {
   const auto append = [&](std::initializer_list<int64_t> tokens) {
-    signature.insert(signature.end(), tokens);
+    signature.form.insert(signature.form.end(), tokens);
     return true;
   };
   if (value.isTensor()) {
     return value.toTensor().defined() ? sign_tensor(value.toTensor(), slots, signature)
                                       : append({kTensor, TensorRef::kUndefined});
+  }
+  if (value.isInt() && is_size) {
+    signature.sizes.push_back(value.toInt());
+    return append({kSize});
   }
   if (value.isInt()) return append({kInt, value.toInt()});
   if (value.isNone()) return append({kNone});
@@ -100,12 +106,13 @@ bool sign_value(const c10::IValue& value, SlotTable& slots, Signature& signature
   if (value.isString()) {
     const std::string& text = value.toStringRef();
     append({kText, std::ssize(text)});
-    signature.insert(signature.end(), text.begin(), text.end());
+    signature.form.insert(signature.form.end(), text.begin(), text.end());
     return true;
   }
   return value.isList() && append({kList, std::ssize(value.toListRef())}) &&
-         std::ranges::all_of(value.toListRef(),
-                             [&](const c10::IValue& item) { return sign_value(item, slots, signature); });
+         std::ranges::all_of(value.toListRef(), [&](const c10::IValue& item) {
+           return sign_value(item, is_size, slots, signature);
+         });
 }
 
 TensorRef reference_to(const c10::IValue& value, SlotTable& slots) {
@@ -158,27 +165,21 @@ std::optional<Item> describe_random_state(const RecordedOp& op, const c10::IValu
 
 }  // namespace
 
-bool is_plain(const at::Tensor& tensor) {
-  static const c10::DispatchKeySet kHarmless = c10::DispatchKeySet(
-      {c10::DispatchKey::CPU, c10::DispatchKey::ADInplaceOrView, c10::DispatchKey::AutogradCPU,
-       c10::DispatchKey::AutocastCPU, c10::DispatchKey::CUDA, c10::DispatchKey::AutocastCUDA});
-  return kHarmless.isSupersetOf(tensor.key_set()) && storage_of(tensor) != nullptr;
-}
-
 bool sign(const OpInfo& info, Arguments arguments, SlotTable& slots, std::vector<Number>& numbers,
           Signature& signature) {
-  signature.insert(signature.end(), {reinterpret_cast<int64_t>(&info), c10::GradMode::is_enabled() ? 1 : 0,
-                                     static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
+  signature.form.insert(signature.form.end(),
+                        {reinterpret_cast<int64_t>(&info), c10::GradMode::is_enabled() ? 1 : 0,
+                         Switches::current(!info.is_pointwise).bits()});
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::optional<c10::IValue> wrapped = unwrap(arguments[i]);
     const c10::IValue& value = wrapped ? *wrapped : arguments[i];
     if (wrapped && has_bit(info.written, i)) return false;
-    if (wrapped) signature.push_back(kWrapped);
+    if (wrapped) signature.form.push_back(kWrapped);
     if (is_variable(info, arguments, i, value)) {
-      signature.insert(signature.end(), {kVariable, value.isDouble() ? kReal : kInt});
+      signature.form.insert(signature.form.end(), {kVariable, value.isDouble() ? kReal : kInt});
       numbers.push_back(value.isDouble() ? Number{.real = value.toDouble()}
                                          : Number{.integer = value.toInt()});
-    } else if (!sign_value(value, slots, signature)) {
+    } else if (!sign_value(value, has_bit(info.sizes, i), slots, signature)) {
       return false;
     }
   }
@@ -190,7 +191,7 @@ RecordedOp describe_call(const OpInfo& info, Arguments arguments, SlotTable& slo
                 .written = info.written_by(arguments),
                 .grad_mode = c10::GradMode::is_enabled(),
                 .in_backward = torch::autograd::get_current_graph_task_id() >= 0,
-                .default_dtype = c10::get_default_dtype_as_scalartype()};
+                .switches = Switches::current(!info.is_pointwise)};
   for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t position) {
     if (has_bit(op.written, position) && !op.grad_mode && tensor.requires_grad()) op.updates_parameter = true;
   });
@@ -298,7 +299,7 @@ std::optional<std::vector<IndexRange>> check_indices(const OpInfo& info, Argumen
     range.are_probabilities = index.are_probabilities;
     if (index.wraps) range.lowest = -range.size;
     if (index.ignored_argument) range.ignored = arguments[*index.ignored_argument].toInt();
-    if (!range.holds(indices)) return std::nullopt;
+    if (!are_in_range(indices, range)) return std::nullopt;
     ranges.push_back(range);
   }
   return ranges;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frontend/capture/slots.h"
+#include "frontend/record/signature.h"
 
 // Translates between the values that an op is called with and their form in a record.
 namespace braze::internal {
@@ -27,9 +28,6 @@ inline bool all_tensors(Arguments arguments, c10::function_ref<bool(const at::Te
   return all;
 }
 
-/// A dense CPU or CUDA tensor whose memory holds its values as they are.
-bool is_plain(const at::Tensor& tensor);
-inline bool is_plain_on_cpu(const at::Tensor& tensor) { return is_plain(tensor) && tensor.is_cpu(); }
 inline bool is_wrapped_number(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->is_wrapped_number();
 }

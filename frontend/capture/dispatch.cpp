@@ -2,14 +2,15 @@
 
 #include <torch/library.h>
 
+#include "frontend/capture/op_table.h"
+#include "frontend/capture/recorder.h"
 #include "frontend/capture/recurrent.h"
-#include "frontend/capture/session.h"
 
 namespace braze::internal {
 namespace {
 
 void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  if (Session* session = Session::current()) return session->handle(op_info(op), keys, *stack);
+  if (Recorder* recorder = Recorder::current()) return recorder->handle(op_info(op), keys, *stack);
   // LibTorch copies dispatch keys to the threads that it starts work on.
   const c10::impl::ExcludeDispatchKeyGuard off(kRecorderKey);
   call_kernel(op, keys, *stack);
@@ -21,7 +22,7 @@ class SharedKeyKernel final : public c10::OperatorKernel {
   explicit SharedKeyKernel(c10::SafeKernelFunction previous) : previous_(std::move(previous)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
-    bool theirs = !Session::any_open();
+    bool theirs = Recorder::open_count() == 0;
     for_each_tensor(
         torch::jit::last(*stack, op.schema().arguments().size()),
         [&](const at::Tensor& tensor, size_t) { theirs = theirs || tensor.key_set().has(kRecorderKey); });
@@ -50,7 +51,7 @@ class NewOps final : public c10::OpRegistrationListener {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unordered_set<c10::OperatorHandle> ops_;
 };
 
@@ -81,7 +82,7 @@ class Registration {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   NewOps* new_ops_ = nullptr;
   std::vector<c10::RegistrationHandleRAII> handles_;
 };

@@ -5,24 +5,20 @@
 
 #include "frontend/capture/data_hooks.h"
 #include "frontend/capture/dispatch.h"
-#include "frontend/capture/session.h"
-#include "frontend/interpreter.h"
+#include "frontend/capture/recorder.h"
 
 namespace braze::internal {
 
 void Listener::listen(c10::function_ref<void()> body) {
-  TORCH_CHECK(Session::current() == nullptr && !c10::impl::tls_is_dispatch_key_included(kRecorderKey),
+  TORCH_CHECK(Recorder::current() == nullptr && !c10::impl::tls_is_dispatch_key_included(kRecorderKey),
               "braze: export, compare and profile cannot run inside a compiled function. Call them outside.");
-  const std::shared_ptr<Function> function = create_function({});
-  {
-    const InterpreterUnlocked unlocked;
-    TORCH_CHECK(install_data_hooks(),
-                "braze: the system does not let Braze watch accesses to tensor memory.");
-  }
+  const char* problem = install_data_hooks();
+  TORCH_CHECK(problem == nullptr, "braze: ", problem, ".");
   // A weight that an earlier call has cast would pass for a constant.
   at::autocast::clear_cache();
-  const std::shared_ptr<Session> session = Session::open(function, {.listener = this});
-  const auto close = c10::make_scope_exit([&] { session->close(); });
+  const std::shared_ptr<Recorder> recorder =
+      Recorder::open(std::make_shared<Records>(Mode::Default), {.listener = this, .defers = false});
+  const auto close = c10::make_scope_exit([&] { recorder->close(); });
   const c10::impl::IncludeDispatchKeyGuard on(kRecorderKey);
   body();
 }

@@ -5,6 +5,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include "frontend/lowering/rules.h"
+#include "frontend/support/fork.h"
 
 namespace braze::internal {
 namespace {
@@ -89,12 +90,15 @@ constexpr std::string_view kIndexedAlongDim[] = {"gather",       "index_add", "i
 
 bool contains(Names names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
-bool holds_tensors(const c10::Argument& argument) {
-  c10::TypePtr type = argument.type();
+c10::TypeKind innermost_kind(c10::TypePtr type) {
   while (type->kind() == c10::TypeKind::ListType || type->kind() == c10::TypeKind::OptionalType) {
     type = type->containedType(0);
   }
-  return type->kind() == c10::TypeKind::TensorType;
+  return type->kind();
+}
+
+bool holds_tensors(const c10::Argument& argument) {
+  return innermost_kind(argument.type()) == c10::TypeKind::TensorType;
 }
 
 bool is_composite(const c10::OperatorHandle& op) {
@@ -184,6 +188,7 @@ OpInfo describe(const c10::OperatorHandle& op) {
     c10::TypePtr type = argument.type();
     if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0);
     if (type->kind() == c10::TypeKind::NumberType) info.scalars |= uint64_t{1} << i;
+    if (innermost_kind(argument.real_type()) == c10::TypeKind::SymIntType) info.sizes |= uint64_t{1} << i;
     if (type->kind() == c10::TypeKind::DeviceObjType) info.device_argument = i;
   }
   const std::string_view name = std::string_view(info.name).substr(info.name.find("::") + 2);
@@ -193,11 +198,12 @@ OpInfo describe(const c10::OperatorHandle& op) {
   info.ends_host_fill = name == "lift_fresh";
   info.ends_adam_update = name == "addcdiv_";
   info.is_lstm = info.name == "aten::lstm" && schema.overload_name() == "input";
+  info.is_pointwise = op.hasTag(at::Tag::pointwise);
   info.is_factory = std::ranges::none_of(schema.arguments(), holds_tensors);
   info.rule = find_rule(name, schema.overload_name());
   std::tie(info.treatment, info.reason) = classify(info, name);
   if (info.treatment == Treatment::Defer) {
-    info.numbers_vary = info.rule != nullptr ? !info.rule->needs_constants : op.hasTag(at::Tag::pointwise);
+    info.numbers_vary = info.rule != nullptr ? !info.rule->needs_constants : info.is_pointwise;
     info.updates_statistics = name == "native_batch_norm" || name == "cudnn_batch_norm";
     info.index = index_argument(name);
   }
@@ -221,20 +227,14 @@ const OpInfo* shared_info(const c10::OperatorHandle& op) {
   // Never destroyed, since records point to the entries.
   static auto* const entries = new std::deque<OpInfo>();
   static auto* const table = new std::unordered_map<c10::OperatorHandle, const OpInfo*>();
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
+  static auto* const mutex = new ForkSafeMutex();
+  const std::scoped_lock lock(*mutex);
   const OpInfo*& info = (*table)[op];
   if (!is_current(info, op)) info = &entries->emplace_back(describe(op));
   return info;
 }
 
 }  // namespace
-
-uint64_t OpInfo::written_by(c10::ArrayRef<c10::IValue> arguments) const {
-  constexpr uint64_t kRunningStatistics = 0b11000;
-  constexpr size_t kTraining = 5;
-  return updates_statistics && arguments[kTraining].toBool() ? written | kRunningStatistics : written;
-}
 
 const OpInfo& op_info(const c10::OperatorHandle& op) {
   thread_local ska::flat_hash_map<c10::OperatorHandle, const OpInfo*> cache;

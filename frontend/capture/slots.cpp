@@ -1,14 +1,13 @@
 #include "frontend/capture/slots.h"
 
-#include <ATen/MapAllocator.h>
-#include <c10/core/CPUAllocator.h>
 #include <torch/csrc/autograd/graph_task.h>
-
-#include "frontend/execution/write_watch.h"
-#include "frontend/interpreter.h"
+#include <torch/csrc/jit/runtime/interpreter.h>
 
 namespace braze::internal {
 namespace {
+
+constexpr size_t kBytesPerCount = 16 << 20;
+constexpr size_t kBytesAlwaysKept = 96 << 20;
 
 std::optional<Resting> resting_state(const at::Tensor& tensor) {
   const bool is_trained = tensor.requires_grad() &&
@@ -18,44 +17,13 @@ std::optional<Resting> resting_state(const at::Tensor& tensor) {
                  tensor.requires_grad()};
 }
 
+Holders holders_of(const Slot& slot) {
+  const bool has_tensor = slot.tensor && !slot.tensor->expired();
+  return Holders::count(*slot.storage._unsafe_get_target(), 1,
+                        has_tensor ? slot.tensor->_unsafe_get_target() : nullptr, slot.is_scripted ? 1 : 0);
+}
+
 }  // namespace
-
-bool overlap(const c10::StorageImpl& a, const c10::StorageImpl& b) {
-  const auto first_a = reinterpret_cast<uintptr_t>(a.data());
-  const auto first_b = reinterpret_cast<uintptr_t>(b.data());
-  return first_a < first_b + b.nbytes() && first_b < first_a + a.nbytes();
-}
-
-void settle(c10::StorageImpl& storage, bool for_writing) {
-  const bool materializes = for_writing ? storage.has_materializer() : needs_materializing(storage);
-  materializes ? storage.mutable_data() : storage.data();
-}
-
-WeakStorage weak_reference(c10::StorageImpl* storage) {
-  return WeakStorage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
-}
-
-at::Tensor tensor_on(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes,
-                     c10::IntArrayRef strides, int64_t offset) {
-  const c10::DispatchKey backend = storage.device().is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA;
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(backend), c10::scalarTypeToTypeMeta(dtype));
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
-  return tensor;
-}
-
-bool is_owned(const c10::StorageImpl& storage) {
-  // Loaded weights have no allocator, but the usual deleter. Memory shared with NumPy has both, and is fixed
-  // in size.
-  return storage.resizable() || (storage.allocator() == nullptr &&
-                                 storage.data_ptr().get_deleter() == c10::GetCPUAllocator()->raw_deleter());
-}
-
-bool is_mapped_file(const c10::StorageImpl& storage) {
-  const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(whole_storage(storage).data_ptr());
-  return mapping != nullptr &&
-         (mapping->flags() & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) == 0;
-}
 
 int32_t SlotTable::find(const c10::StorageImpl* storage) const {
   const auto entry = numbers_.find(storage);
@@ -77,11 +45,17 @@ int32_t SlotTable::add_input(const at::Tensor& tensor) {
   settle(*storage);
   if (!is_owned(*storage)) unowned_.push_back(storage);
   const auto allocation = allocations_.find(storage);
-  return add(tensor, {.storage = weak_reference(storage),
-                      .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
-                      .origin = tensor.storage_offset(),
-                      .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second,
-                      .resting = resting_state(tensor)});
+  bytes_since_count_ += storage->nbytes();
+  Slot slot{.storage = weak_reference(storage),
+            .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
+            .origin = tensor.storage_offset(),
+            .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second,
+            .resting = resting_state(tensor)};
+  if (slot.resting && storage->nbytes() > kBytesCheckedInFull) {
+    slot.tensor = WeakTensor((tensor.is_view() ? tensor._base() : tensor).getIntrusivePtr());
+    slot.is_scripted = !torch::jit::currentCallstack().empty();
+  }
+  return add(tensor, std::move(slot));
 }
 
 int32_t SlotTable::add_result(const at::Tensor& tensor) {
@@ -98,13 +72,28 @@ bool SlotTable::is_written(const c10::StorageImpl* storage) const {
   return number >= 0 && slots_[number].written;
 }
 
-bool SlotTable::is_pending(const c10::StorageImpl* storage, bool for_writing) const {
-  const auto conflicts = [&](const Slot& slot) { return slot.written || (for_writing && slot.read); };
+bool SlotTable::is_pending(const c10::StorageImpl* storage, Access access) const {
+  const auto conflicts = [&](const Slot& slot) {
+    return slot.written || (access == Access::Write && slot.read);
+  };
   if (const int32_t number = find(storage); number >= 0) return conflicts(slots_[number]);
   // from_blob can give the memory of a slot a second storage.
   return !is_owned(*storage) && std::ranges::any_of(slots_, [&](const Slot& slot) {
     return slot.input && conflicts(slot) && overlap(*slot.input.unsafeGetStorageImpl(), *storage);
   });
+}
+
+bool SlotTable::keeps_too_much_alive() {
+  // A backward pass lets go of what eager has held all along.
+  if (bytes_since_count_ < kBytesPerCount || torch::autograd::get_current_graph_task_id() >= 0) return false;
+  bytes_since_count_ = 0;
+  size_t of_host = 0;
+  size_t of_table = 0;
+  for (const Slot& slot : slots_) {
+    if (slot.input) (slot.storage.use_count() > 1 ? of_host : of_table) += slot.input.nbytes();
+  }
+  most_bytes_of_host_ = std::max(most_bytes_of_host_, of_host);
+  return of_table > std::max(kBytesAlwaysKept, most_bytes_of_host_);
 }
 
 std::vector<SlotMemory> SlotTable::hold(size_t count) const {
@@ -113,8 +102,9 @@ std::vector<SlotMemory> SlotTable::hold(size_t count) const {
   for (const Slot& slot : std::span(slots_).first(count)) {
     const bool is_input = static_cast<bool>(slot.input);
     const bool is_live = slot.written && slot.storage.use_count() > (is_input ? 1U : 0U);
+    const Holders holders = is_input ? holders_of(slot) : Holders();
     memory.push_back({c10::Storage(slot.storage.lock()), slot.origin, is_input, is_live, slot.ops_before,
-                      slot.written ? std::nullopt : slot.resting});
+                      slot.written ? std::nullopt : slot.resting, holders});
   }
   return memory;
 }
@@ -124,6 +114,7 @@ void SlotTable::clear() {
   numbers_.clear();
   allocations_.clear();
   unowned_.clear();
+  bytes_since_count_ = most_bytes_of_host_ = 0;
 }
 
 }  // namespace braze::internal

@@ -1,6 +1,6 @@
 #include "frontend/capture/steadiness.h"
 
-#include "frontend/execution/prepared_weights.h"
+#include "frontend/execution/cpu/prepared_weights.h"
 
 namespace braze::internal {
 namespace {
@@ -43,11 +43,8 @@ std::vector<bool> FirstInputs::find_steady(const Record& record, std::span<const
   for (const auto& [slot, first] : by_slot_) {
     const auto& [first_storage, resting] = first;
     const c10::StorageImpl* storage = memory[slot].storage.unsafeGetStorageImpl();
-    if (storage != first_storage._unsafe_get_target() || memory[slot].resting != resting ||
-        !can_be_watched(*storage))
-      continue;
-    // Programs often refill one input through a pointer that they keep, which only a full checksum is sure to
-    // see.
+    if (storage != first_storage._unsafe_get_target() || memory[slot].resting != resting) continue;
+    // Programs often refill one input through a raw pointer that they keep, which no watch sees.
     if (storage->nbytes() > kBytesCheckedInFull && !resting.requires_grad &&
         !weights.contains(static_cast<int32_t>(slot)))
       continue;

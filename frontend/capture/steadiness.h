@@ -1,6 +1,7 @@
 #pragma once
 
-#include "frontend/execution/libtorch_ops.h"
+#include "frontend/record/record.h"
+#include "frontend/record/slot.h"
 
 namespace braze::internal {
 

@@ -6,6 +6,7 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/Stream.h>
 
+#include "frontend/support/fork.h"
 #include "runtime/arena.h"
 
 namespace braze::internal {
@@ -25,7 +26,7 @@ class ArenaPool {
   GpuArena& on(c10::Stream stream);
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<std::unique_ptr<runtime::Arena>> idle_;
   std::unordered_map<c10::Stream, GpuArena> by_stream_;
 };

@@ -1,20 +1,12 @@
 #include "frontend/execution/executable.h"
 
-#include <chrono>
-
-#include "frontend/gpu/driver.h"
-
 namespace braze::internal {
 
-std::shared_ptr<Executable> Executable::compile(const CompileRequest& request) {
-  const auto start = std::chrono::steady_clock::now();
-  const std::shared_ptr<Executable> executable =
-      request.record.front()->device.is_cuda() ? compile_for_gpu(request) : compile_for_cpu(request);
-  GraphSummary& summary = executable->summary_;
-  summary.ops = std::ssize(request.record);
-  summary.fallbacks = std::move(executable->lowering_.fallbacks);
-  summary.compile_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  return executable;
+GraphSummary Executable::summary() const {
+  GraphSummary summary = summary_;
+  summary.ops = std::ssize(record_);
+  summary.fallbacks = lowering_.fallbacks;
+  return summary;
 }
 
 void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers,

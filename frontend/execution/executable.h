@@ -3,8 +3,10 @@
 #include <braze/options.h>
 
 #include "frontend/execution/arenas.h"
+#include "frontend/execution/libtorch_ops.h"
+#include "frontend/execution/summary.h"
 #include "frontend/lowering/lower.h"
-#include "frontend/settings.h"
+#include "frontend/support/settings.h"
 
 namespace braze::internal {
 
@@ -22,10 +24,9 @@ struct CompileRequest {
 /// A compiled record: a program, and how to bind it to the tensors of a call.
 class Executable {
  public:
-  static std::shared_ptr<Executable> compile(const CompileRequest& request);
   virtual ~Executable() = default;
 
-  const GraphSummary& summary() const { return summary_; }
+  GraphSummary summary() const;
   int64_t kernels() const { return summary_.kernels; }
 
   /// On a GPU, it only puts the work on the current stream.
@@ -52,7 +53,5 @@ class Executable {
   bool try_to_run(std::span<const SlotMemory> memory, std::span<Number> numbers,
                   const UndoLog& counters) const;
 };
-
-std::shared_ptr<Executable> compile_for_cpu(const CompileRequest& request);
 
 }  // namespace braze::internal

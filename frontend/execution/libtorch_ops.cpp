@@ -3,8 +3,6 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/empty_strided.h>
 
-#include "frontend/gpu/state.h"
-
 namespace braze::internal {
 namespace {
 
@@ -74,8 +72,11 @@ void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> nu
   c10::OptionalDeviceGuard on_gpu;
   if (op.device.is_cuda()) on_gpu.reset_device(op.device);
   std::optional<RewoundGenerator> generator;
-  if (op.draw) generator.emplace(op.device, *op.draw, numbers);
-  op.info->handle.callBoxed(stack);
+  if (op.draw) generator.emplace(op.device, op.draw->state_in(numbers));
+  {
+    const ImposedSwitches switches(op.switches);
+    op.info->handle.callBoxed(stack);
+  }
 
   for (size_t i = 0; i < op.results.size(); ++i) {
     const Item& result = op.results[i];

@@ -1,20 +1,11 @@
 #pragma once
 
-#include "frontend/capture/undo_log.h"
-#include "frontend/execution/memory.h"
+#include "frontend/execution/undo_log.h"
+#include "frontend/record/record.h"
+#include "frontend/record/slot.h"
 
 // Runs recorded ops through LibTorch.
 namespace braze::internal {
-
-using Record = std::vector<const RecordedOp*>;
-
-/// While it lives, ops go straight to their kernels.
-struct KernelsOnly : c10::impl::ForceDispatchKeyGuard {
-  KernelsOnly()
-      : ForceDispatchKeyGuard(
-            c10::default_included_set,
-            c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView) {}
-};
 
 /// Runs one op on the memory of its slots, and leaves its results there.
 void run_op(const RecordedOp& op, c10::function_ref<SlotMemory(int32_t slot)> memory_of,

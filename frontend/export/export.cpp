@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 #include <fstream>
 
-#include "frontend/execution/threads.h"
 #include "frontend/export/output_file.h"
 #include "frontend/export/package.h"
-#include "frontend/fork.h"
-#include "frontend/gpu/state.h"
-#include "frontend/interpreter.h"
-#include "frontend/settings.h"
+#include "frontend/support/fork.h"
+#include "frontend/support/interpreter.h"
+#include "frontend/support/settings.h"
+#include "frontend/support/switches.h"
+#include "frontend/support/threads.h"
 
 namespace braze::internal {
 namespace {
@@ -78,7 +78,7 @@ codegen::LibraryOptions options_for(Product product, const std::string& name, co
           settings.compile_options(options.threads > 0 ? options.threads : host.max_threads),
           host,
           options.mode != Mode::Default,
-          current_switches().precision};
+          GpuSwitches::current().precision};
 }
 
 std::string build(codegen::Package& package, const codegen::LibraryOptions& options) {

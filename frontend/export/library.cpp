@@ -5,7 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "codegen/library/package.h"
-#include "frontend/interpreter.h"
+#include "frontend/support/interpreter.h"
+#include "runtime/resources.h"
 
 namespace braze {
 namespace internal {
@@ -127,7 +128,8 @@ const internal::LoadedLibrary& require(const std::shared_ptr<internal::LoadedLib
 
 Library::Library(const std::filesystem::path& path, int threads) {
   try {
-    loaded_ = std::make_shared<internal::LoadedLibrary>(path, threads != 0 ? threads : at::get_num_threads());
+    loaded_ = std::make_shared<internal::LoadedLibrary>(
+        path, threads != 0 ? threads : runtime::within_cpu_quota(at::get_num_threads()));
   } catch (const std::runtime_error& error) {
     TORCH_CHECK(false, "braze: ", path.string(), ": ", error.what());
   }

@@ -1,10 +1,7 @@
 #include "frontend/export/sandbox.h"
 
-#include "frontend/capture/data_hooks.h"
 #include "frontend/capture/dispatch.h"
-#include "frontend/execution/memory.h"
-#include "frontend/gpu/site.h"
-#include "frontend/gpu/state.h"
+#include "frontend/capture/site.h"
 
 namespace braze::internal {
 namespace {
@@ -125,7 +122,7 @@ void Sandbox::save(c10::StorageImpl* storage) {
 void Sandbox::before_host_access(c10::StorageImpl* storage) { save(storage); }
 
 void Sandbox::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
-  const MuteDataHooks mute;
+  const OwnAccess own;
   const Arguments arguments = torch::jit::last(stack, op.argument_count);
   const uint64_t written = op.treatment == Treatment::Metadata ? 0 : op.written_by(arguments);
   see(site_of(op, keys, arguments).device);

@@ -1,7 +1,6 @@
 #include "frontend/export/trace.h"
 
-#include "frontend/capture/data_hooks.h"
-#include "frontend/interpreter.h"
+#include "frontend/support/interpreter.h"
 
 namespace braze::internal {
 namespace {
@@ -27,8 +26,7 @@ void Trace::run(const Subject& subject, const std::vector<at::Tensor>& inputs) {
 }
 
 void Trace::obstruct(const std::string& cause, const char* remedy) {
-  const std::string line = user_line();
-  const std::string obstacle = c10::str(cause, line.empty() ? "" : " (" + line + ")", ". ", remedy);
+  const std::string obstacle = c10::str(cause, at_user_line(), ". ", remedy);
   if (std::ranges::find(obstacles, obstacle) == obstacles.end()) obstacles.push_back(obstacle);
 }
 
@@ -57,10 +55,13 @@ bool Trace::needs_recording(const OpInfo& op, Arguments arguments, bool varies) 
   const bool writes = op.written_by(arguments) != 0;
   if (op.treatment == Treatment::Read) {
     if (writes) return refuse(op.reason);
-    if (varies &&
-        !all_tensors(arguments, [&](const at::Tensor& t) { return counts_.contains(storage_of(t)); }))
-      obstruct("the host code needs a value that depends on inputs or weights, at " + op.name,
+    const bool are_counts =
+        all_tensors(arguments, [&](const at::Tensor& t) { return counts_.contains(storage_of(t)); });
+    if (varies && !(are_counts && is_in_adam())) {
+      obstruct(are_counts ? "the host code reads the optimizer's step count"
+                          : "the host code needs a value that depends on inputs or weights, at " + op.name,
                kKeepInTensors);
+    }
     return false;
   }
   const bool shape_varies = op.may_take_masks ? has_masks(arguments[1]) : op.has_value_dependent_shape;
@@ -69,7 +70,7 @@ bool Trace::needs_recording(const OpInfo& op, Arguments arguments, bool varies) 
 }
 
 void Trace::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
-  const MuteDataHooks mute;
+  const OwnAccess own;
   const size_t first = stack.size() - op.argument_count;
   const Arguments arguments = Arguments(stack).slice(first);
   const uint64_t written = op.written_by(arguments);

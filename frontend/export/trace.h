@@ -1,6 +1,5 @@
 #pragma once
 
-#include "frontend/execution/libtorch_ops.h"
 #include "frontend/export/sandbox.h"
 
 namespace braze::internal {
@@ -12,8 +11,8 @@ inline constexpr const char* kRewrite =
 /// One whole call as one record, with its random ops and step counters.
 class Trace final : public Listener {
  public:
-  /// `lasting` are the inputs and the state. The host may look at nothing that follows from them, but for the
-  /// values of Adam's `counts`.
+  /// `lasting` are the inputs and the state. The host may look at nothing that follows from them, but Adam
+  /// itself may read its `counts`.
   Trace(Sandbox& sandbox, const StorageSet& lasting, const StorageSet& counts)
       : sandbox_(sandbox), lasting_(lasting), varying_(lasting), counts_(counts) {}
 

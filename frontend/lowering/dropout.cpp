@@ -6,14 +6,11 @@
 
 #include <ATen/core/PhiloxRNGEngine.h>
 
-#include "frontend/execution/libtorch_ops.h"
-#include "frontend/gpu/driver.h"
 #include "frontend/lowering/op.h"
 
 namespace braze::internal {
 namespace {
 
-constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kWordsPerCounter = 4;
 constexpr int64_t kCheckedElements = 4096;
 
@@ -80,11 +77,10 @@ constexpr Rule kRules[] = {{"native_dropout", dropout, /*needs_constants=*/true}
 }  // namespace
 
 void find_dropout_scheme(const at::Tensor& input, double probability, RandomState state,
-                         const at::Tensor& mask, Draw& draw) {
+                         const at::Tensor& mask, int64_t resident_threads, Draw& draw) {
   const int64_t count = input.numel();
   Draw trial = draw;
-  trial.threads =
-      std::min(resident_threads(input.device(), kBlockThreads), ir::round_up(count, kBlockThreads));
+  trial.threads = std::min(resident_threads, ir::round_up(count, kDropoutBlockThreads));
   trial.lanes = lanes_for(input);
 
   const KernelsOnly kernels_only;

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "frontend/gpu/state.h"
+#include "frontend/record/record.h"
 
 namespace braze::internal {
 
-/// LibTorch has just drawn `mask` for `input` on a GPU. Completes `draw` if Braze would have drawn the same.
+inline constexpr int64_t kDropoutBlockThreads = 256;
+
+/// LibTorch has just drawn `mask` for `input` on a GPU that runs `resident_threads` at once, in such blocks.
+/// Completes `draw` if Braze would have drawn the same.
 void find_dropout_scheme(const at::Tensor& input, double probability, RandomState state,
-                         const at::Tensor& mask, Draw& draw);
+                         const at::Tensor& mask, int64_t resident_threads, Draw& draw);
 
 }  // namespace braze::internal

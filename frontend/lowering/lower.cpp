@@ -1,5 +1,6 @@
 #include "frontend/lowering/lower.h"
 
+#include "codegen/step_summary.h"
 #include "frontend/lowering/op.h"
 
 namespace braze::internal {

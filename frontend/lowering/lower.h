@@ -1,7 +1,7 @@
 #pragma once
 
-#include "frontend/execution/libtorch_ops.h"
-#include "frontend/report.h"
+#include "frontend/record/record.h"
+#include "frontend/record/slot.h"
 #include "ir/builder.h"
 
 namespace braze::internal {

@@ -160,7 +160,7 @@ Element Op::promoted(std::initializer_list<size_t> positions) const {
     const Item& item = op_.arguments[position];
     size_t category = 2;
     c10::ScalarType dtype = item.constant.isBool() ? c10::kBool : c10::kLong;
-    if (item.constant.isDouble()) dtype = op_.default_dtype;
+    if (item.constant.isDouble()) dtype = op_.switches.default_dtype;
     if (item.kind == Item::Kind::Tensor) {
       category = item.tensors.front().sizes.empty() ? 1 : 0;
       dtype = item.tensors.front().dtype;

@@ -4,7 +4,7 @@
 #include "frontend/export/sandbox.h"
 #include "frontend/measure/table.h"
 #include "frontend/measure/warm_up.h"
-#include "frontend/settings.h"
+#include "frontend/support/settings.h"
 
 namespace braze {
 namespace internal {

@@ -1,9 +1,9 @@
 #include <braze/measure.h>
 #include <nlohmann/json.hpp>
 
+#include "frontend/execution/step_timer.h"
 #include "frontend/export/output_file.h"
 #include "frontend/export/sandbox.h"
-#include "frontend/measure/step_timer.h"
 #include "frontend/measure/table.h"
 #include "frontend/measure/warm_up.h"
 

@@ -1,8 +1,5 @@
 #include "frontend/replay/adam.h"
 
-#include "frontend/execution/libtorch_ops.h"
-#include "frontend/replay/inputs.h"
-
 namespace braze::internal {
 namespace {
 
@@ -33,7 +30,7 @@ void set_numbers(const AdamStep& step, std::span<const at::Tensor> inputs, int64
   numbers[step.correction_number].real = std::sqrt(1 - std::pow(step.beta2, count));
 }
 
-Updates::Updates(const Observation& observation) : observation_(observation), ops_(observation.end->path()) {
+Updates::Updates(const Observation& observation) : observation_(observation), ops_(observation.record) {
   for (size_t position = 0; position < ops_.size(); ++position) {
     if (!ops_[position]->info->ends_adam_update) continue;
     const TensorRef& target = ops_[position]->arguments.front().tensors.front();

@@ -48,17 +48,27 @@ bool same_numbers(const Observation& earlier, const Observation& later) {
 }
 
 bool same_work(const Observation& earlier, const Observation& later) {
-  return earlier.end == later.end && earlier.origins == later.origins && same_numbers(earlier, later) &&
-         earlier.result_key == later.result_key && earlier.gradient_owners == later.gradient_owners &&
+  return earlier.record.back() == later.record.back() && earlier.origins == later.origins &&
+         same_numbers(earlier, later) && earlier.result_key == later.result_key &&
+         earlier.gradient_owners == later.gradient_owners &&
          std::ranges::equal(earlier.cells, later.cells, same_cell) &&
          std::ranges::equal(earlier.immediates, later.immediates, same_immediate) &&
          std::ranges::equal(earlier.outputs, later.outputs, same_output);
 }
 
+std::string describe_read(const Cell& cell) {
+  return "it reads a tensor's value" + cell.read_at.value_or("") +
+         ". Compute with the tensor instead, or return it";
+}
+
 }  // namespace
 
-const char* find_unsteadiness(const Observation& earlier, const Observation& later) {
-  if (!same_work(earlier, later)) return kRecordsDiffer;
+std::string find_unsteadiness(const Observation& earlier, const Observation& later) {
+  if (!same_work(earlier, later)) {
+    const auto read = std::ranges::find_if(
+        later.cells, [](const Cell& cell) { return cell.read_at && cell.origin == Cell::Origin::Input; });
+    return read != later.cells.end() ? describe_read(*read) : kRecordsDiffer;
+  }
   for (const auto& [tensor, sighting] : later.sightings) {
     if (earlier.sightings.contains(tensor) && !sighting.tensor.expired() && tensor->requires_grad())
       return kUnknownParameters;
@@ -69,14 +79,14 @@ const char* find_unsteadiness(const Observation& earlier, const Observation& lat
     const Cell& cell = later.cells[number];
     const bool is_constant =
         cell.origin == Cell::Origin::Outside && !is_captured(earlier.cells[number], cell);
-    if (cell.read_by_host && (!is_constant || cell.written)) return "it reads a tensor's value";
+    if ((cell.read_at || cell.read_by_adam) && (!is_constant || cell.written)) return describe_read(cell);
     if (is_constant &&
         (!cell.contents || cell.contents != earlier.cells[number].contents || !cell.is_owned ||
          (cell.outlives_call && !cell.is_output) || older.contains(cell.storage._unsafe_get_target()))) {
       return "it uses a tensor that is no argument, and is another in each call";
     }
   }
-  return nullptr;
+  return "";
 }
 
 }  // namespace braze::internal

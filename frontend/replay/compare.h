@@ -10,7 +10,7 @@ inline bool is_captured(const Cell& earlier, const Cell& later) {
          earlier.storage._unsafe_get_target() == later.storage._unsafe_get_target();
 }
 
-/// Why the later of two calls with equal keys cannot stand for all such calls. Null if it can.
-const char* find_unsteadiness(const Observation& earlier, const Observation& later);
+/// Why the later of two calls with equal keys cannot stand for all such calls. Empty if it can.
+std::string find_unsteadiness(const Observation& earlier, const Observation& later);
 
 }  // namespace braze::internal

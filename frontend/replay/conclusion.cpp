@@ -1,15 +1,18 @@
 // The half of Observer that looks at what a call has left behind.
 #include <ATen/autocast_mode.h>
 
+#include "frontend/capture/recorder.h"
 #include "frontend/replay/adam.h"
 #include "frontend/replay/observer.h"
 
 namespace braze::internal {
 
 Observation Observer::conclude(const Inputs& after, const Results& results, const Training& training) {
-  if (!training.obstacle.empty()) obstruct(training.obstacle);
+  if (Recorder::open_count() > 0) observation_.may_be_accident = true;
+  // The caller's reason names the cause of which the others may be only signs.
+  if (!training.obstacle.empty() && !observation_.is_disturbed) observation_.obstacle = training.obstacle;
   if (!results.flat.unknown_type.empty())
-    obstruct("it returns a " + results.flat.unknown_type + ", which Braze cannot rebuild");
+    refuse("it returns a " + results.flat.unknown_type + ", which Braze cannot rebuild");
   require_unchanged(after);
   require_generator_untouched();
   if (!observation_.obstacle.empty() || !observation_.executable) return std::move(observation_);
@@ -42,7 +45,16 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
   for (auto& [tensor, sighting] : observation_.sightings)
     sighting.changes_version = sighting.version != version_of(*tensor);
 
-  require_known_parameters(training);
+  std::unordered_map<const c10::TensorImpl*, size_t> references;
+  for (const at::Tensor& tensor : inputs_.tensors) ++references[tensor.unsafeGetTensorImpl()];
+  for (Cell& cell : observation_.cells) {
+    if (cell.origin != Cell::Origin::Input) continue;
+    cell.references = references[inputs_.tensors[cell.input].unsafeGetTensorImpl()] +
+                      scripted_.count(cell.storage._unsafe_get_target());
+  }
+
+  if (!is_guarded_) require_known_parameters(training);
+  require_no_outside_history();
   require_nothing_kept();
   follow_step_counts(training);
   return std::move(observation_);
@@ -58,7 +70,7 @@ void Observer::require_unchanged(const Inputs& after) {
             addresses_[position] ==
                 std::pair<const c10::StorageImpl*, int64_t>(storage_of(tensor), offset_in_bytes(tensor)));
   }
-  if (!same) obstruct("it changes a mode, an argument, or an attribute of a module or an optimizer");
+  if (!same) refuse("it changes a mode, an argument, or an attribute of a module or an optimizer");
 }
 
 bool Observer::has_spent_history(const at::Tensor& tensor) const {
@@ -81,7 +93,7 @@ void Observer::add_output(const at::Tensor& tensor, std::vector<const c10::Tenso
   const size_t twin = std::ranges::find(earlier, identity) - earlier.begin();
   earlier.push_back(identity);
   if (!tensor.defined()) return;
-  if (!is_plain(tensor)) return obstruct("it returns a tensor that is not a dense CPU or CUDA tensor");
+  if (!is_plain(tensor)) return refuse("it returns a tensor that is not a dense CPU or CUDA tensor");
   const auto input =
       std::ranges::find_if(inputs_.tensors, [&](const at::Tensor& t) { return t.is_same(tensor); });
   if (input != inputs_.tensors.end()) {
@@ -103,7 +115,9 @@ void Observer::add_output(const at::Tensor& tensor, std::vector<const c10::Tenso
             .is_inference = tensor.is_inference(),
             .has_spent_history = tensor.requires_grad()};
   if (tensor.requires_grad() && !has_spent_history(tensor))
-    obstruct("a result requires grad, and only the host code can build its history");
+    refuse(
+        "a result requires grad, and only the host code can build its history. Compile the whole step, or "
+        "call it under no_grad");
   Cell& cell = observation_.cells[output.place.cell];
   cell.is_output = true;
   if (cell.origin == Cell::Origin::Outside) {
@@ -125,18 +139,22 @@ void Observer::require_known_parameters(const Training& training) {
     known.insert(parameter.unsafeGetTensorImpl());
     const Cell* cell = find(storage_of(parameter));
     if (cell != nullptr && cell->written && !optimized.contains(parameter.unsafeGetTensorImpl()))
-      obstruct("it updates parameters with no known optimizer, which are SGD, Adam and AdamW");
+      refuse("it updates parameters with no known optimizer, which are SGD, Adam and AdamW");
   }
+  for (size_t position = argument_count_; position < inputs_.tensors.size(); ++position) {
+    const at::Tensor& tensor = inputs_.tensors[position];
+    if (find(addresses_[position].first) != nullptr && tensor.requires_grad() && tensor.is_leaf() &&
+        !known.contains(tensor.unsafeGetTensorImpl()))
+      refuse(kUnknownParameters);
+  }
+}
+
+void Observer::require_no_outside_history() {
   for (size_t position = 0; position < inputs_.tensors.size(); ++position) {
     const at::Tensor& tensor = inputs_.tensors[position];
     const Cell* cell = find(addresses_[position].first);
-    if (cell == nullptr || !tensor.requires_grad()) continue;
-    if (!tensor.is_leaf() && (ran_backward_ || cell->written)) {
-      obstruct("it extends or runs the history of a tensor that was computed outside");
-    } else if (position >= argument_count_ && tensor.is_leaf() &&
-               !known.contains(tensor.unsafeGetTensorImpl())) {
-      obstruct(kUnknownParameters);
-    }
+    if (cell != nullptr && tensor.requires_grad() && !tensor.is_leaf() && (ran_backward_ || cell->written))
+      refuse("it extends or runs the history of a tensor that was computed outside. Compute that inside");
   }
 }
 
@@ -152,15 +170,16 @@ void Observer::require_nothing_kept() {
   for (const auto& [storage, reference] : filled_by_host_) {
     const Cell* cell = find(storage);
     if (!reference.expired() && (cell == nullptr || !cell->is_output || !allocations_.contains(storage)))
-      obstruct(kTouchesMemory);
+      refuse(kTouchesMemory);
   }
   for (Cell& cell : observation_.cells) {
     cell.outlives_call = !cell.storage.expired();
     if (is_kept(cell)) {
       const bool for_unknown_leaf = std::ranges::any_of(
           observation_.sightings, [](const auto& entry) { return entry.first->requires_grad(); });
-      obstruct(for_unknown_leaf ? kUnknownParameters
-                                : "it keeps a tensor that is neither a result nor a gradient");
+      refuse(for_unknown_leaf
+                 ? kUnknownParameters
+                 : "it keeps a tensor that is neither a result nor a gradient. Return it instead");
     }
   }
 }
@@ -169,14 +188,14 @@ void Observer::follow_step_counts(const Training& training) {
   const Updates updates(observation_);
   for (const auto& [parameter, adam] : training.optimized) {
     if (!adam || !is_plain(parameter)) continue;
-    if (parameter.numel() == 0) obstruct("it optimizes a parameter without elements");
+    if (parameter.numel() == 0) refuse("it optimizes a parameter without elements");
     if (find(storage_of(parameter)) == nullptr) continue;
     AdamStep step{adam->learning_rate, adam->beta1, adam->beta2};
     Cell* count_cell = nullptr;
     if (const auto* count = std::get_if<at::Tensor>(&adam->count)) {
       count_cell = is_plain(*count) ? find(storage_of(*count)) : nullptr;
       // A fused optimizer leaves its count to its kernel.
-      if (count_cell == nullptr || !count_cell->read_by_host || count_cell->origin != Cell::Origin::Input)
+      if (count_cell == nullptr || !count_cell->read_by_adam || count_cell->origin != Cell::Origin::Input)
         continue;
       step.count_input = count_cell->input;
       if (!inputs_.tensors[step.count_input].is_same(*count)) continue;
@@ -184,11 +203,10 @@ void Observer::follow_step_counts(const Training& training) {
       step.count = std::get<int64_t*>(adam->count);
     }
     const Updates::Outcome outcome = updates.locate_numbers(use(parameter), inputs_.tensors, step);
-    if (outcome == Updates::Outcome::Unusual)
-      obstruct("it updates a parameter in another way than Adam does");
+    if (outcome == Updates::Outcome::Unusual) refuse("it updates a parameter in another way than Adam does");
     if (outcome != Updates::Outcome::Found) continue;
     observation_.adam_steps.push_back(step);
-    if (count_cell != nullptr) count_cell->read_by_host = false;
+    if (count_cell != nullptr) count_cell->read_by_adam = false;
   }
 }
 

@@ -4,7 +4,8 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
 
-#include "frontend/capture/describe.h"
+#include "frontend/capture/backward.h"
+#include "frontend/storage/ownership.h"
 
 namespace braze::internal {
 namespace {
@@ -19,15 +20,19 @@ void append(std::vector<int64_t>& key, Values... values) {
 void add_modes(std::vector<int64_t>& key, const Gpus& gpus) {
   // The dispatch keys tell of autocast, inference mode, tracers and dispatch modes.
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  append(key, keys.included_.raw_repr(), keys.excluded_.raw_repr(), c10::GradMode::is_enabled(),
-         at::autocast::get_autocast_dtype(c10::kCPU), c10::get_default_dtype_as_scalartype(),
-         at::impl::PythonTorchFunctionTLS::stack_len(), torch::autograd::AnomalyMode::is_enabled(),
-         at::SavedTensorDefaultHooks::get_hooks().has_value(), gpus.size());
-  if (gpus.empty()) return;
   const at::Context& context = at::globalContext();
-  append(key, current_gpu().index(), at::autocast::get_autocast_dtype(c10::kCUDA), current_switches().bits(),
-         context.userEnabledFlashSDP(), context.userEnabledMemEfficientSDP(), context.userEnabledCuDNNSDP(),
-         context.userEnabledMathSDP());
+  append(key, keys.included_.raw_repr(), keys.excluded_.raw_repr(), c10::GradMode::is_enabled(),
+         c10::AutogradState::get_tls_state().get_fw_grad_mode(), at::autocast::get_autocast_dtype(c10::kCPU),
+         at::impl::PythonTorchFunctionTLS::stack_len(),
+         at::impl::PythonTorchFunctionTLS::get_disabled_state(), torch::autograd::AnomalyMode::is_enabled(),
+         at::SavedTensorDefaultHooks::get_hooks().has_value());
+  // Composite ops choose their parts by these.
+  append(key, Switches::current().bits(), context.deterministicFillUninitializedMemory(),
+         context.userEnabledNNPACK(), context.userEnabledFlashSDP(), context.userEnabledMathSDP(),
+         context.allowFP16BF16ReductionMathSDP(), gpus.size());
+  if (gpus.empty()) return;
+  append(key, current_gpu().index(), at::autocast::get_autocast_dtype(c10::kCUDA),
+         GpuSwitches::current().bits(), context.userEnabledMemEfficientSDP(), context.userEnabledCuDNNSDP());
   for (const at::SDPBackend backend : at::globalContext().sDPPriorityOrder()) append(key, backend);
   // The host code may name a stream, which was the current one when it was observed.
   for (const c10::Device gpu : gpus) append(key, current_stream(gpu).id());
@@ -70,6 +75,12 @@ const at::Tensor& gradient_of(const at::Tensor& tensor) {
   return autograd != nullptr ? autograd->grad_ : kNone;
 }
 
+bool has_hooked_accumulator(const at::Tensor& tensor) {
+  const auto* autograd = tensor.defined() ? torch::autograd::impl::get_autograd_meta(tensor) : nullptr;
+  const auto accumulator = autograd != nullptr ? autograd->grad_accumulator_.lock() : nullptr;
+  return accumulator && has_foreign_hooks(*accumulator);
+}
+
 void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key) {
   append(key, tensor.key_set().raw_repr(), tensor.get_device(), tensor.scalar_type(),
          is_owned(*storage_of(tensor)), tensor.dim());
@@ -77,9 +88,13 @@ void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key) {
   key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
   int64_t flags = 0;
   if (const auto* autograd = torch::autograd::impl::get_autograd_meta(tensor)) {
-    for (const bool flag : {tensor.requires_grad(), autograd->grad_fn_ != nullptr, !autograd->hooks_.empty(),
-                            autograd->post_acc_grad_hooks_ != nullptr,
-                            autograd->fw_grad_ != nullptr && !autograd->fw_grad_->empty()}) {
+    if (autograd->cpp_hooks_list_)
+      flags =
+          std::ranges::count_if(*autograd->cpp_hooks_list_, [](const auto& hook) { return hook != nullptr; });
+    for (const bool flag :
+         {tensor.requires_grad(), autograd->grad_fn_ != nullptr, !autograd->hooks_.empty(),
+          autograd->retains_grad_, has_hooked_accumulator(tensor), autograd->post_acc_grad_hooks_ != nullptr,
+          autograd->fw_grad_ != nullptr && !autograd->fw_grad_->empty()}) {
       flags = (2 * flags) + (flag ? 1 : 0);
     }
   }

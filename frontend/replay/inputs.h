@@ -2,7 +2,7 @@
 
 #include <braze/internal/flat.h>
 
-#include "frontend/gpu/state.h"
+#include "frontend/support/gpu.h"
 
 namespace braze::internal {
 
@@ -24,6 +24,8 @@ struct Inputs {
 
 /// Unlike Tensor::grad(), this does not warn about a tensor that is no leaf.
 const at::Tensor& gradient_of(const at::Tensor& tensor);
+
+bool has_hooked_accumulator(const at::Tensor& tensor);
 
 /// Appends all that ops and autograd can tell about a tensor, except where it lies.
 void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key);

@@ -2,12 +2,11 @@
 
 #include <variant>
 
-#include "frontend/capture/slots.h"
+#include "frontend/execution/executable.h"
+#include "frontend/record/signature.h"
 
 // Everything that one call did to tensors, in a form that can be compared with another call's and done again.
 namespace braze::internal {
-
-using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 /// A position in a cell, in bytes. That of an input counts from the input's first element.
 struct Place {
@@ -35,7 +34,8 @@ struct Cell {
   Origin origin = Origin::Outside;
   WeakStorage storage;
   size_t input = 0;
-  int64_t start = 0;  ///< Where places count from.
+  size_t references = 0;  ///< To that input's tensor, among the inputs and from TorchScript.
+  int64_t start = 0;      ///< Where places count from.
   size_t bytes = 0;
   c10::Device device = c10::kCPU;
   /// The bytes that the call touches, as places.
@@ -45,7 +45,9 @@ struct Cell {
   std::optional<std::string> contents;
   bool written_early = false;  ///< By an immediate op.
   bool written = false;
-  bool read_by_host = false;
+  /// Where the host first read its value, and whether Adam did, to which it may be a step count.
+  std::optional<std::string> read_at;
+  bool read_by_adam = false;
   bool is_output = false;
   bool outlives_call = false;
   bool is_owned = true;
@@ -131,13 +133,17 @@ inline constexpr const char* kRecordsDiffer = "its records differ from call to c
 struct Observation {
   /// Why the call cannot be replayed.
   std::string obstacle;
+  /// Set if that is, or may be, another thread's doing. Such a call tells nothing of others.
+  bool is_disturbed = false;
+  /// Whether a difference from other calls is more likely to come from another thread than from the function.
+  bool may_be_accident = false;
 
   std::vector<Cell> cells;
   std::vector<Immediate> immediates;
 
   /// Null if the call was recorded, or LibTorch ran it.
   std::shared_ptr<Executable> executable;
-  const Node* end = nullptr;
+  Record record;
   std::vector<std::optional<Place>> origins;  ///< Of the program's slots, unless nobody keeps one.
   std::vector<c10::ScalarType> slot_types;
   std::vector<Number> numbers;

@@ -1,9 +1,13 @@
 #include "frontend/replay/observer.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
 
-#include "frontend/execution/libtorch_ops.h"
+#include "frontend/capture/dispatch.h"
+#include "frontend/capture/recorder.h"
+#include "frontend/support/interpreter.h"
 
 namespace braze::internal {
 namespace {
@@ -25,14 +29,10 @@ std::vector<uint64_t> generator_state(const Gpus& gpus) {
 
 }  // namespace
 
-std::optional<uint32_t> version_of(const c10::TensorImpl& tensor) {
-  if (!tensor.version_counter().enabled()) return std::nullopt;
-  return tensor.version_counter().current_version();
-}
-
-Observer::Observer(Inputs inputs, size_t argument_count, Gpus gpus)
+Observer::Observer(Inputs inputs, size_t argument_count, Gpus gpus, bool is_guarded)
     : inputs_(std::move(inputs)),
       argument_count_(argument_count),
+      is_guarded_(is_guarded),
       gpus_(std::move(gpus)),
       generator_state_(generator_state(gpus_)) {
   for (size_t position = 0; position < inputs_.tensors.size(); ++position) {
@@ -46,15 +46,40 @@ Observer::Observer(Inputs inputs, size_t argument_count, Gpus gpus)
                                   weak_reference(plain ? storage_of(tensor) : nullptr));
   }
   inputs_.tensors.resize(inputs_.fixed_count);
+  observation_.may_be_accident = is_guarded || Recorder::open_count() > 0;
+  if (is_guarded) refuse_unseen_callbacks();
 }
 
-void Observer::obstruct(std::string why) {
+/// Only LibTorch holds these, so no guard would see what they read.
+void Observer::refuse_unseen_callbacks() {
+  if (c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Python))
+    refuse("a dispatch mode around the call has to see its ops. Call it outside the mode");
+  if (at::SavedTensorDefaultHooks::get_hooks().has_value())
+    refuse("hooks for saved tensors are in place around the call. Call it without them");
+  if (std::ranges::any_of(inputs_.tensors, has_hooked_accumulator))
+    refuse("a parameter's autograd node has a hook. Register it on the parameter instead");
+}
+
+void Observer::refuse(std::string why) {
   if (observation_.obstacle.empty()) observation_.obstacle = std::move(why);
 }
 
-/// Activation checkpointing winds the generator back, which is no op and so cannot be replayed.
+void Observer::obstruct(const std::string& why) {
+  if (observation_.obstacle.empty())
+    refuse(why + at_user_line() + ". Move that out of the compiled function");
+}
+
+void Observer::note_disturbance() {
+  observation_.is_disturbed = true;
+  observation_.obstacle = "other threads use its tensors while it runs";
+}
+
+/// Activation checkpointing winds the generator back, which is no op and so cannot be replayed. Guards see
+/// the call that does so. Without them, another thread's draws look the same.
 void Observer::require_generator_untouched() {
-  if (generator_state(gpus_) != generator_state_) obstruct("it sets the state of the random generator");
+  if (is_guarded_ || !observation_.obstacle.empty() || generator_state(gpus_) == generator_state_) return;
+  observation_.is_disturbed = true;
+  refuse("it sets the state of the random generator, or another thread draws from it");
 }
 
 Cell* Observer::find(const c10::StorageImpl* storage) {
@@ -112,7 +137,7 @@ void Observer::sight(const at::Tensor& tensor) {
   observation_.sightings.emplace(identity, std::move(sighting));
 }
 
-void Observer::see(Arguments arguments, const SlotTable& pending) {
+void Observer::see(Arguments arguments) {
   if (const auto node = torch::autograd::get_current_node()) {
     ran_backward_ = true;
     // All accumulators of gradients share one number, and outlive any graph.
@@ -123,7 +148,7 @@ void Observer::see(Arguments arguments, const SlotTable& pending) {
     const c10::StorageImpl* storage = storage_of(tensor);
     if (is_wrapped_number(tensor) || input_on_.contains(storage) || allocations_.contains(storage)) return;
     const Cell* cell = find(storage);
-    if (cell != nullptr ? cell->origin == Cell::Origin::Outside : pending.find(storage) < 0) sight(tensor);
+    if (cell != nullptr ? cell->origin == Cell::Origin::Outside : !results_.contains(storage)) sight(tensor);
   });
 }
 
@@ -131,10 +156,10 @@ void Observer::note_allocation(const at::Tensor& tensor) {
   allocations_.emplace(storage_of(tensor), weak_reference(storage_of(tensor)));
 }
 
-void Observer::note_host_access(c10::StorageImpl* storage, const SlotTable& pending) {
+void Observer::before_host_access(c10::StorageImpl* storage) {
   // Filling a new tensor tells the host nothing, but any other access may steer it. Scalars are made without
   // an op, so only the end of the call shows whether this one is new.
-  if (!input_on_.contains(storage) && find(storage) == nullptr && pending.find(storage) < 0) {
+  if (!input_on_.contains(storage) && find(storage) == nullptr && !results_.contains(storage)) {
     filled_by_host_.emplace(storage, weak_reference(storage));
   } else {
     obstruct(kTouchesMemory);
@@ -160,20 +185,41 @@ void Observer::note_writes(const OpInfo& op, Arguments arguments, bool early) {
   });
 }
 
-void Observer::note_deferred(const OpInfo& op, Arguments arguments, const SlotTable& pending) {
+void Observer::note_deferred(const OpInfo& op, Arguments arguments) {
+  const bool is_scripted = !torch::jit::currentCallstack().empty();
   for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t) {
     const c10::StorageImpl* storage = storage_of(tensor);
-    const bool is_placeholder = find(storage) == nullptr && pending.find(storage) >= 0;
-    if (tensor.numel() > 0 && !is_wrapped_number(tensor) && !is_placeholder) use(tensor);
+    if (tensor.numel() == 0 || is_wrapped_number(tensor) || results_.contains(storage)) return;
+    use(tensor);
+    if (is_scripted) scripted_.insert(storage);
   });
   note_writes(op, arguments, /*early=*/false);
   ++deferred_ops_;
 }
 
+void Observer::note_result(c10::StorageImpl* storage) { results_.insert(storage); }
+
 void Observer::note_read(const OpInfo& op, Arguments arguments) {
   if (op.name != "aten::_local_scalar_dense") return obstruct("it calls " + op.name + ", and " + op.reason);
   const at::Tensor& tensor = arguments.front().toTensor();
-  if (!is_wrapped_number(tensor)) observation_.cells[use(tensor).cell].read_by_host = true;
+  if (is_wrapped_number(tensor)) return;
+  Cell& cell = observation_.cells[use(tensor).cell];
+  if (is_in_adam()) {
+    cell.read_by_adam = true;
+  } else if (!cell.read_at) {
+    cell.read_at = at_user_line();
+  }
+}
+
+void Observer::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
+  const auto run = [&] { call_kernel(op.handle, keys, stack); };
+  if (!observation_.obstacle.empty()) return run();
+  try {
+    note_immediate(op, stack, run);
+  } catch (...) {
+    refuse("one of its ops fails");
+    throw;
+  }
 }
 
 void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::function_ref<void()> run) {
@@ -213,26 +259,26 @@ void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::f
   observation_.immediates.emplace_back(std::move(immediate));
 }
 
-void Observer::note_draw(const Drawing& drawing, c10::function_ref<void()> take) {
+void Observer::note_draw(c10::Device gpu, const Draw& draw, c10::function_ref<void()> take) {
   require_generator_untouched();
   take();
   generator_state_ = generator_state(gpus_);
-  observation_.immediates.emplace_back(drawing);
+  observation_.immediates.emplace_back(Drawing{gpu, draw});
 }
 
 void Observer::note_number(size_t number, c10::StorageImpl* copy) {
   observation_.immediates.emplace_back(NumberCopy{number, add_cell(copy, Cell::Origin::Allocated)});
 }
 
-void Observer::note_program(const Node* end, std::shared_ptr<Executable> executable,
+void Observer::note_program(const Record& record, const std::shared_ptr<Executable>& executable,
                             std::span<const SlotMemory> memory, std::span<const Number> numbers) {
   if (!observation_.obstacle.empty()) return;
-  observation_.end = end;
-  observation_.executable = std::move(executable);
+  observation_.record = record;
+  observation_.executable = executable;
   observation_.numbers.assign(numbers.begin(), numbers.end());
   std::vector<c10::ScalarType>& dtypes = observation_.slot_types;
   dtypes.resize(memory.size());
-  for (const RecordedOp* op : end->path())
+  for (const RecordedOp* op : record)
     op->for_each_tensor([&](const TensorRef& tensor) { dtypes[tensor.slot] = tensor.dtype; });
   for (size_t slot = 0; slot < memory.size(); ++slot) {
     c10::StorageImpl* storage = memory[slot].storage.unsafeGetStorageImpl();

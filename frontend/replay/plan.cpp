@@ -3,12 +3,11 @@
 #include <torch/csrc/autograd/functions/basic_ops.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
-#include "frontend/capture/describe.h"
-#include "frontend/execution/executable.h"
-#include "frontend/gpu/state.h"
-#include "frontend/interpreter.h"
+#include "frontend/capture/recorder.h"
+#include "frontend/execution/indices.h"
 #include "frontend/replay/adam.h"
 #include "frontend/replay/compare.h"
+#include "frontend/support/interpreter.h"
 
 namespace braze::internal {
 namespace {
@@ -39,7 +38,7 @@ void run_immediate(const Immediate& immediate, std::span<const Memory> memory,
                       elements_before(snapshot->source, memory, c10::kByte));
   }
   if (const auto* drawing = std::get_if<Drawing>(&immediate))
-    return take_random_state(drawing->gpu, drawing->draw, program_numbers);
+    return drawing->draw.store(take_random_state(drawing->gpu, drawing->draw.increment), program_numbers);
   if (const auto* copy = std::get_if<NumberCopy>(&immediate))
     return copy_bytes(memory[copy->cell].storage, borrow(&program_numbers[copy->number], sizeof(Number)));
   const auto& [op, signature, numbers, origins, ops_before] = std::get<ImmediateOp>(immediate);
@@ -74,7 +73,7 @@ Pointer spent_history() {
 }  // namespace
 
 Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later, const Plan* previous)
-    : observation_(std::move(later)), record_(observation_->end->path()) {
+    : observation_(std::move(later)) {
   const std::vector<Cell>& cells = observation_->cells;
   for (size_t number = 0; number < cells.size(); ++number) {
     const Cell& before = earlier.cells[number];
@@ -95,7 +94,7 @@ Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later,
     const bool is_input = output.kind == Output::Kind::Input || output.kind == Output::Kind::ViewOfInput;
     return is_input && output.position >= observation_->first_gradient;
   });
-  for (const RecordedOp* op : record_) {
+  for (const RecordedOp* op : observation_->record) {
     draws_on_gpu_ = draws_on_gpu_ || op->draw;
     const size_t position = op->info->index.value_or(IndexArgument()).indices;
     for (const IndexRange& range : op->checked_indices)
@@ -139,7 +138,9 @@ Plan::Verdict Plan::bind(size_t number, const Inputs& inputs, Memory& memory) co
   } else {
     return Verdict::Holds;
   }
-  settle(*memory.storage.unsafeGetStorageImpl(), /*for_writing=*/cell.written);
+  const Access access = cell.written ? Access::Write : Access::Read;
+  if (Recorder::open_count() > 0) await_pending(memory.storage.unsafeGetStorageImpl(), access);
+  settle(*memory.storage.unsafeGetStorageImpl(), access);
   const bool fits =
       memory.start + cell.low >= 0 && std::cmp_less_equal(memory.start + cell.high, memory.storage.nbytes());
   return fits ? Verdict::Holds : Verdict::Unfit;
@@ -166,9 +167,10 @@ bool Plan::indices_are_valid(std::span<const Memory> memory, bool late) const {
   return std::ranges::all_of(index_checks_, [&](const IndexCheck& check) {
     if (check.is_late != late) return true;
     const TensorRef& indices = *check.indices;
-    return check.range.holds(tensor_on(memory[check.place.cell].storage, indices.dtype, indices.sizes,
-                                       indices.placement.steps,
-                                       elements_before(check.place, memory, indices.dtype)));
+    return are_in_range(
+        tensor_on(memory[check.place.cell].storage, indices.dtype, indices.sizes, indices.placement.steps,
+                  elements_before(check.place, memory, indices.dtype)),
+        check.range);
   });
 }
 
@@ -198,20 +200,29 @@ void Plan::allocate(std::span<Memory> memory) const {
   }
 }
 
-void Plan::run_program(std::span<const Memory> memory, std::span<Number> numbers,
+void Plan::run_program(const Inputs& inputs, std::span<const Memory> memory, std::span<Number> numbers,
                        const UndoLog& counters) const {
   const std::vector<c10::ScalarType>& types = observation_->slot_types;
   std::vector<SlotMemory> slots(types.size());
   for (size_t slot = 0; slot < slots.size(); ++slot) {
     const std::optional<Place>& origin = observation_->origins[slot];
     if (!origin || !memory[origin->cell].storage) continue;
-    const bool is_input = observation_->cells[origin->cell].origin != Origin::Program;
-    slots[slot] = {memory[origin->cell].storage, elements_before(*origin, memory, types[slot]), is_input};
+    const Cell& cell = observation_->cells[origin->cell];
+    const c10::Storage& storage = memory[origin->cell].storage;
+    if (!cell.written && cell.bytes > kBytesCheckedInFull) {
+      const bool has_tensor = cell.origin == Origin::Input && cell.input < inputs.fixed_count;
+      slots[slot].holders = Holders::count(
+          *storage.unsafeGetStorageImpl(), 1,
+          has_tensor ? inputs.tensors[cell.input].unsafeGetTensorImpl() : nullptr, cell.references);
+    }
+    slots[slot].storage = storage;
+    slots[slot].origin = elements_before(*origin, memory, types[slot]);
+    slots[slot].is_input = cell.origin != Origin::Program;
   }
   const bool valid = indices_are_valid(memory, /*late=*/true);
   const InterpreterUnlocked unlocked;
   valid ? observation_->executable->run(slots, numbers, counters)
-        : interpret(record_, slots, numbers, counters);
+        : interpret(observation_->record, slots, numbers, counters);
 }
 
 at::Tensor Plan::make_output(const Output& output, const Inputs& inputs, std::span<const Memory> memory,
@@ -254,7 +265,7 @@ Results Plan::run(Inputs inputs, std::vector<Memory> memory) const {
       run_immediate(immediate, memory, numbers, counters);
   }
   for (const AdamStep& step : observation.adam_steps) set_numbers(step, inputs.tensors, 1, numbers);
-  run_program(memory, numbers, counters);
+  run_program(inputs, memory, numbers, counters);
   for (const AdamStep& step : observation.adam_steps) {
     if (step.count != nullptr) ++*step.count;
   }

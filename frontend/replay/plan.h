@@ -2,7 +2,7 @@
 
 #include <braze/internal/replay.h>
 
-#include "frontend/capture/undo_log.h"
+#include "frontend/execution/undo_log.h"
 #include "frontend/replay/inputs.h"
 #include "frontend/replay/observation.h"
 
@@ -51,14 +51,14 @@ class Plan {
   bool has_new_overlap(std::span<const Memory> memory) const;
   bool indices_are_valid(std::span<const Memory> memory, bool late) const;
   void allocate(std::span<Memory> memory) const;
-  void run_program(std::span<const Memory> memory, std::span<Number> numbers, const UndoLog& counters) const;
+  void run_program(const Inputs& inputs, std::span<const Memory> memory, std::span<Number> numbers,
+                   const UndoLog& counters) const;
   at::Tensor make_output(const Output& output, const Inputs& inputs, std::span<const Memory> memory,
                          std::span<const at::Tensor> earlier) const;
 
   std::shared_ptr<const Observation> observation_;
   std::vector<Binding> bindings_;  ///< One for each cell.
   std::unordered_map<const c10::TensorImpl*, const Sighting*> captured_tensors_;
-  std::vector<const RecordedOp*> record_;
   std::vector<IndexCheck> index_checks_;
   bool writes_existing_cells_ = false;
   bool returns_old_gradient_ = false;

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "frontend/replay/plan.h"
+#include "frontend/support/fork.h"
 
 namespace braze::internal {
 
@@ -25,13 +26,14 @@ class Replayer {
 
   bool has_drifted() const { return has_drifted_.load(std::memory_order_relaxed); }
 
-  /// Counts a call.
-  Choice choose(const std::vector<int64_t>& key);
+  /// For a call that has no key.
+  void count_call();
+  /// Counts a call. `is_familiar` says that one like it has come before, under another key.
+  Choice choose(const std::vector<int64_t>& key, bool is_familiar);
   /// `is_check` says that the call could have been replayed.
   Lesson learn(const std::vector<int64_t>& key, Observation observation, bool is_check);
-  /// Starts again with the key, or with all keys.
+  /// Starts again with the key.
   void forget(const std::vector<int64_t>& key);
-  void forget_all();
 
  private:
   struct Entry {
@@ -39,14 +41,16 @@ class Replayer {
     std::shared_ptr<const Observation> last;
     std::shared_ptr<const Plan> plan;
     int64_t checks_done = 0;
-    int uncompiled_calls = 0;
-    bool is_refused = false;
+    /// Observed calls in a row that have proved nothing, or failed a check.
+    int fruitless_calls = 0;
+    /// The cause may pass, as another thread's doing does, so a refusal does too.
+    int64_t refused_until = 0;
   };
 
   Entry* find(const std::vector<int64_t>& key);
-  static std::string judge(Entry& entry, const Observation& observation);
+  Lesson refuse(Entry& entry, std::string why) const;
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::atomic<bool> has_drifted_ = false;
   int64_t calls_ = 0;
   int64_t checks_due_ = 0;

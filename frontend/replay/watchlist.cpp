@@ -1,6 +1,5 @@
 #include "frontend/replay/watchlist.h"
 
-#include "frontend/function.h"
 #include "frontend/replay/optimizers.h"
 
 namespace braze::internal {
@@ -14,13 +13,6 @@ void add_module(const torch::nn::Module& module, Flat& guards) {
     for (const auto& item : tensors) guards.tensors.push_back(item.value());
   }
   for (const auto& child : module.named_children()) add_module(*child.value(), guards);
-}
-
-void add_script_object(const c10::ivalue::Object& object, Flat& guards) {
-  guards.add_identity(&object);
-  for (const c10::IValue& attribute : object.slots()) {
-    attribute.isModule() ? add_script_object(attribute.toObjectRef(), guards) : flatten(guards, attribute);
-  }
 }
 
 void add_optimizer(optim::Optimizer& optimizer, Flat& guards) {
@@ -40,6 +32,13 @@ void add_optimizer(optim::Optimizer& optimizer, Flat& guards) {
 }
 
 }  // namespace
+
+void add_script_object(const c10::ivalue::Object& object, Flat& guards) {
+  guards.add_identity(&object);
+  for (const c10::IValue& attribute : object.slots()) {
+    attribute.isModule() ? add_script_object(attribute.toObjectRef(), guards) : flatten(guards, attribute);
+  }
+}
 
 void Watchlist::add_to(Flat& guards) const {
   for (const Watched& watched : watched_) {
@@ -80,14 +79,6 @@ int64_t* Watchlist::step_count_of(const at::Tensor& parameter) const {
     if (auto* adam = dynamic_cast<optim::AdamWParamState*>(state->second.get())) return &adam->step();
   }
   return nullptr;
-}
-
-void add_watched(const std::shared_ptr<Function>& function, Flat& guards) {
-  function->watchlist().add_to(guards);
-}
-
-Training watched_training(const std::shared_ptr<Function>& function) {
-  return function->watchlist().training();
 }
 
 }  // namespace braze::internal

@@ -1,8 +1,14 @@
 #pragma once
 
-#include <braze/internal/replay.h>
+#include <braze/internal/flat.h>
+#include <braze/options.h>
+
+#include "frontend/replay/training.h"
 
 namespace braze::internal {
+
+/// Adds the object's attributes, and those of the modules in it.
+BRAZE_EXPORT void add_script_object(const c10::ivalue::Object& object, Flat& guards);
 
 /// The modules and optimizers that a C++ function was said to use.
 class Watchlist {

@@ -1,22 +1,36 @@
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from torch import Tensor, dtype
 
 from ._containers import Form, Opener
+from ._nodes import Node
 from ._subject import Subject
-from ._watch import Root, Training
+from ._trace import Fact, Place
+from ._variant import AdamStep, Variant
+from ._watch import Watch
+
+class Guards:
+    def __init__(self, nodes: list[Node], addresses: list[int], /) -> None: ...
+    def check(self, function: Function, body: object, arguments: object, /) -> dict[int, int] | None:
+        """If they hold, give the address of each tensor that they lead to, by its number."""
+
+    def failure(self) -> tuple[int, int]: ...
 
 class Attempt:
+    def is_observed(self) -> bool: ...
+    def checks_for_drift(self) -> bool: ...
     def learn(
         self,
+        function: Function,
+        guards: Guards,
+        body: object,
         arguments: object,
-        roots: list[Root],
-        open: Opener,
-        named: dict[int, object],
         result: object,
         form: Form,
-        training: Training,
+        adam_steps: list[AdamStep],
+        obstacle: str,
         /,
     ) -> None: ...
 
@@ -31,11 +45,12 @@ class Function:
         /,
     ) -> Any: ...
     def attempt(
-        self, arguments: object, roots: list[Root], open: Opener, /
-    ) -> tuple[Form, list[Tensor]] | Attempt | None:
-        """Give the results of a replay, an attempt to observe, or None if the call should just run."""
+        self, watch: Watch, body: object, arguments: object, /
+    ) -> tuple[Form, list[Tensor]] | tuple[None, tuple[Variant, Attempt] | None] | None:
+        """Give the results of a replay, or what `Watch.run` takes, or None if the call should just run."""
 
-    def forget_replays(self) -> None: ...
+    def add_note(self, note: str, /) -> None: ...
+    def note_refusal(self, why: str, /) -> None: ...
     def is_running(self) -> bool: ...
     def stats(self) -> dict[str, Any]: ...
     def explain(self) -> str: ...
@@ -52,6 +67,19 @@ class ProfileResult:
     def text(self) -> str: ...
     def json(self) -> str: ...
     def save_trace(self, path: bytes, /) -> None: ...
+
+def attributes_of(value: object, /) -> dict[str, Any] | None: ...
+def roots_of(function: Function, body: object, arguments: object, /) -> list[object]: ...
+def note_collection(phase: str, info: dict[str, int], /) -> None: ...
+def trace(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    read_code: Callable[[CodeType], object],
+    facts: dict[Fact, Place],
+    held: dict[int, Any],
+    /,
+) -> tuple[Any, int]:
+    """Fill the two dicts. Give the result and the number of instructions, or zero if any were missed."""
 
 def before_stream_work(follows_ops: bool, /) -> None: ...
 def export_subject(

@@ -30,9 +30,9 @@ def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = 
     module is an instance of its own class, and shares all its state with `target`, which stays eager.
 
     Args:
-        mode: "default" runs the Python code on every call. "reduce-overhead" skips it once it has proved
-            steady, so it must do the same tensor work for like arguments. "max-autotune" does the same,
-            and chooses tiles and algorithms by timing them.
+        mode: "default" runs the Python code on every call. "reduce-overhead" skips it while all that it reads
+            is unchanged, if it has no effect but its tensor work. "max-autotune" does the same, and
+            chooses tiles and algorithms by timing them.
         fullgraph: Raise at the first graph break, and name its line.
     """
     options = Options.checked(mode, fullgraph)

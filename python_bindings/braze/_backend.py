@@ -6,7 +6,6 @@ from typing import Any
 from torch import fx
 
 from ._runner import Mode, Options, Runner
-from ._watch import Watch
 
 
 class CompiledGraph:
@@ -15,7 +14,7 @@ class CompiledGraph:
         # Dynamo has turned all state into arguments and guards the rest, so replay is safe in every mode. A
         # symbolic size arrives as an integer argument, and each value gets its own record.
         replaying: Mode = "reduce-overhead" if mode == "default" else mode
-        self.runner = Runner(Options(replaying, fullgraph=False), Watch(graph, explores=False))
+        self.runner = Runner(Options(replaying, fullgraph=False))
 
     def __call__(self, *args: Any) -> Any:
         return self.runner.call(self._graph, args, {})

@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import nn, optim
 from torch.optim.lr_scheduler import LRScheduler
@@ -18,7 +17,6 @@ class Findings:
     modules: weakref.WeakValueDictionary[int, nn.Module] = field(default_factory=weakref.WeakValueDictionary)
     optimizers: dict[int, optim.Optimizer] = field(default_factory=dict)
     steps_scheduler: bool = False
-    attributes_before: dict[int, dict[str, Any]] = field(default_factory=dict)
     before_change: Callable[[optim.Optimizer | LRScheduler], None] = lambda _: None
 
 

@@ -21,12 +21,17 @@ try:
     from ._C import (
         Attempt,
         Function,
+        Guards,
         LoadedLibrary,
         ProfileResult,
+        attributes_of,
         before_stream_work,
         compare_subject,
         export_subject,
+        note_collection,
         profile_subject,
+        roots_of,
+        trace,
     )
 except ImportError as error:
     raise ImportError(
@@ -37,10 +42,15 @@ except ImportError as error:
 __all__ = [
     "Attempt",
     "Function",
+    "Guards",
     "LoadedLibrary",
     "ProfileResult",
+    "attributes_of",
     "before_stream_work",
     "compare_subject",
     "export_subject",
+    "note_collection",
     "profile_subject",
+    "roots_of",
+    "trace",
 ]

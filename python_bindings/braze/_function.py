@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ._runner import Options, Runner
-from ._watch import Watch
 
 
 class CompiledFunction:
@@ -16,18 +15,20 @@ class CompiledFunction:
             function = function._function
         functools.update_wrapper(self, function, updated=())
         self._function: Callable[..., Any] = function
-        self._watch = Watch(function)
-        self._runner = Runner(options, self._watch)
+        self._runner = Runner(options)
+        self._is_method = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_method and args:
+            # The instance is guarded by what is read of it, even if it is a dataclass or a dict.
+            return self._runner.call(types.MethodType(self._function, args[0]), args[1:], kwargs)
         return self._runner.call(self._function, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         """Bind as the original would. All instances share the compiled code."""
         if instance is None or not isinstance(self._function, types.FunctionType):
             return self
-        if self._runner.options.mode != "default":
-            self._watch.know(instance)
+        self._is_method = True
         return types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:

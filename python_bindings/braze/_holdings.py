@@ -9,8 +9,8 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from ._captures import Captures
 from ._exploration import HOOKS, Findings
-from ._watch import KNOWN_OPTIMIZERS
 
+KNOWN_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
 Named = list[tuple[str, Tensor]]
 
 

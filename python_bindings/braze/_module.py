@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, SupportsIndex, cast
 from torch import nn
 
 from ._runner import Options, Runner
-from ._watch import Watch
 
 # Lightning runs training_step, the backward pass and the optimizer inside optimizer_step.
 _LIGHTNING_METHODS = ("optimizer_step", "training_step", "validation_step", "test_step", "predict_step")
@@ -18,10 +17,10 @@ class _State(NamedTuple):
     original: nn.Module
     runner: Runner
 
-    def call(self, name: str, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.runner.function.is_running():
             return body(*args, **kwargs)
-        return self.runner.call(body, args, kwargs, name)
+        return self.runner.call(body, args, kwargs)
 
 
 class _CompiledMethod:
@@ -34,11 +33,11 @@ class _CompiledMethod:
     def __get__(self, module: "CompiledModule | None", owner: type | None = None) -> Any:
         if module is None:
             return getattr(self._base, self._name)
-        state, name = module._braze, self._name
-        method = getattr(state.original, name)
+        state = module._braze
+        method = getattr(state.original, self._name)
 
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            return state.call(name, method, args, kwargs)
+            return state.call(method, args, kwargs)
 
         functools.update_wrapper(compiled, method, updated=())
         vars(compiled).update(__self__=module, _braze_method=(compiled.__code__, method))
@@ -67,7 +66,27 @@ class CompiledModule:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         state = self._braze
-        return state.call("", state.original, args, kwargs)
+        return state.call(state.original, args, kwargs)
+
+    # A parametrization gives a module a class of its own. The original's class is the one that counts.
+
+    @property
+    def __class__(self) -> type:
+        return type(self._braze.original)
+
+    @__class__.setter
+    def __class__(self, base: type) -> None:
+        self._braze.original.__class__ = base
+        _follow_class(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_braze" and _follow_class(self):
+            return getattr(self, name)
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _follow_class(self)
+        super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         from . import compile
@@ -91,23 +110,40 @@ def _is_lightning(base: type) -> bool:
     )
 
 
-def compile_module(module: nn.Module, options: Options) -> nn.Module:
-    original = module._braze.original if isinstance(module, CompiledModule) else module
-    base = type(original)
-    is_lightning = _is_lightning(base)
+class _StateSlot:
+    """An object can change its class only for one with the same slots in the same bases."""
+
+    __slots__ = ("_braze",)
+
+
+def _compiled_class(base: type) -> type:
+    has_slots = base.__basicsize__ != nn.Module.__basicsize__
     namespace: dict[str, Any] = {
-        "__slots__": ("_braze",),
+        "__slots__": ("_braze",) if has_slots else (),
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
         "__doc__": base.__doc__,
     }
-    for name in ("forward", *(_LIGHTNING_METHODS if is_lightning else ())):
+    for name in ("forward", *(_LIGHTNING_METHODS if _is_lightning(base) else ())):
         namespace[name] = _CompiledMethod(base, name)
     metaclass: type[type] = type(base)
-    compiled: object = object.__new__(metaclass(base.__name__, (CompiledModule, base), namespace))
+    return metaclass(base.__name__, (CompiledModule, base, *(() if has_slots else (_StateSlot,))), namespace)
+
+
+def _follow_class(module: CompiledModule) -> bool:
+    """Return whether the original has had another class since this was last asked."""
+    base = type(module._braze.original)
+    if type(module).__bases__[1] is base:
+        return False
+    object.__dict__["__class__"].__set__(module, _compiled_class(base))
+    return True
+
+
+def compile_module(module: nn.Module, options: Options) -> nn.Module:
+    original = module._braze.original if isinstance(module, CompiledModule) else module
+    compiled: object = object.__new__(_compiled_class(type(original)))
     object.__setattr__(compiled, "__dict__", vars(original))
     # Lightning's steps log, count batches and call back, so their host code always runs.
-    object.__setattr__(
-        compiled, "_braze", _State(original, Runner(options, None if is_lightning else Watch(original)))
-    )
+    runner = Runner(options, may_skip=not _is_lightning(type(original)))
+    object.__setattr__(compiled, "_braze", _State(original, runner))
     return cast(nn.Module, compiled)

@@ -7,8 +7,9 @@ from torch._C import _len_torch_function_stack
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from ._containers import form_of, open_container
-from ._extension import Attempt, Function
+from ._arguments import Arguments
+from ._containers import open_container
+from ._extension import Function
 from ._streams import watch_streams
 from ._watch import Watch
 
@@ -36,42 +37,26 @@ def mode_number(mode: Mode | None) -> int:
 def _function_modes() -> list[object]:
     """They change what the host code does, as `with torch.device(...)` does."""
     return [
-        mode.device if isinstance(mode, DeviceContext) else type(mode).__qualname__
-        for mode in _get_current_function_mode_stack()
+        mode.device if type(mode) is DeviceContext else mode for mode in _get_current_function_mode_stack()
     ]
 
 
 class Runner:
-    def __init__(self, options: Options, watch: Watch | None) -> None:
-        """Without a `watch`, the host code runs in every mode."""
+    def __init__(self, options: Options, *, may_skip: bool = True) -> None:
+        """Unless it `may_skip`, the host code runs in every mode."""
         watch_streams()
         self.options = options
         self.function = Function(mode_number(options.mode), options.fullgraph, open_container)
-        self._watch = watch if options.mode != "default" else None
+        self._watch = Watch(self.function) if may_skip and options.mode != "default" else None
 
-    def call(
-        self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], name: str = ""
-    ) -> Any:
-        """`name` tells apart the bodies that share this runner."""
+    def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         watch = self._watch
         if watch is None:
             return self.function.call(body, args, kwargs, None)
-        arguments = (name, _function_modes() if _len_torch_function_stack() else None, args, kwargs)
-        roots = watch.roots
-        attempt = self.function.attempt(arguments, roots, watch.open)
-        if isinstance(attempt, tuple):
-            form, tensors = attempt
-            return form(iter(tensors))
-        if attempt is None and watch.has_explored:
+        flat = (_function_modes() if _len_torch_function_stack() else None, args, kwargs)
+        outcome = self.function.attempt(watch, body, flat)
+        if outcome is None:
             return self.function.call(body, args, kwargs, None)
-
-        with watch.exploring() as findings:
-            result = self.function.call(body, args, kwargs, attempt)
-        if watch.update(findings):
-            self.function.forget_replays()
-        elif isinstance(attempt, Attempt) and roots is watch.roots:
-            form, problem = form_of(result)
-            attempt.learn(
-                arguments, roots, watch.open, watch.named, result, form, watch.training(findings, problem)
-            )
-        return result
+        if outcome[0] is None:
+            return watch.run(Arguments(body, args, kwargs), flat, outcome[1])
+        return outcome[0](iter(outcome[1]))

@@ -1,7 +1,6 @@
 """A callable with example arguments, as the extension's export, compare and profile take it."""
 
 import enum
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn, optim
 from torch.utils import _pytree as pytree
 
+from ._arguments import positional_names
 from ._extension import Function
 from ._function import CompiledFunction
 from ._holdings import Holdings, Named
@@ -40,7 +40,7 @@ class Subject:
         self._kwargs = dict(kwargs or {})
         self._is_strict = is_strict
         self._leaves, self._tree = pytree.tree_flatten((self._args, self._kwargs))
-        names = _positional_names(self._target, len(self._args))
+        names = positional_names(self._target, len(self._args))
         self.inputs = self._named([*zip(names, self._args, strict=True), *self._kwargs.items()], "takes")
         self.holdings = Holdings([self._target, *(leaf for leaf in self._leaves if isinstance(leaf, _PLAIN))])
 
@@ -88,12 +88,3 @@ def _uncompiled(target: Any) -> Any:
     if isinstance(target, CompiledModule):
         return target._braze.original
     return target._function if isinstance(target, CompiledFunction) else target
-
-
-def _positional_names(target: Any, count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(target.forward if isinstance(target, nn.Module) else target).parameters
-    except (TypeError, ValueError):  # It is built in.
-        parameters = inspect.Signature().parameters
-    names = [p.name for p in parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [names[number] if number < len(names) else f"input_{number}" for number in range(count)]

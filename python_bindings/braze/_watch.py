@@ -1,163 +1,199 @@
-"""The state that must stay as it is for a function's host code to be skipped."""
+"""Decides when a function's calls are traced, and keeps the variants that come of it.
 
-import contextlib
-import functools
-import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+The first call just runs, since it often sets things up. The second is traced, and guards are derived from the
+state that it leaves. The calls that are then observed prove the guards: they must look at nothing else, and
+leave all of it as it was.
+"""
 
-import torch
-from torch import Tensor, nn, optim
+from collections.abc import Callable
+from typing import Any
 
-from ._captures import STATEFUL, Captures, Root
-from ._containers import Opened, open_container
-from ._exploration import HOOKS, Findings
+from torch import Tensor
 
-__all__ = ["Root", "Training", "Watch"]
+from ._arguments import Arguments, summarize
+from ._containers import form_of, named_parts
+from ._extension import Attempt, Function, roots_of
+from ._frames import printable
+from ._trace import Kind, Obstacle, Trace, at, traced
+from ._variant import Variant
 
-KNOWN_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
-_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules", *_HOOK_TABLES)
-_OPTIMIZER_TABLES = ("param_groups", "state", "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
-_MAX_NAMED_GROWTH = 4096
-_MAX_UNOBSERVED_EXPLORATIONS = 4
-
-
-class Optimized(NamedTuple):
-    parameter: Tensor
-    adam: tuple[float, float, float, Tensor] | None
-    """The learning rate, the betas and the step count."""
-
-
-class Training(NamedTuple):
-    parameters: list[Tensor]
-    optimized: list[Optimized]
-    obstacle: str
+_MAX_VARIANTS = 16
+_FREE_MISFIRES = 3
+_MAX_MISFIRES_OF_A_PATH = 8
+_FREE_DERIVATIONS = 32
+_CALLS_THAT_PAY_FOR_A_DERIVATION = 64
+_MAX_WAIT_EXPONENT = 10
 
 
 class Watch:
-    def __init__(self, target: object, *, explores: bool = True) -> None:
-        self.roots: list[Root] = []
-        self.named: dict[int, object] = {}
-        """What keys name by address. Keeping it alive keeps other objects from getting that address."""
-        self.has_explored = False
-        self._target = target
-        self._explores = explores
-        self._known: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._modules: list[nn.Module] = []
-        self._volatile: dict[int, frozenset[str]] = {}
-        self._script_roots: dict[int, Root] = {}
-        self._named_limit = 0
-        self._explorations = 0
+    def __init__(self, function: Function) -> None:
+        self.variants: tuple[Variant, ...] = ()
+        """The extension tries them in this order."""
+        self._function = function
+        self._wait = 1
+        """So many calls that no variant fits are not traced."""
+        self._derivations = 0
+        self._misfires = 0
+        """Derivations since guards were last proved."""
+        self._knows_cause = False
+        """Whether explain has been told why the last derivation came to nothing."""
+        self._last_summary: dict[str, str] | None = None
 
-    def know(self, holder: object) -> None:
-        """From the next update on, guard a module, an optimizer, or such attributes of an object."""
-        with contextlib.suppress(TypeError):  # It takes no weak reference.
-            self._known[id(holder)] = holder
+    def prefer(self, variant: Variant) -> None:
+        self.variants = (variant, *self._others(variant))[:_MAX_VARIANTS]
 
-    def open(self, value: Any) -> Opened | None:
-        if isinstance(value, nn.Module | optim.Optimizer):
-            self.know(value)
-        return (value, ()) if self._known.get(id(value)) is value else open_container(value)
+    def run(self, call: Arguments, flat: object, found: tuple[Variant, Attempt] | None) -> Any:
+        """Run the host code. `flat` is what the attempt took as the arguments."""
+        if found is None:
+            return self._run_unguarded(call, flat)
+        variant, attempt = found
+        if attempt.is_observed():
+            return self._run_observed(call, flat, variant, attempt)
+        self._note_changing_arguments(call)
+        return self._function.call(*call, None)
 
-    @contextlib.contextmanager
-    def exploring(self) -> Iterator[Findings]:
-        findings = Findings(attributes_before={id(m): dict(vars(m)) for m in self._modules})
-        with HOOKS.reporting_to(findings) if self._explores else contextlib.nullcontext():
-            yield findings
+    def _others(self, variant: Variant) -> tuple[Variant, ...]:
+        return tuple(other for other in self.variants if other is not variant)
 
-    def update(self, findings: Findings) -> bool:
-        """Take in what a call has used. Return whether earlier keys have lost their meaning."""
-        self._note_volatile(findings)
-        for holder in (*findings.modules.values(), *findings.optimizers.values()):
-            self.know(holder)
-        captures = Captures([self._target, *self._known.values()])
-        trees = (holder.modules() for holder in captures.found if isinstance(holder, nn.Module))
-        self._modules = list({id(module): module for tree in trees for module in tree}.values())
-        optimizers = {id(found): found for found in captures.found if isinstance(found, optim.Optimizer)}
+    def _refuse(self, why: object) -> None:
+        self._function.note_refusal(printable(str(why)))
 
-        roots = [
-            *captures.roots,
-            *((getattr(nn.modules.module, f"_global{name}"), None) for name in _HOOK_TABLES),
-        ]
-        for module in self._modules:
-            roots += self._module_roots(module)
-        for optimizer in optimizers.values():
-            roots += _optimizer_roots(optimizer)
-        same = [(id(a), names) for a, names in roots] == [(id(a), names) for a, names in self.roots]
-        self._explorations += 1
-        self.has_explored = same or self._explorations >= _MAX_UNOBSERVED_EXPLORATIONS
-        if self.named and not self._named_limit:
-            self._named_limit = len(self.named) + _MAX_NAMED_GROWTH
-        if same and len(self.named) <= self._named_limit:
-            return False
-        self.roots, self.named, self._named_limit = roots, {}, 0
-        return True
+    def _run_unguarded(self, call: Arguments, flat: object) -> Any:
+        if self._wait > 0:
+            self._wait -= 1
+            return self._function.call(*call, None)
+        self._note_change()
+        summary = summarize(call.parts())
+        result, trace = traced(self._function.call, *call, None)
+        self._count_derivation()
+        try:
+            _require_same_arguments(summary, call)
+            self._derive(trace, call, flat)
+        except Obstacle as obstacle:
+            self._refuse(obstacle)
+            self._misfires += 1
+            self._knows_cause = True
+        return result
 
-    def training(self, findings: Findings, obstacle: str) -> Training:
-        parameters = [p for module in self._modules for p in module.parameters(recurse=False)]
-        known = [
-            optimizer for optimizer in findings.optimizers.values() if type(optimizer) in KNOWN_OPTIMIZERS
-        ]
-        optimized = [entry for optimizer in known for entry in _optimized(optimizer)]
-        if findings.steps_scheduler:
-            obstacle = "it steps a learning-rate scheduler, which is better done outside"
-        return Training(list(parameters), optimized, obstacle)
+    def _count_derivation(self) -> None:
+        """Each costs as much as many calls, so they thin out unless replays come of them."""
+        self._derivations += 1
+        self._knows_cause = False
+        self._misfires += 1
+        paid = _FREE_DERIVATIONS + self._function.stats()["calls"] // _CALLS_THAT_PAY_FOR_A_DERIVATION
+        excess = max(0, self._misfires - _FREE_MISFIRES, self._derivations - paid)
+        self._wait = 2 ** min(excess, _MAX_WAIT_EXPONENT) - 1
 
-    def _note_volatile(self, findings: Findings) -> None:
-        """A plain attribute that the host code itself changes, such as a counter, is no guard."""
-        for module in self._modules:
-            before = findings.attributes_before.get(id(module), vars(module))
-            changed = {
-                name
-                for name, value in vars(module).items()
-                if name != "training"
-                and not isinstance(value, STATEFUL)
-                and _differs(before.get(name), value)
-            }
-            if changed:
-                self._volatile[id(module)] = self._volatile.get(id(module), frozenset()) | changed
+    def _derive(self, trace: Trace, call: Arguments, flat: object) -> None:
+        paths = {id(value): path for path, value in reversed(list(call.parts()))}
+        roots = roots_of(self._function, call.body, flat)
+        try:
+            self.prefer(
+                Variant.derived(trace, [(paths.get(id(root), "an argument"), root) for root in roots])
+            )
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            # Objects can be stranger than the walk expects, and the call itself has gone well.
+            raise Obstacle(f"Braze failed to look into its state: {error!r}") from error
 
-    def _module_roots(self, module: nn.Module) -> list[Root]:
-        attributes = vars(module)
-        if isinstance(module, torch.jit.ScriptModule):
-            root = self._script_roots.get(id(attributes))
-            if root is None or root[0].args[0] is not module:
-                root = self._script_roots[id(attributes)] = (functools.partial(_script_state, module), None)
-            return [root, *((attributes.get(name, {}), None) for name in _HOOK_TABLES if name in attributes)]
-        return [
-            (attributes, self._volatile.get(id(module))),
-            *((attributes[name], None) for name in _MODULE_TABLES),
-        ]
+    def _run_observed(self, call: Arguments, flat: object, variant: Variant, attempt: Attempt) -> Any:
+        def check() -> dict[int, int] | None:
+            return variant.guards.check(self._function, call.body, flat)
+
+        before = check()
+        if before is None:  # Another thread has changed something meanwhile.
+            return self._function.call(*call, None)
+        parts = list(call.parts())
+        summary = summarize(parts)
+        if attempt.checks_for_drift():
+            result, trace = self._function.call(*call, attempt), None
+        else:
+            result, trace = traced(self._function.call, *call, attempt)
+        after = check()
+        if trace is None and after != before:
+            return result
+        form: Callable[..., Any] = next
+        why = ""
+        try:
+            if trace is not None:
+                _require_same_arguments(summary, call)
+                self._require_no_writes(variant, before, after)
+                _require_no_addresses(trace, parts)
+                if not variant.covers(trace, {*before.values(), *(id(part) for _, part in parts)}):
+                    self._widen(variant, trace, call, flat)
+                    return result
+                self._misfires = 0
+            form = form_of(result, variant.reached | {id(part) for _, part in parts})
+        except Obstacle as obstacle:
+            why = printable(str(obstacle))
+            self._knows_cause = True
+        adam_steps = [] if why else list(variant.adam_steps())
+        attempt.learn(self._function, variant.guards, call.body, flat, result, form, adam_steps, why)
+        return result
+
+    def _require_no_writes(
+        self, variant: Variant, before: dict[int, int], after: dict[int, int] | None
+    ) -> None:
+        if after == before:
+            return
+        if after is None:
+            what = variant.describe_failure()
+            if self._misfires:
+                self.variants = self._others(variant)
+        else:
+            what = variant.nodes.describe_object(next(n for n in before if before[n] != after[n]))
+        raise Obstacle(
+            f"it changes {what}. Do that outside the compiled function, or keep it in a tensor and "
+            "change that in place"
+        )
+
+    def _widen(self, variant: Variant, trace: Trace, call: Arguments, flat: object) -> None:
+        """Other shapes or arguments have led the code along another path."""
+        if self._misfires > _MAX_MISFIRES_OF_A_PATH:
+            raise Obstacle("it makes a new class, or runs new code, in each call. Make that once, outside")
+        self._count_derivation()
+        self._derive(variant.joined(trace), call, flat)
+        self.variants = self._others(variant)
+
+    def _note_change(self) -> None:
+        """Say why no variant fits."""
+        variants = self.variants
+        nearest = next((variant for variant in variants if not variant.has_failed_at_roots()), None)
+        if nearest is not None and not self._misfires:
+            self._function.add_note(
+                printable(f"The host code ran again when {nearest.describe_failure()} changed.")
+            )
+        elif variants and self._misfires >= _FREE_MISFIRES and not self._knows_cause:
+            what = (nearest or variants[0]).describe_failure()
+            self._refuse(
+                f"{what} differs from call to call. Change it less often, or pass its values as tensors"
+            )
+
+    def _note_changing_arguments(self, call: Arguments) -> None:
+        summary = summarize(call.parts())
+        last, self._last_summary = self._last_summary, None if self._last_summary else summary
+        if last is None:
+            return
+        if path := _first_difference(last, summary):
+            self._refuse(
+                f"the argument `{path}` differs from call to call: {last.get(path, 'nothing')}, then "
+                f"{summary.get(path, 'nothing')}. Pad tensors to a few shapes, and pass numbers as tensors"
+            )
+        else:
+            self._refuse("the layout of a tensor that it uses differs from call to call. Keep to a few")
 
 
-def _differs(before: object, after: object) -> bool:
-    if type(before) is type(after) and type(after) in (int, float):
-        return before != after
-    return before is not after
+def _first_difference(a: dict[str, str], b: dict[str, str]) -> str | None:
+    return next((path for path in (*a, *b) if a.get(path) != b.get(path)), None)
 
 
-def _script_state(module: nn.Module) -> list[object]:
-    """TorchScript keeps a module's state in C++."""
-    return [module.training, *module.parameters(recurse=False), *module.buffers(recurse=False)]
+def _require_same_arguments(before: dict[str, str], call: Arguments) -> None:
+    if path := _first_difference(before, summarize(call.parts())):
+        raise Obstacle(f"it changes its argument `{path}`. Return the new value instead")
 
 
-def _optimizer_roots(optimizer: optim.Optimizer) -> list[Root]:
-    roots: list[Root] = [(vars(optimizer), _OPTIMIZER_TABLES)]
-    roots += [(getattr(optimizer, name), None) for name in _OPTIMIZER_TABLES if hasattr(optimizer, name)]
-    for group in optimizer.param_groups:
-        roots += [(group, None), (group["params"], None)]
-        roots += [
-            (value, None) for value in group.values() if type(value) is list and value is not group["params"]
-        ]
-    return roots + [(state, None) for state in optimizer.state.values() if isinstance(state, dict)]
-
-
-def _optimized(optimizer: optim.Optimizer) -> Iterator[Optimized]:
-    for group in optimizer.param_groups:
-        beta1, beta2 = group.get("betas", (None, None))
-        numbers = (group["lr"], beta1, beta2)
-        is_adam = isinstance(optimizer, optim.Adam) and all(isinstance(n, int | float) for n in numbers)
-        for parameter in group["params"]:
-            count = optimizer.state.get(parameter, {}).get("step")
-            yield Optimized(parameter, (*numbers, count) if is_adam and isinstance(count, Tensor) else None)
+def _require_no_addresses(trace: Trace, parts: list[tuple[str, Any]]) -> None:
+    """Containers among the arguments are guarded by their contents alone."""
+    for path, part in parts:
+        for name in (None, "id") if not isinstance(part, Tensor) and named_parts(part) else ():
+            if place := trace.facts.get((Kind.IDENTIFIED, id(part), name)):
+                raise Obstacle(f"it asks which object `{path}` is{at(place)}. Compare its contents instead")

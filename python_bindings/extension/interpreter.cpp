@@ -1,8 +1,10 @@
 #include "python_bindings/extension/interpreter.h"
 
-#include <braze/internal/interpreter.h>
 #include <torch/csrc/Storage.h>
 #include <torch/csrc/utils/pybind.h>
+
+#include "frontend/support/interpreter.h"
+#include "python_bindings/extension/tracer.h"
 
 namespace braze::python {
 namespace {
@@ -13,18 +15,25 @@ void* unlock() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? PyE
 
 void relock(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
 
-std::string user_line() {
-  if (Py_IsInitialized() == 0) return "";
+/// Calls a function of braze._frames.
+template <typename Result>
+Result ask_frames(const char* function) {
+  if (Py_IsInitialized() == 0) return {};
   const py::gil_scoped_acquire gil;
   const py::error_scope keep_pending_error;
+  const Untraced untraced;
   try {
-    return py::module_::import("braze._frames").attr("user_line")().cast<std::string>();
+    return py::module_::import("braze._frames").attr(function)().cast<Result>();
   } catch (const py::error_already_set& error) {
     // Ctrl-C must not get lost here.
     if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-    return "";
+    return {};
   }
 }
+
+std::string user_line() { return ask_frames<std::string>("user_line"); }
+
+bool is_in_adam() { return ask_frames<bool>("is_in_adam"); }
 
 c10::DeleterFnPtr slice_deleter() {
   const py::object slice =
@@ -35,7 +44,7 @@ c10::DeleterFnPtr slice_deleter() {
 }  // namespace
 
 void register_interpreter() {
-  static const internal::Interpreter kPython{unlock, relock, user_line, slice_deleter()};
+  static const internal::Interpreter kPython{unlock, relock, user_line, is_in_adam, slice_deleter()};
   internal::set_interpreter(&kPython);
 }
 

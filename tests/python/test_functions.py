@@ -15,6 +15,7 @@ import numpy
 import pytest
 import torch
 from support import assert_same, lockstep, skipped_calls, small_batch, small_net, state_of, training_step
+from torch import nn
 
 import braze
 
@@ -346,3 +347,36 @@ def test_disable(monkeypatch, mode):
         x = torch.randn(3)
         assert torch.equal(fast(x), plain(x))
     assert braze.stats(fast)["compiled_calls"] == 0
+
+
+def test_an_op_sees_the_determinism_switch_as_it_is_at_its_call():
+    def function(x):
+        pooled, positions = nn.functional.max_pool2d(x * 2, 2, return_indices=True)
+        torch.use_deterministic_algorithms(False)
+        y = nn.functional.max_unpool2d(pooled, positions, 2)
+        torch.use_deterministic_algorithms(True)
+        return y + 1
+
+    torch.use_deterministic_algorithms(True)
+    try:
+        lockstep(lambda: (function, lambda f, call: f(torch.randn(2, 3, 4, 4))))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_an_op_sees_the_default_dtype_as_it_is_at_its_call(mode):
+    def function(x):
+        counts = (x.abs() * 4).long() + 1
+        torch.set_default_dtype(torch.float64)
+        y = torch.special.zeta(counts + 1, counts)
+        torch.set_default_dtype(torch.float32)
+        return y + x
+
+    lockstep(lambda: (function, lambda f, call: f(torch.randn(4, 8))), mode)
+
+
+def test_a_source_file_whose_name_is_no_utf8(mode):
+    scope = {}
+    exec(compile("def f(x):\n    return x / x.abs().max().item()", "caf\udce9.py", "exec"), scope)
+    compiled = lockstep(lambda: (scope["f"], lambda f, call: f(torch.randn(4))), mode)
+    assert "(caf\\udce9.py:2)" in braze.explain(compiled)

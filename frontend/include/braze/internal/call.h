@@ -13,24 +13,20 @@
 
 namespace braze::internal {
 
+class Attempt;
 class Function;
-class Observer;
-class Session;
+class Recorder;
 
-/// With `forbids_breaks`, a graph break inside a call is an error.
-BRAZE_EXPORT std::shared_ptr<Function> create_function(const Options& options, bool forbids_breaks = false);
+BRAZE_EXPORT std::shared_ptr<Function> create_function(const Options& options);
 BRAZE_EXPORT Stats stats(const std::shared_ptr<Function>& function);
 BRAZE_EXPORT std::string explain(const std::shared_ptr<Function>& function);
-
-/// Whether this thread is inside a call of the function.
-BRAZE_EXPORT bool is_running(const std::shared_ptr<Function>& function);
 
 /// Captures the ops that this thread runs until finish().
 class Call {
  public:
   /// `arguments` is asked only once calls have begun to differ all the time.
   BRAZE_EXPORT Call(const std::shared_ptr<Function>& function, c10::function_ref<Flat()> arguments,
-                    Observer* observer);
+                    const Attempt* attempt);
 
   /// Runs the pending ops.
   BRAZE_EXPORT void finish();
@@ -40,7 +36,7 @@ class Call {
 
  private:
   std::shared_ptr<Function> function_;
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<Recorder> recorder_;
   uint64_t first_autograd_node_ = 0;
   bool had_backward_threads_ = true;
 };
@@ -67,8 +63,8 @@ void add_results(const Call& call, const T& value) {
 
 template <typename Body>
 decltype(auto) capture(const std::shared_ptr<Function>& function, const Body& body,
-                       c10::function_ref<Flat()> arguments, Observer* observer = nullptr) {
-  Call call(function, arguments, observer);
+                       c10::function_ref<Flat()> arguments, const Attempt* attempt = nullptr) {
+  Call call(function, arguments, attempt);
   const auto run = [&]() -> decltype(auto) {
     try {
       return body();

@@ -7,9 +7,8 @@
 #include <string>
 
 #include <ATen/core/ivalue.h>
+#include <braze/internal/visibility.h>
 #include <torch/data/example.h>
-
-#define BRAZE_EXPORT __attribute__((visibility("default")))
 
 namespace braze::internal {
 

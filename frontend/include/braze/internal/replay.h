@@ -7,22 +7,8 @@
 
 namespace braze::internal {
 
-/// What one parameter's Adam or AdamW update depends on.
-struct AdamSettings {
-  double learning_rate = 0;
-  double beta1 = 0;
-  double beta2 = 0;
-  /// The step count: C++ optimizers keep an integer, Python's a tensor.
-  std::variant<int64_t*, at::Tensor> count;
-};
-
-/// What the known modules and optimizers hold after a call.
-struct Training {
-  std::vector<at::Tensor> parameters;
-  std::vector<std::pair<at::Tensor, std::optional<AdamSettings>>> optimized;
-  /// Why the call cannot be replayed, if the caller knows a reason.
-  std::string obstacle;
-};
+class Observer;
+struct Training;
 
 /// The results of a call: its tensors, and whatever the caller needs to put them back into their containers.
 struct Results {
@@ -33,32 +19,35 @@ struct Results {
 /// False if this call has to run its host code whatever its arguments are.
 BRAZE_EXPORT bool may_skip(const std::shared_ptr<Function>& function);
 
-/// For when the meaning of the guards' keys has changed.
-BRAZE_EXPORT void forget_replays(const std::shared_ptr<Function>& function);
-
 /// One call that is either replayed, or run by the caller, perhaps under observation.
 class Attempt {
  public:
   /// The first `argument_count` tensors of `guards` are the call's arguments; the others are watched state.
-  BRAZE_EXPORT Attempt(std::shared_ptr<Function> function, Flat guards, size_t argument_count);
+  /// `is_familiar` says that a call like it has just come, with other guards.
+  BRAZE_EXPORT Attempt(std::shared_ptr<Function> function, Flat guards, size_t argument_count,
+                       bool is_familiar = false);
 
   /// Set if the call was replayed, and so is over.
   std::optional<Results>& replayed() { return replayed_; }
-  /// If there is one, the caller passes it to Call and then calls learn().
-  Observer* observer() const { return observer_.get(); }
-  /// `guards` are made as before the call.
-  BRAZE_EXPORT void learn(Flat guards, const Results& results, const Training& training);
+  /// If so, the caller passes it to Call and then calls learn().
+  bool is_observed() const { return observer_ != nullptr; }
+  bool checks_for_drift() const { return checks_for_drift_; }
+  bool keys_keep_changing() const { return keys_keep_changing_; }
+  /// `guards` are made as before the call. Without `training`, that of Options::watch counts.
+  BRAZE_EXPORT void learn(Flat guards, const Results& results, const Training* training = nullptr);
 
  private:
+  friend class Call;
+
   std::shared_ptr<Function> function_;
   std::shared_ptr<Observer> observer_;
   std::optional<Results> replayed_;
   bool checks_for_drift_ = false;
+  bool keys_keep_changing_ = false;
 };
 
-/// These two cover Options::watch.
+/// Covers Options::watch.
 BRAZE_EXPORT void add_watched(const std::shared_ptr<Function>& function, Flat& guards);
-BRAZE_EXPORT Training watched_training(const std::shared_ptr<Function>& function);
 
 BRAZE_EXPORT void note_unknown_type(const std::shared_ptr<Function>& function, const std::type_info& type);
 
@@ -82,15 +71,15 @@ Result replay_or_capture(const std::shared_ptr<Function>& function, const Body& 
     replace_tensors(result, [&] { return std::move(*next++); });
     return result;
   }
-  Result result = capture(function, body, guards, attempt.observer());
-  if (attempt.observer() != nullptr) {
+  Result result = capture(function, body, guards, &attempt);
+  if (attempt.is_observed()) {
     Results results;
     flatten(results.flat, result);
     const auto form = std::make_shared<Result>(result);
     // An IValue that holds an undefined tensor cannot tell its type.
     if (results.flat.unknown_type.empty()) replace_tensors(*form, [] { return at::empty({0}); });
     results.form = form;
-    attempt.learn(guards(), results, watched_training(function));
+    attempt.learn(guards(), results);
   }
   return result;
 }

@@ -1,0 +1,96 @@
+#include "frontend/execution/cpu/cpu_executable.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include "frontend/execution/cpu/output_pool.h"
+#include "frontend/execution/cpu/prepared_weights.h"
+#include "frontend/execution/cpu/rehearsal.h"
+#include "frontend/execution/step_timer.h"
+#include "frontend/support/threads.h"
+
+namespace braze::internal {
+namespace {
+
+class CpuExecutable final : public Executable {
+ public:
+  explicit CpuExecutable(const CompileRequest& request) : Executable(request) {
+    ir::Graph graph;
+    lowering_ = lower(record_, request.memory, request.steady, graph);
+    codegen::CompileOptions options = request.settings.compile_options(libtorch_host().max_threads);
+    options.tuning.rehearse = [&] { return rehearsal_of(request); };
+    codegen::Compilation compilation = codegen::compile(graph, options);
+    program_ = std::move(compilation.program);
+    for (const runtime::Step& step : program_.preparation)
+      weights_.insert(step.operands.begin(), step.operands.end());
+    weights_.erase(weights_.lower_bound(lowering_.arguments.size()), weights_.end());
+    if (!program_.preparation.empty()) prepared_ = std::make_unique<PreparedWeights>();
+
+    size_t output_bytes = 0;
+    for (const SlotBuffer& buffer : lowering_.slots) output_bytes += buffer.result_bytes;
+    outputs_ = std::make_shared<OutputPool>(output_bytes);
+    summary_ = {.kernels = compilation.kernels,
+                .reused_kernels = compilation.reused_kernels,
+                .arena_bytes = program_.arena_size(libtorch_host().max_threads),
+                .prepared_bytes = program_.prepared_bytes,
+                .tuning_note = std::move(compilation.tuning_note)};
+    if (prepared_) summary_.reread_bytes = std::make_shared<std::atomic<int64_t>>(0);
+    steps_ = std::make_shared<const Steps>(std::move(compilation.steps));
+    if (request.settings.profiles) summary_.best_times = std::make_shared<BestTimes>(steps_);
+  }
+
+ private:
+  codegen::Rehearsal rehearsal_of(const CompileRequest& request) const {
+    codegen::Rehearsal rehearsal = rehearse(lowering_, request.memory, request.numbers);
+    rehearsal.host.call = [this, numbers = request.numbers](int64_t call, std::span<void* const> operands) {
+      try {
+        perform(lowering_.calls[call], operands, numbers);
+      } catch (const std::exception&) {
+        throw codegen::RehearsalFailure();
+      }
+    };
+    return rehearsal;
+  }
+
+  std::vector<Stamp> stamp_weights(std::span<const SlotMemory> memory) const {
+    std::vector<Stamp> stamps(lowering_.arguments.size());
+    Stamper stamper;
+    for (const size_t argument : weights_) {
+      const SlotMemory& slot = memory[lowering_.arguments[argument].position];
+      const SlotBuffer& buffer = lowering_.slots[lowering_.arguments[argument].position];
+      const std::span part(static_cast<const std::byte*>(buffer.start_in(data_of(slot.storage), slot.origin)),
+                           buffer.size() * buffer.item_bytes);
+      stamps[argument] = stamper.stamp(*slot.storage.unsafeGetStorageImpl(), slot.holders, part);
+    }
+    summary_.reread_bytes->store(stamper.bytes_read(), std::memory_order_relaxed);
+    return stamps;
+  }
+
+  c10::DataPtr allocate_result(size_t bytes) const override { return outputs_->allocate(bytes); }
+
+  void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments,
+               Perform perform) const override {
+    std::unique_ptr<runtime::Arena> arena = arenas_->take();
+    const auto give_back = c10::make_scope_exit([&] { arenas_->give_back(std::move(arena)); });
+    runtime::Host host = libtorch_host();
+    host.call = perform;
+    const auto weights = prepared_ ? prepared_->provide(
+                                         program_, [&] { return stamp_weights(memory); }, arguments, host)
+                                   : nullptr;
+    StepTimer timer(steps_, summary_.best_times.get(), host);
+    runtime::execute(program_, arguments, *arena, host);
+  }
+
+  runtime::Program program_;
+  std::shared_ptr<const Steps> steps_;
+  std::shared_ptr<OutputPool> outputs_;
+  std::set<size_t> weights_;                   ///< The arguments that the preparation reads.
+  std::unique_ptr<PreparedWeights> prepared_;  ///< Null if the program has no preparation.
+};
+
+}  // namespace
+
+std::shared_ptr<Executable> compile_for_cpu(const CompileRequest& request) {
+  return std::make_shared<CpuExecutable>(request);
+}
+
+}  // namespace braze::internal

@@ -1,0 +1,3 @@
+#pragma once
+
+#define BRAZE_EXPORT __attribute__((visibility("default")))

@@ -1,0 +1,110 @@
+"""Guards as data: each node lists what one object holds, and what is expected there."""
+
+import enum
+import re
+from typing import Any, NamedTuple
+
+from ._trace import Fact, Kind, Place, at
+
+
+class Source(enum.IntEnum):
+    """What a node lists of its holder."""
+
+    ROOTS = 0
+    """The function, and the tensors and other objects among its arguments."""
+    ATTRIBUTES = 1
+    """Those of its own dict that the entries name."""
+    KEYS = 2
+    CLASS = 3
+    """The detail is the class's order of bases and the size of its dict."""
+    ITEMS = 4
+    """Each key and value of a dict."""
+    REFERENTS = 5
+    """As gc.get_referents."""
+    FUNCTION = 6
+    """Its code, globals, defaults, keyword defaults and cells."""
+    TENSOR = 7
+    """Its two tables of hooks, then the name and value of each attribute in the detail, or of all."""
+    CALL = 8
+    """What the detail, which is native, returns for it."""
+    SCRIPT = 9
+    """Nothing, but a TorchScript module's state joins the call's key and tensors."""
+
+
+class Expect(enum.IntEnum):
+    ABSENT = 0
+    VALUE = 1
+    OBJECT = 2
+    """That of the number."""
+    TENSOR = 3
+    """Any tensor, which gets the number."""
+
+
+class Entry(NamedTuple):
+    expect: Expect
+    number: int
+    key: str | None
+    value: object
+
+
+class Node(NamedTuple):
+    source: Source
+    holder: int
+    holder_type: type | None
+    detail: Any
+    entries: list[Entry]
+
+
+Origin = tuple[Node, int] | str
+"""The entry that first led to an object, or the name of one that needs none."""
+
+_FIRST_CELL = 4
+_MODULE_TABLE = re.compile(r"(?:\.__dict__\['|\.)_(?:modules|parameters|buffers)(?:'\])?\['(\w+)'\]")
+_OWN_DICT = re.compile(r"\.__dict__\['(\w+)'\]")
+
+
+class Nodes(NamedTuple):
+    """An object comes after the entry that leads to it."""
+
+    nodes: list[Node]
+    addresses: list[int]
+    origins: list[Origin]
+    facts: dict[Fact, Place]
+
+    def describe_entry(self, node: Node, position: int) -> str:
+        """Return "`variable` (file:line)". A negative position stands for the holder."""
+        path = _OWN_DICT.sub(r".\1", _MODULE_TABLE.sub(r".\1", self._path(node, position)))
+        return f"`{path.lstrip('.')}`{at(self._place(node, position))}"
+
+    def describe_object(self, number: int) -> str:
+        return self.describe_entry(Node(Source.ATTRIBUTES, number, None, None, []), -1)
+
+    def _path(self, node: Node, position: int) -> str:
+        entry = node.entries[position] if position >= 0 else None
+        if node.source is Source.ROOTS:
+            return str(entry.key) if entry else "the arguments"
+        if entry and node.source is Source.FUNCTION and position >= _FIRST_CELL:
+            return str(entry.key)
+        origin = self.origins[node.holder]
+        holder = origin if isinstance(origin, str) else self._path(*origin)
+        if entry is None or entry.key is None:
+            return holder
+        if node.source is Source.KEYS and not isinstance(origin, str):
+            return f"{holder}[{entry.key!r}]"
+        return (
+            holder + entry.key if node.source in (Source.ITEMS, Source.REFERENTS) else f"{holder}.{entry.key}"
+        )
+
+    def _place(self, node: Node, position: int) -> Place | None:
+        if node.source is Source.ROOTS:
+            return None
+        address = self.addresses[node.holder]
+        name = node.entries[position].key if position >= 0 else None
+        facts = [
+            (kind, address, name) for kind in (Kind.ATTRIBUTE, Kind.KEY, Kind.CLASS, Kind.INSTANCE) if name
+        ]
+        for fact in (*facts, (Kind.CELL, address, None), (Kind.EXPOSED, address, None)):
+            if fact in self.facts:
+                return self.facts[fact]
+        origin = self.origins[node.holder]
+        return None if isinstance(origin, str) else self._place(*origin)

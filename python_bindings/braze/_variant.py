@@ -1,0 +1,78 @@
+"""One state of all that a function's host code looks at, with the guards that recognise it."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch import Tensor, optim
+
+from ._derivation import Derivation, Listing
+from ._extension import Guards
+from ._nodes import Nodes, Source
+from ._trace import Kind, Trace
+
+AdamStep = tuple[Tensor, float, float, float, Tensor]
+"""A parameter, its learning rate and betas, and its step count."""
+
+
+class Variant(NamedTuple):
+    guards: Guards
+    nodes: Nodes
+    held: dict[int, Any]
+    kept: dict[int, object]
+    reached: frozenset[int]
+    """The addresses of the guarded objects, but for tensors, which others may replace."""
+    adams: list[weakref.ref[optim.Adam]]
+
+    @staticmethod
+    def derived(trace: Trace, roots: Listing) -> "Variant":
+        derivation = Derivation(trace, roots)
+        objects, nodes = derivation.objects, derivation.nodes
+        lasting = {*nodes.addresses, *trace.held, id(None)}
+        nodes = nodes._replace(
+            facts={fact: place for fact, place in trace.facts.items() if fact[1] in lasting}
+        )
+        return Variant(
+            Guards(nodes.nodes, nodes.addresses),
+            nodes,
+            trace.held,
+            derivation.kept,
+            frozenset(id(value) for value in objects if not issubclass(type(value), Tensor)),
+            [weakref.ref(value) for value in objects if issubclass(type(value), optim.Adam)],
+        )
+
+    def covers(self, trace: Trace, tensors: set[int]) -> bool:
+        """Whether a call that began with these guards holding, and with these tensors, read nothing else."""
+        return trace.instructions > 0 and all(
+            fact in self.nodes.facts
+            for fact in trace.facts
+            if fact[1] in self.reached
+            or fact[1] in trace.held
+            or fact[1] == id(None)
+            or (fact[0] == Kind.IDENTIFIED and fact[2] is not None and fact[1] in tensors)
+        )
+
+    def joined(self, trace: Trace) -> Trace:
+        """The trace of a call that takes both its path and those that this variant covers."""
+        instructions = trace.instructions and trace.instructions + len(self.nodes.facts)
+        return Trace(trace.facts | self.nodes.facts, trace.held | self.held, instructions)
+
+    def has_failed_at_roots(self) -> bool:
+        return self.nodes.nodes[self.guards.failure()[0]].source is Source.ROOTS
+
+    def describe_failure(self) -> str:
+        number, position = self.guards.failure()
+        node = self.nodes.nodes[number]
+        # Once a sequence has another length, its positions tell nothing.
+        return self.nodes.describe_entry(node, -1 if node.source is Source.REFERENTS else position)
+
+    def adam_steps(self) -> Iterator[AdamStep]:
+        """A replay computes the two numbers that Adam derives from each step count."""
+        for optimizer in filter(None, (reference() for reference in self.adams)):
+            for group in optimizer.param_groups:
+                rate, (beta1, beta2) = group["lr"], group["betas"]
+                if not all(isinstance(number, int | float) for number in (rate, beta1, beta2)):
+                    continue
+                for parameter in group["params"]:
+                    if isinstance(count := optimizer.state.get(parameter, {}).get("step"), Tensor):
+                        yield parameter, rate, beta1, beta2, count

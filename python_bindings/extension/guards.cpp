@@ -1,0 +1,223 @@
+#include "python_bindings/extension/guards.h"
+
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/Device.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/jit/api/object.h>
+
+#include "frontend/replay/watchlist.h"
+
+namespace braze::python {
+namespace {
+
+int64_t last_identity = 0;
+
+bool is_tensor(PyObject* object) {
+  return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass));
+}
+
+/// Runs no Python code. Zeros of different sign differ.
+bool is_equal(PyObject* found, PyObject* value) {
+  if (found == value) return true;
+  if (found == nullptr || Py_TYPE(found) != Py_TYPE(value)) return false;
+  if (PyFloat_Check(value))
+    return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(found)) ==
+           std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(value));
+  if (PyTuple_Check(value)) {
+    const auto items = [](PyObject* tuple) {
+      return std::span(PySequence_Fast_ITEMS(tuple), PyTuple_GET_SIZE(tuple));
+    };
+    return std::ranges::equal(items(found), items(value), is_equal);
+  }
+  const bool compares = PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
+                        PyBytes_CheckExact(value) || PyRange_Check(value) || THPDevice_Check(value);
+  return compares && PyObject_RichCompareBool(found, value, Py_EQ) == 1;
+}
+
+}  // namespace
+
+PyObject* attributes_of(PyObject* object) {
+  PyObject** dict = _PyObject_GetDictPtr(object);
+  return dict != nullptr ? *dict : nullptr;
+}
+
+Guards::Guards(const py::list& nodes, const py::list& addresses) : identity_(++last_identity) {
+  for (const py::handle address : addresses)
+    objects_.push_back(static_cast<PyObject*>(PyLong_AsVoidPtr(address.ptr())));
+  is_shared_.resize(objects_.size());
+  for (const py::handle node : nodes) {
+    const auto field = [](py::handle tuple, int number) {
+      return py::handle(PyTuple_GET_ITEM(tuple.ptr(), number));
+    };
+    const auto source = static_cast<Source>(field(node, 0).cast<int>());
+    const auto first_entry = static_cast<uint32_t>(entries_.size());
+    for (const py::handle entry : field(node, 4)) {
+      entries_.push_back({static_cast<Expect>(field(entry, 0).cast<int>()), field(entry, 1).cast<uint32_t>(),
+                          field(entry, 2).ptr(), field(entry, 3).ptr()});
+      const Entry& added = entries_.back();
+      if (added.expect == Expect::Tensor && source != Source::Roots) tensors_.push_back(added.object);
+      if (added.expect == Expect::Object) is_shared_[added.object] = true;
+    }
+    nodes_.push_back({source, field(node, 1).cast<uint32_t>(), first_entry,
+                      static_cast<uint32_t>(entries_.size()),
+                      reinterpret_cast<PyTypeObject*>(field(node, 2).ptr()), field(node, 3).ptr()});
+  }
+}
+
+bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
+  // A finalizer could free what has been found alive.
+  const bool collects = PyGC_Disable() != 0;
+  const auto finish = c10::make_scope_exit([&] {
+    results_of_calls_.clear();
+    if (collects) PyGC_Enable();
+  });
+  roots_ = roots;
+  const std::pair sizes(flat.key.size(), flat.tensors.size());
+  for (Node& node : nodes_) {
+    next_entry_ = node.first_entry;
+    end_entry_ = node.end_entry;
+    if (check(node, flat) && next_entry_ == end_entry_) continue;
+    failure_ = {&node - nodes_.data(),
+                next_entry_ < end_entry_ ? static_cast<int>(next_entry_ - node.first_entry) : -1};
+    trusts_versions_ = false;
+    flat.key.resize(sizes.first);
+    flat.tensors.resize(sizes.second);
+    return false;
+  }
+  trusts_versions_ = true;
+  ++times_held_;
+  flat.add_integer(identity_);
+  for (const uint32_t tensor : tensors_) flat.tensors.push_back(THPVariable_Unpack(objects_[tensor]));
+  return true;
+}
+
+std::map<uint32_t, uintptr_t> Guards::tensor_addresses() const {
+  std::map<uint32_t, uintptr_t> addresses;
+  for (const uint32_t tensor : tensors_) addresses[tensor] = std::bit_cast<uintptr_t>(objects_[tensor]);
+  return addresses;
+}
+
+bool Guards::check(Node& node, internal::Flat& flat) {
+  if (node.source == Source::Roots)
+    return std::ranges::all_of(roots_, [&](PyObject* root) { return match(root); });
+  PyObject* holder = objects_[node.holder];
+  if (Py_TYPE(holder) != node.type) return false;
+  switch (node.source) {
+    case Source::Attributes:
+      return next_entry_ == end_entry_ || match_keys(node, attributes_of(holder));
+    case Source::Keys:
+      return match_keys(node, holder);
+    case Source::Class: {
+      // The size tells of a new special method.
+      const auto* type = reinterpret_cast<PyTypeObject*>(holder);
+      return type->tp_mro == PyTuple_GET_ITEM(node.detail, 0) &&
+             PyDict_GET_SIZE(type->tp_dict) == PyLong_AsSsize_t(PyTuple_GET_ITEM(node.detail, 1)) &&
+             match_keys(node, type->tp_dict);
+    }
+    case Source::Items:
+      return match_items(node, holder);
+    case Source::Referents: {
+      const auto visit = [](PyObject* found, void* self) {
+        return static_cast<Guards*>(self)->match(found) ? 0 : 1;
+      };
+      return PyObject_IS_GC(holder) == 0 || node.type->tp_traverse(holder, visit, this) == 0;
+    }
+    case Source::Function:
+      return match_function(holder);
+    case Source::Tensor:
+      return match_tensor(node, holder);
+    case Source::Call:
+      return match_call(node, holder);
+    default:
+      internal::add_script_object(*py::handle(holder).cast<torch::jit::Object&>()._ivalue(), flat);
+      return true;
+  }
+}
+
+bool Guards::match(PyObject* found) {
+  if (next_entry_ == end_entry_) return false;
+  const Entry& entry = entries_[next_entry_];
+  bool matches = false;
+  switch (entry.expect) {
+    case Expect::Absent:
+      matches = found == nullptr;
+      break;
+    case Expect::Value:
+      matches = is_equal(found, entry.value);
+      break;
+    case Expect::Object:
+      matches = found == objects_[entry.object];
+      break;
+    case Expect::Tensor:
+      matches = found == objects_[entry.object] || (found != nullptr && is_tensor(found));
+      if (!matches || found == objects_[entry.object]) break;
+      objects_[entry.object] = found;
+      // A dict that has not changed may have to hold this very tensor too.
+      if (is_shared_[entry.object]) trusts_versions_ = false;
+      break;
+  }
+  next_entry_ += matches ? 1 : 0;
+  return matches;
+}
+
+bool Guards::is_unchanged([[maybe_unused]] Node& node, [[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX < 0x030c0000  // Later dicts have no version to rely on.
+  const uint64_t version = reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+  if (std::exchange(node.version, version) == version && trusts_versions_) {
+    next_entry_ = end_entry_;
+    return true;
+  }
+#endif
+  return false;
+}
+
+bool Guards::match_keys(Node& node, PyObject* dict) {
+  if (dict != nullptr && is_unchanged(node, dict)) return true;
+  while (next_entry_ < end_entry_) {
+    if (!match(dict != nullptr ? PyDict_GetItem(dict, entries_[next_entry_].key) : nullptr)) return false;
+  }
+  return true;
+}
+
+bool Guards::match_items(Node& node, PyObject* dict) {
+  if (is_unchanged(node, dict)) return true;
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value) != 0;) {
+    if (!match(key) || !match(value)) return false;
+  }
+  return true;
+}
+
+bool Guards::match_function(PyObject* function) {
+  if (!match(PyFunction_GET_CODE(function)) || !match(PyFunction_GET_GLOBALS(function)) ||
+      !match(PyFunction_GET_DEFAULTS(function)) || !match(PyFunction_GET_KW_DEFAULTS(function)))
+    return false;
+  PyObject* cells = PyFunction_GET_CLOSURE(function);
+  return cells == nullptr ||
+         std::ranges::all_of(std::span(PySequence_Fast_ITEMS(cells), PyTuple_GET_SIZE(cells)),
+                             [&](PyObject* cell) { return match(cell); });
+}
+
+bool Guards::match_tensor(const Node& node, PyObject* tensor) {
+  const auto* variable = reinterpret_cast<THPVariable*>(tensor);
+  if (!match(variable->backward_hooks) || !match(variable->post_accumulate_grad_hooks)) return false;
+  // Few tensors have attributes, so it is quicker to look for these among the names than the other way round.
+  PyObject* dict = attributes_of(tensor);
+  PyObject* name = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t position = 0; dict != nullptr && PyDict_Next(dict, &position, &name, &value) != 0;) {
+    const bool is_read = node.detail == Py_None || PySet_Contains(node.detail, name) == 1;
+    if (is_read && (!match(name) || !match(value))) return false;
+  }
+  return true;
+}
+
+bool Guards::match_call(const Node& node, PyObject* holder) {
+  PyObject* result = PyObject_CallOneArg(node.detail, holder);
+  if (result == nullptr) PyErr_Clear();
+  results_of_calls_.push_back(py::reinterpret_steal<py::object>(result));
+  return match(result);
+}
+
+}  // namespace braze::python

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <map>
+#include <pybind11/pybind11.h>
+#include <span>
+
+#include <braze/internal/flat.h>
+
+namespace braze::python {
+
+namespace py = pybind11;
+
+/// The object's own dict, or null. Runs no Python code.
+PyObject* attributes_of(PyObject* object);
+
+/// Checks that Python objects are as braze._derivation has found them. Needs the GIL, and never lets go of
+/// it.
+///
+/// It owns no object. It knows most only by address, and looks into one only after it has found that address
+/// in an object that is alive. So guards keep no model alive, and an object at the same address with the same
+/// contents is as good as the first.
+class Guards {
+ public:
+  /// A node and one of its entries; -1 for the node as a whole.
+  using Failure = std::pair<int, int>;
+
+  /// `nodes` are braze._nodes.Node, and must outlive the guards. `addresses` are those of the objects that
+  /// they number.
+  Guards(const py::list& nodes, const py::list& addresses);
+
+  /// Adds the tensors that it finds to `flat`, and its own identity to the key.
+  bool hold(std::span<PyObject* const> roots, internal::Flat& flat);
+  /// What the last failed check stopped at.
+  Failure failure() const { return failure_; }
+  /// By the numbers of their objects, as of the last check.
+  std::map<uint32_t, uintptr_t> tensor_addresses() const;
+  int64_t times_held() const { return times_held_; }
+
+ private:
+  /// As braze._nodes.Source and braze._nodes.Expect.
+  enum class Source : uint8_t {
+    Roots,
+    Attributes,
+    Keys,
+    Class,
+    Items,
+    Referents,
+    Function,
+    Tensor,
+    Call,
+    Script
+  };
+  enum class Expect : uint8_t { Absent, Value, Object, Tensor };
+
+  struct Entry {
+    Expect expect;
+    uint32_t object;
+    PyObject* key;
+    PyObject* value;
+  };
+  struct Node {
+    Source source;
+    uint32_t holder;
+    uint32_t first_entry;
+    uint32_t end_entry;
+    PyTypeObject* type;
+    PyObject* detail;
+    uint64_t version = 0;  ///< Of its dict, when that last passed.
+  };
+
+  bool check(Node& node, internal::Flat& flat);
+  /// Compares the next entry of the node that is being checked.
+  bool match(PyObject* found);
+  bool match_keys(Node& node, PyObject* dict);
+  bool match_items(Node& node, PyObject* dict);
+  bool match_function(PyObject* function);
+  bool match_tensor(const Node& node, PyObject* tensor);
+  bool match_call(const Node& node, PyObject* holder);
+  /// If so, it passes over the node's entries.
+  bool is_unchanged(Node& node, PyObject* dict);
+
+  int64_t identity_;
+  int64_t times_held_ = 0;
+  std::vector<Node> nodes_;
+  std::vector<Entry> entries_;
+  std::vector<PyObject*> objects_;
+  std::vector<bool> is_shared_;    ///< Whether more than one entry holds the object.
+  std::vector<uint32_t> tensors_;  ///< The objects that are tensors and no roots.
+  Failure failure_;
+  bool trusts_versions_ = false;
+
+  // Of the check that is under way.
+  std::span<PyObject* const> roots_;
+  uint32_t next_entry_ = 0;
+  uint32_t end_entry_ = 0;
+  std::vector<py::object> results_of_calls_;
+};
+
+}  // namespace braze::python
