@@ -7,7 +7,7 @@ option(BRAZE_BUILD_PROGRAMS "Build the examples and benchmarks" ${PROJECT_IS_TOP
 option(BRAZE_BUILD_PYTHON "Build the Python package" OFF)
 option(BRAZE_CUDA "Use the CUDA toolkit if there is one" ON)
 option(BRAZE_STATIC_LLVM "Link LLVM and MLIR into libbraze" OFF)
-set(BRAZE_SANITIZE OFF CACHE STRING "ON for AddressSanitizer and UBSan, or thread for ThreadSanitizer")
+set(BRAZE_SANITIZE OFF CACHE STRING "address (or ON) for AddressSanitizer and UBSan, thread for ThreadSanitizer")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -8,7 +8,7 @@ add_library(braze_frontend OBJECT
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
   execution/cpu/cpu_executable.cpp execution/cpu/output_pool.cpp execution/cpu/prepared_weights.cpp
   execution/cpu/rehearsal.cpp
-  export/blocks.cpp export/capture.cpp export/export.cpp export/holdings.cpp export/library.cpp
+  export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
   lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp

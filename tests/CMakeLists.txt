@@ -27,6 +27,13 @@ add_test(NAME eager COMMAND braze-tests)
 add_test(NAME shared-dispatch-key COMMAND braze-tests --claim-dispatch-key
   --gtest_filter=Api.*:Backward.*:Capture.*:HostMemory.*:Replay.*)
 
+if(BRAZE_SANITIZE STREQUAL "thread")
+  # It cannot see OpenMP's barriers, so kernels get one thread.
+  add_test(NAME caller-threads COMMAND braze-tests --threads=1 --gtest_filter=*Thread*)
+  add_test(NAME library-threads COMMAND braze-core-tests --gtest_filter=Executor.*)
+  set_tests_properties(caller-threads library-threads PROPERTIES LABELS threads)
+endif()
+
 set(kernel_tests --gtest_filter=Contraction.*:Math.*:RandomProgram.*)
 add_test(NAME more-threads-than-cores COMMAND braze-tests --threads=7 ${kernel_tests})
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -1,13 +1,16 @@
 find_package(CLI11 2 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_library(BRAZE_MINIZIP NAMES libminizip.a minizip REQUIRED)
 
 # All of the command but its arguments, so that tests can call the readers.
 add_library(braze_commands STATIC
-  cli/archive.cpp cli/commands.cpp cli/files.cpp cli/given_inputs.cpp cli/model_file.cpp cli/npy.cpp
-  cli/safetensors.cpp cli/summary.cpp
-  cli/pt2/arithmetic.cpp cli/pt2/expressions.cpp cli/pt2/graph.cpp cli/pt2/operand.cpp cli/pt2/program.cpp
+  cli/archive.cpp cli/commands.cpp cli/files.cpp cli/flat_zip.cpp cli/given_inputs.cpp cli/model_file.cpp
+  cli/npy.cpp cli/safetensors.cpp cli/summary.cpp
+  cli/pt2/arithmetic.cpp cli/pt2/contents.cpp cli/pt2/expressions.cpp cli/pt2/graph.cpp cli/pt2/layout.cpp
+  cli/pt2/operand.cpp cli/pt2/pickle.cpp cli/pt2/program.cpp cli/pt2/running_op.cpp cli/pt2/saved_tensors.cpp
   cli/pt2/schema.cpp cli/pt2/shapes.cpp cli/pt2/weights.cpp)
 braze_configure(braze_commands)
-target_link_libraries(braze_commands PUBLIC Braze::braze nlohmann_json::nlohmann_json)
+target_link_libraries(braze_commands PUBLIC Braze::braze nlohmann_json::nlohmann_json PRIVATE ${BRAZE_MINIZIP} ZLIB::ZLIB)
 target_precompile_headers(braze_commands REUSE_FROM braze_frontend)
 
 add_executable(braze-command cli/main.cpp)

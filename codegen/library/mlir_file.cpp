@@ -37,10 +37,12 @@ struct Writer : mlir::Builder {
                   {"shape", getDenseI64ArrayAttr(type.shape)}});
   }
   Attribute state(const runtime::StateTensor& state) {
-    return entry({{"tensor", tensor(state.type)},
-                  {"block", getI64IntegerAttr(state.block)},
-                  {"offset", getI64IntegerAttr(state.offset)},
-                  {"strides", getDenseI64ArrayAttr(state.strides)}});
+    mlir::NamedAttrList fields({{"tensor", tensor(state.type)},
+                                {"block", getI64IntegerAttr(state.block)},
+                                {"offset", getI64IntegerAttr(state.offset)},
+                                {"strides", getDenseI64ArrayAttr(state.strides)}});
+    if (!state.is_listed) fields.append("unlisted", getUnitAttr());
+    return getDictionaryAttr(fields);
   }
   Attribute source(const Source& source) {
     return entry({{"kind", getStringAttr(kKinds[static_cast<size_t>(source.kind)])},
@@ -97,7 +99,8 @@ runtime::TensorType read_tensor(Attribute entry) {
 runtime::StateTensor read_state(Attribute entry, const std::vector<runtime::Block>& blocks) {
   const runtime::StateTensor state{
       read_tensor(field<mlir::DictionaryAttr>(entry, "tensor")), number(entry, "block", std::ssize(blocks)),
-      number(entry, "offset", kMaxBytes), field<mlir::DenseI64ArrayAttr>(entry, "strides").asArrayRef()};
+      number(entry, "offset", kMaxBytes), field<mlir::DenseI64ArrayAttr>(entry, "strides").asArrayRef(),
+      !as<mlir::DictionaryAttr>(entry, "state").contains("unlisted")};
   require(state.strides.size() == state.type.shape.size(), "a state needs one stride for each dim");
   if (state.type.bytes() == 0) return state;
   int64_t last = 0;

@@ -33,14 +33,14 @@ int64_t Blocks::cover(const c10::Storage& storage, int64_t first, int64_t end) {
   return entry->second;
 }
 
-void Blocks::add_state(std::string name, const at::Tensor& tensor) {
+void Blocks::add_state(std::string name, const at::Tensor& tensor, bool is_listed) {
   if (!element_for(tensor.scalar_type())) return;
   while (!names_.insert(name).second) name += '_';
   const int64_t first = tensor.numel() > 0 ? offset_in_bytes(tensor) : 0;
   const auto span = static_cast<int64_t>(
       at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize()));
-  package_.interface.state.push_back(
-      {type_of(name, tensor), cover(tensor.storage(), first, first + span), first, tensor.strides().vec()});
+  package_.interface.state.push_back({type_of(name, tensor), cover(tensor.storage(), first, first + span),
+                                      first, tensor.strides().vec(), is_listed});
 }
 
 void Blocks::add_argument(const c10::Storage& storage, int64_t first, int64_t end, bool is_written) {

@@ -14,7 +14,7 @@ class Blocks {
   explicit Blocks(codegen::Package& package) : package_(package) {}
 
   /// Makes the tensor readable and writable under this name, or a like one if that is taken.
-  void add_state(std::string name, const at::Tensor& tensor);
+  void add_state(std::string name, const at::Tensor& tensor, bool is_listed = true);
   /// Binds the graph's next argument to the bytes [first, end) of the storage.
   void add_argument(const c10::Storage& storage, int64_t first, int64_t end, bool is_written);
   /// Copies what the storages hold now.

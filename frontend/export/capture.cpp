@@ -7,27 +7,6 @@ void require(bool condition, const std::string& problem) {
   if (!condition) throw std::runtime_error(problem);
 }
 
-std::vector<at::Tensor> copy_inputs(const NamedTensors& examples) {
-  std::vector<at::Tensor> copies;
-  for (const auto& [name, tensor] : examples) {
-    require(tensor.is_cpu() && tensor.layout() == c10::kStrided,
-            "input '" + name + "' is not a dense CPU tensor. Pass one that is.");
-    copies.push_back(tensor.detach().clone(c10::MemoryFormat::Contiguous));
-    if (tensor.requires_grad()) copies.back().requires_grad_();
-  }
-  return copies;
-}
-
-/// A call may change its argument's shape in place, or give it a gradient, which the next must not find.
-Subject on_aliases(Subject subject) {
-  subject.call = [call = subject.call](std::vector<at::Tensor> inputs) {
-    for (at::Tensor& input : inputs)
-      input = input.requires_grad() ? input.detach().requires_grad_() : input.detach();
-    return call(inputs);
-  };
-  return subject;
-}
-
 StorageSet lasting_storages(const std::vector<at::Tensor>& inputs, const Sandbox& sandbox,
                             const Holdings& holdings) {
   require(holdings.obstacle.empty(), holdings.obstacle);
@@ -53,8 +32,9 @@ StorageSet lasting_storages(const std::vector<at::Tensor>& inputs, const Sandbox
 }  // namespace
 
 Capture::Capture(const Subject& original)
-    : subject(on_aliases(original)),
-      inputs(copy_inputs(subject.inputs)),
+    : examples(original.inputs),
+      subject(examples.restoring_strides(original)),
+      inputs(examples.copies()),
       sandbox(subject, inputs),
       holdings(subject.holdings()),
       lasting(lasting_storages(inputs, sandbox, holdings)),
@@ -70,6 +50,7 @@ Capture::Capture(const Subject& original)
   run(1, trace);
   if (!trace.obstacles.empty()) return;
   require_same_calls();
+  examples.require_no_use_of_gaps(trace);
   derived_numbers = explain_numbers(holdings, first, trace);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "frontend/export/examples.h"
 #include "frontend/export/optimizer_numbers.h"
 
 namespace braze::internal {
@@ -11,6 +12,7 @@ struct Capture {
   /// Whether the slot is one storage in both calls, rather than one that each makes.
   bool is_captured(size_t slot) const { return first.storage_in(slot) == trace.storage_in(slot); }
 
+  Examples examples;
   Subject subject;
   std::vector<at::Tensor> inputs;  ///< Dense copies of the examples.
   Sandbox sandbox;

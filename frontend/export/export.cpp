@@ -119,4 +119,8 @@ std::string summarize(const ExportSource& source) {
 
 std::string summarize_library(const fs::path& path) { return codegen::read_summary(path); }
 
+void export_callee(const Callee& callee, const fs::path& path, const ExportOptions& options) {
+  export_subject(subject_of(callee), path, options);
+}
+
 }  // namespace braze::internal

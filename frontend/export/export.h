@@ -1,8 +1,7 @@
 #pragma once
 
-#include <braze/library.h>
-
 #include "codegen/library/package.h"
+#include "frontend/export/subject.h"
 
 // What the command needs beyond the public API. Errors are std::exceptions.
 namespace braze::internal {

@@ -1,6 +1,5 @@
 // What C++ modules and optimizers hold, for a Subject.
-#include <braze/internal/subject.h>
-
+#include "frontend/export/subject.h"
 #include "frontend/replay/optimizers.h"
 
 namespace braze::internal {
@@ -98,11 +97,13 @@ class WatchedHoldings {
   std::vector<double> old_rates_;
 };
 
-Subject watching_subject(const std::vector<Watched>& watch) {
-  const auto watched = std::make_shared<const WatchedHoldings>(watch);
-  return {.holdings = std::bind_front(&WatchedHoldings::holdings, watched),
-          .set_learning_rates = std::bind_front(&WatchedHoldings::set_learning_rates, watched),
-          .restore = std::bind_front(&WatchedHoldings::restore, watched)};
+Subject subject_of(const Callee& callee) {
+  const auto watched = std::make_shared<const WatchedHoldings>(callee.watch);
+  Subject subject{callee};
+  subject.holdings = std::bind_front(&WatchedHoldings::holdings, watched);
+  subject.set_learning_rates = std::bind_front(&WatchedHoldings::set_learning_rates, watched);
+  subject.restore = std::bind_front(&WatchedHoldings::restore, watched);
+  return subject;
 }
 
 NamedTensors numbered(const std::string& prefix, const std::vector<at::Tensor>& tensors) {

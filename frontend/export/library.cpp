@@ -172,11 +172,17 @@ void Library::set_state(const std::map<std::string, at::Tensor>& state) const {
   for (const auto& [name, tensor] : state) {
     const auto found =
         std::ranges::find_if(library.state, [&](const braze_tensor& t) { return name == t.name; });
-    TORCH_CHECK(found != library.state.end(), "braze: the library has no state named '", name,
-                "'. Leave it out.");
+    checked[name] = dense(tensor);
+    if (found == library.state.end()) {
+      // It may be a non-persistent buffer, which is not listed. A read has the library check its name and
+      // type.
+      const at::Tensor scratch = at::empty_like(checked[name]);
+      const braze_tensor trial = describe(scratch, name.c_str());
+      TORCH_CHECK(library.read(library.model.get(), &trial) == 0, "braze: ", library.error());
+      continue;
+    }
     const runtime::TensorType wanted{name, found->dtype, spec_of(*found).shape};
-    const runtime::TensorType given{name, describe(checked[name] = dense(tensor)).dtype,
-                                    tensor.sizes().vec()};
+    const runtime::TensorType given{name, describe(checked[name]).dtype, tensor.sizes().vec()};
     TORCH_CHECK(given.text() == wanted.text(), "braze: state '", name, "' is ", given.text(),
                 ", but the library has ", wanted.text(), ". Pass that, or compile it again.");
   }

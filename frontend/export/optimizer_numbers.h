@@ -3,9 +3,9 @@
 #include "frontend/export/trace.h"
 #include "ir/builder.h"
 
-// Host code computes an optimizer's numbers from its rate and its step count. A library has to do so itself.
-// Two traces with different rates and counts show which numbers those are, and their values show each one's
-// formula.
+// Host code computes an optimizer's numbers from its rate, its momentum and its step count. A library has to
+// do so itself. Two traces with different settings and counts show which numbers those are, and their values
+// show each one's formula.
 namespace braze::internal {
 
 /// The settings for one of the two traces.
@@ -16,13 +16,14 @@ struct Probe {
   void apply(const Subject& subject, const Holdings& holdings) const;
 
   std::vector<double> learning_rates;
+  std::vector<double> momenta;
   int64_t count;  ///< Before the step.
 };
 
 /// Undefined unless Adam keeps the parameter's count in a tensor.
 at::Tensor count_tensor(const ParameterGroup& group, const OptimizedParameter& parameter);
 
-enum class Formula : uint8_t { Rate, NegatedRate, Decay, StepSize, Correction };
+enum class Formula : uint8_t { Rate, NegatedRate, Decay, Momentum, Remainder, StepSize, Correction };
 
 struct DerivedNumber {
   Formula formula = Formula::Rate;
@@ -30,8 +31,8 @@ struct DerivedNumber {
   const OptimizedParameter* parameter = nullptr;
 
   bool needs_count() const { return formula >= Formula::StepSize; }
-  /// Both are float64. The count includes this step.
-  ir::Value build(const Holdings& holdings, ir::Value rate, ir::Value count) const;
+  /// All are float64. The momentum is needed only if the group cycles it. The count includes this step.
+  ir::Value build(const Holdings& holdings, ir::Value rate, ir::Value momentum, ir::Value count) const;
 };
 
 /// By position, the numbers that differ between two traces of one record. Throws if no formula explains one.

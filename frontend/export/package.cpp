@@ -37,11 +37,8 @@ class Packer {
       ends_[storage_of(output)] = {Source::Kind::Output, std::ssize(interface.outputs)};
       interface.outputs.push_back(type_of(name, output));
     }
-    if (const int64_t groups = std::ssize(capture.holdings.groups); groups > 0) {
-      const at::Tensor rates = at::full(groups == 1 ? ir::Shape() : ir::Shape{groups}, 1e-3, c10::kDouble);
-      interface.inputs.push_back(type_of("learning_rate", rates));
-      package.example_inputs.push_back(contents_of(*storage_of(rates)));
-    }
+    if (!capture.holdings.groups.empty()) add_setting("learning_rate", 1e-3);
+    if (takes_momentum()) add_setting("momentum", 0.9);
   }
 
   void pack() {
@@ -52,8 +49,27 @@ class Packer {
   }
 
  private:
+  bool takes_momentum() const {
+    return std::ranges::any_of(capture_.holdings.groups, &ParameterGroup::cycles_momentum);
+  }
+
+  /// An input with one number for each parameter group.
+  void add_setting(const std::string& name, double example) {
+    const int64_t groups = std::ssize(capture_.holdings.groups);
+    const at::Tensor values = at::full(groups == 1 ? ir::Shape() : ir::Shape{groups}, example, c10::kDouble);
+    package_.interface.inputs.push_back(type_of(name, values));
+    package_.example_inputs.push_back(contents_of(*storage_of(values)));
+  }
+
+  /// The settings are numbered in the order in which they were added.
+  ir::Buffer bind_setting(int64_t number) {
+    package_.interface.arguments.push_back({Source::Kind::Input, std::ssize(capture_.inputs) + number});
+    return graph_.argument({.element = Element::F64, .size = std::ssize(capture_.holdings.groups)},
+                           /*scratch=*/true);
+  }
+
   void add_state(const std::string& name, const at::Tensor& tensor) {
-    blocks_.add_state(name, tensor);
+    blocks_.add_state(name, tensor, /*is_listed=*/!capture_.holdings.non_persistent.contains(name));
     named_.insert(storage_of(tensor));
   }
 
@@ -159,11 +175,8 @@ class Packer {
   void lower_ops(GraphMemory& memory) {
     const Holdings& holdings = capture_.holdings;
     graph_.set_origin("optimizer braze::step");
-    if (!holdings.groups.empty()) {
-      package_.interface.arguments.push_back({Source::Kind::Input, std::ssize(capture_.inputs)});
-      rates_ =
-          graph_.argument({.element = Element::F64, .size = std::ssize(holdings.groups)}, /*scratch=*/true);
-    }
+    if (!holdings.groups.empty()) rates_ = bind_setting(0);
+    if (takes_momentum()) momenta_ = bind_setting(1);
     const ir::Buffer counts = capture_.counted.empty() ? ir::Buffer() : add_own(counts_, Element::I64);
     for (const auto& [position, number] : capture_.derived_numbers) {
       if (!number.needs_count() || old_counts_.contains(number.parameter)) continue;
@@ -190,9 +203,11 @@ class Packer {
                                : graph_.integer(element, value.integer);
     }
     const DerivedNumber& number = derived->second;
-    const ir::Value rate = graph_.read(rates_, {}, {static_cast<int64_t>(number.group), {}});
+    const ir::Linear of_group{static_cast<int64_t>(number.group), {}};
+    const ir::Value rate = graph_.read(rates_, {}, of_group);
+    const ir::Value momentum = takes_momentum() ? graph_.read(momenta_, {}, of_group) : ir::Value();
     return number.build(
-        capture_.holdings, rate,
+        capture_.holdings, rate, momentum,
         number.needs_count() ? cast(old_counts_.at(number.parameter), Element::F64) + 1 : ir::Value());
   }
 
@@ -216,6 +231,7 @@ class Packer {
   at::Tensor counts_ = at::zeros({std::ssize(capture_.counted)}, c10::kLong);
   std::unordered_map<const OptimizedParameter*, ir::Value> old_counts_;
   ir::Buffer rates_;
+  ir::Buffer momenta_;
   std::optional<ir::Buffer> random_state_;
 };
 

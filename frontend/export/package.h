@@ -1,8 +1,7 @@
 #pragma once
 
-#include <braze/internal/subject.h>
-
 #include "codegen/library/package.h"
+#include "frontend/export/subject.h"
 
 namespace braze::internal {
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <braze/internal/subject.h>
-
 #include "frontend/capture/listener.h"
+#include "frontend/export/subject.h"
 
 namespace braze::internal {
 

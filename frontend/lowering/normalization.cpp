@@ -27,18 +27,36 @@ Statistics per_row(const Shape& shape, size_t trailing_dims) {
   return {shape, Shape(dims.end() - static_cast<int64_t>(trailing_dims), dims.end())};
 }
 
+/// The forms of batch norm all start with the input, the weight and the bias, and differ after those.
+struct BatchNormForm {
+  bool has_statistics = true;  ///< Whether the running mean and variance come next.
+  bool has_mode = true;        ///< Whether a flag for training comes before the momentum and the epsilon.
+  bool is_functional = false;  ///< Whether the new statistics are results 3 and 4, rather than updates.
+};
+
+template <BatchNormForm Form = BatchNormForm{}>
 Value batch_norm(Op& op) {
+  constexpr size_t kMode = Form.has_statistics ? 5 : 3;
+  constexpr size_t kMomentum = Form.has_mode ? kMode + 1 : kMode;
+  const auto keep = [&](size_t position, Value statistic) {
+    Form.is_functional ? op.set(position, statistic) : op.update(position, statistic);
+  };
   const Value x = op.value(0);
   const Element element = x.element();
   const Statistics channels = per_channel(x.shape());
   const Value weight = op.value_or(1, element, 1);
   const Value bias = op.value_or(2, element, 0);
-  const Value epsilon = op.value(7, element);
-  if (!op.flag(5)) {
+  const Value epsilon = op.value(kMomentum + 1, element);
+  if (!Form.has_mode || !op.flag(kMode)) {
+    require(Form.has_statistics, "it has no statistics to use");
     const Value scale = weight / sqrt(op.value(4) + epsilon);
     // Only a GPU's kernel has these results.
     op.set(1, op.value(3));
     op.set(2, 1 / sqrt(op.value(4) + epsilon));
+    if (Form.is_functional) {
+      keep(3, op.value(3));
+      keep(4, op.value(4));
+    }
     return fma(x, channels.all_over(scale), channels.all_over(bias - op.value(3) * scale));
   }
   const Value center = mean(x, channels.axes);
@@ -47,10 +65,11 @@ Value batch_norm(Op& op) {
   const Value inverse_std = where(equal(variance, 0), 0, 1 / sqrt(variance));
   op.set(1, center);
   op.set(2, inverse_std);
-  const Value momentum = op.value(6, element);
-  const Value inertia = cast(1 - op.value(6), element);
-  if (op.has(3)) op.update(3, momentum * center + inertia * op.value(3));
-  if (op.has(4)) op.update(4, momentum * (squares / (channels.count() - 1)) + inertia * op.value(4));
+  const Value momentum = op.value(kMomentum, element);
+  const Value inertia = cast(1 - op.value(kMomentum), element);
+  if (Form.has_statistics && op.has(3)) keep(3, momentum * center + inertia * op.value(3));
+  if (Form.has_statistics && op.has(4))
+    keep(4, momentum * (squares / (channels.count() - 1)) + inertia * op.value(4));
   return fma(x - channels.all_over(center), channels.all_over(inverse_std * weight),
              channels.all_over(broadcast(bias, center.shape())));
 }
@@ -186,12 +205,22 @@ Value weight_norm_backward(Op& op) {
 }
 
 constexpr Rule kRules[] = {
-    {"native_group_norm", group_norm},       {"native_group_norm_backward", group_norm_backward},
-    {"_weight_norm_interface", weight_norm}, {"_weight_norm_interface_backward", weight_norm_backward},
-    {"_fused_rms_norm", rms_norm},           {"_fused_rms_norm_backward", rms_norm_backward},
-    {"cudnn_batch_norm", batch_norm},        {"cudnn_batch_norm_backward", cudnn_batch_norm_backward},
-    {"native_batch_norm", batch_norm},       {"native_batch_norm_backward", batch_norm_backward},
-    {"native_layer_norm", layer_norm},       {"native_layer_norm_backward", layer_norm_backward},
+    {"native_group_norm", group_norm},
+    {"native_group_norm_backward", group_norm_backward},
+    {"_weight_norm_interface", weight_norm},
+    {"_weight_norm_interface_backward", weight_norm_backward},
+    {"_fused_rms_norm", rms_norm},
+    {"_fused_rms_norm_backward", rms_norm_backward},
+    {"_native_batch_norm_legit", batch_norm<>},
+    {"_native_batch_norm_legit.no_stats", batch_norm<BatchNormForm{.has_statistics = false}>},
+    {"_native_batch_norm_legit_no_training", batch_norm<BatchNormForm{.has_mode = false}>},
+    {"_native_batch_norm_legit_functional", batch_norm<BatchNormForm{.is_functional = true}>},
+    {"cudnn_batch_norm", batch_norm<>},
+    {"cudnn_batch_norm_backward", cudnn_batch_norm_backward},
+    {"native_batch_norm", batch_norm<>},
+    {"native_batch_norm_backward", batch_norm_backward},
+    {"native_layer_norm", layer_norm},
+    {"native_layer_norm_backward", layer_norm_backward},
 };
 
 }  // namespace

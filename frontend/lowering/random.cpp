@@ -61,7 +61,7 @@ constexpr Rule kRules[] = {
     {"rand", [](Op& op) { return draw(op, op.result_element()); }},
     {"uniform", uniform},
     {"randn", standard_normal},
-    {"normal_", [](Op& op) { return standard_normal(op) * op.real(2) + op.real(1); }},
+    {"normal_ normal_functional", [](Op& op) { return standard_normal(op) * op.real(2) + op.real(1); }},
 };
 // clang-format on
 

@@ -1,7 +1,7 @@
-#include <braze/measure.h>
 #include <nlohmann/json.hpp>
 
 #include "frontend/export/sandbox.h"
+#include "frontend/measure/measure.h"
 #include "frontend/measure/table.h"
 #include "frontend/measure/warm_up.h"
 #include "frontend/support/settings.h"
@@ -97,6 +97,10 @@ Comparison compare_subject(const Subject& subject, const CompareOptions& options
       row.break_even_calls = kWarmUpCalls + std::llround(std::ceil(debt / gain));
   }
   return comparison;
+}
+
+Comparison compare_callee(const Callee& callee, const CompareOptions& options) {
+  return compare_subject(subject_of(callee), options);
 }
 
 }  // namespace internal

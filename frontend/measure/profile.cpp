@@ -1,9 +1,9 @@
-#include <braze/measure.h>
 #include <nlohmann/json.hpp>
 
 #include "frontend/execution/step_timer.h"
 #include "frontend/export/output_file.h"
 #include "frontend/export/sandbox.h"
+#include "frontend/measure/measure.h"
 #include "frontend/measure/table.h"
 #include "frontend/measure/warm_up.h"
 
@@ -27,6 +27,10 @@ Json event(const std::string& name, const char* category, double start, double s
 }
 
 }  // namespace
+
+Profile internal::profile_callee(const Callee& callee, const ProfileOptions& options) {
+  return profile_subject(subject_of(callee), options);
+}
 
 Profile internal::profile_subject(const Subject& subject, const ProfileOptions& options) {
   TORCH_CHECK_VALUE(options.calls > 0, "braze: a profile needs at least one call.");

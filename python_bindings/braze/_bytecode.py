@@ -9,6 +9,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from ._frames import is_users
+from ._native_names import HARDWARE_QUERIES
 
 IS_SUPPORTED = sys.version_info < (3, 15) and "t" not in sys.abiflags
 """Whether the instructions and the frames of this Python are known."""
@@ -60,7 +61,9 @@ _STEPS: weakref.WeakKeyDictionary[CodeType, list[Step | None]] = weakref.WeakKey
 
 
 def read_code(code: CodeType) -> tuple[bool, list[Step | None]]:
-    """Return whether the code is the user's own, and a step for each of its words."""
+    """Return whether the code is the user's own, and a step for each of its words unless it is trusted."""
+    if code.co_name in HARDWARE_QUERIES and code.co_filename.endswith("/torch/cuda/__init__.py"):
+        return False, []
     steps = _STEPS.get(code)
     if steps is None:
         steps = _STEPS[code] = _steps_of(code)

@@ -331,8 +331,9 @@ class Derivation:
             self._add(Source.SCRIPT, number, ())
         elif kind in (torch._C.ScriptMethod, torch._C.ScriptFunction):
             if effect := natives.script_effect(value):
-                what = self.nodes.describe_object(number)
-                raise Obstacle(f"{what} has a {effect}, which a replay would leave out. Remove that")
+                raise Obstacle(
+                    f"its TorchScript code has a {effect}, which a replay would leave out. Remove that"
+                )
             if kind is torch._C.ScriptMethod:
                 self._expose(self._root(value.owner, "the script module"))
 
@@ -417,7 +418,7 @@ class Derivation:
     def _require_all_followed(self) -> None:
         held = self._trace.held
         for (kind, address, name), place in self._trace.facts.items():
-            subject = held.get(address)
+            subject: Any = held.get(address)
             if kind == Kind.INSTANCE and (base := natives.hidden_base(subject, is_transient=True)):
                 raise Obstacle(
                     f"it uses a {name_of(base)}{at(place)}, whose state Braze cannot see. {_MOVE_OUT}"

@@ -9,6 +9,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from ._captures import Captures
 from ._exploration import HOOKS, Findings
+from ._schedules import cycles_momentum, fixed_settings, unfollowed_schedule
 
 KNOWN_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
 Named = list[tuple[str, Tensor]]
@@ -20,6 +21,7 @@ class Group(NamedTuple):
     dampening: float
     betas: tuple[float, float] | None
     parameters: list[tuple[Tensor, Named]]
+    cycles_momentum: bool = False
 
 
 class Holdings:
@@ -27,6 +29,7 @@ class Holdings:
         self._captured = [found for found in Captures(roots).found if isinstance(found, nn.Module)]
         self._findings = Findings(before_change=self._remember)
         self._has_explored = False
+        self._changed_settings: set[str] = set()
         self._dicts_before: dict[int, tuple[dict[Any, Any], dict[Any, Any]]] = {}
         self._states_before: dict[optim.Optimizer, dict[Any, Any]] = {}
 
@@ -34,20 +37,31 @@ class Holdings:
     def exploring(self) -> Iterator[None]:
         """Only the first call runs with PyTorch's global hooks."""
         is_first, self._has_explored = not self._has_explored, True
+        before = [fixed_settings(optimizer, group) for optimizer, group in self._groups()]
         with HOOKS.reporting_to(self._findings) if is_first else contextlib.nullcontext():
             yield
+        for old, (optimizer, group) in zip(before, self._groups(), strict=False):
+            new = fixed_settings(optimizer, group)
+            self._changed_settings |= {key for key in old if old[key] != new.get(key)}
 
     def tensors(self) -> Named:
+        return [(prefix + name, tensor) for prefix, root in self._roots() for name, tensor in _state_of(root)]
+
+    def non_persistent(self) -> set[str]:
+        return {
+            f"{prefix}{path}.{name}" if path else prefix + name
+            for prefix, root in self._roots()
+            for path, module in root.named_modules(remove_duplicate=False)
+            for name in module._non_persistent_buffers_set
+        }
+
+    def _roots(self) -> list[tuple[str, nn.Module]]:
+        """The outermost modules that have state, each with the prefix of its names."""
         # A compiled module has the very attributes of its original.
         modules = {id(vars(module)): module for module in (*self._captured, *self._findings.modules.values())}
         inner = {id(vars(child)) for module in modules.values() for child in list(module.modules())[1:]}
-        states = [_state_of(module) for key, module in modules.items() if key not in inner]
-        states = [state for state in states if state]
-        return [
-            (f"{number}.{name}" if len(states) > 1 else name, tensor)
-            for number, state in enumerate(states)
-            for name, tensor in state
-        ]
+        roots = [module for key, module in modules.items() if key not in inner and _state_of(module)]
+        return [(f"{number}." if len(roots) > 1 else "", root) for number, root in enumerate(roots)]
 
     def groups(self) -> list[Group]:
         return [_describe(optimizer, group) for optimizer, group in self._groups()]
@@ -62,11 +76,21 @@ class Holdings:
                 return f"a library cannot hold a {type(optimizer).__name__}. Use SGD, Adam or AdamW."
             if isinstance(group["lr"], Tensor):
                 return "the learning rate is a tensor. Give the optimizer a float."
-        return ""
+        if self._changed_settings:
+            names = " and ".join(sorted(self._changed_settings))
+            return f"the step changes the optimizer's {names}, which a library cannot. Move that out."
+        return next(filter(None, map(unfollowed_schedule, self._findings.optimizers.values())), "")
 
     def set_learning_rates(self, rates: list[float]) -> None:
         for (_, group), rate in zip(self._groups(), rates, strict=True):
             group["lr"] = rate
+
+    def set_momenta(self, momenta: list[float]) -> None:
+        for (_, group), momentum in zip(self._groups(), momenta, strict=True):
+            if cycles_momentum(group) and "betas" in group:
+                group["betas"] = (momentum, group["betas"][1])
+            elif cycles_momentum(group):
+                group["momentum"] = momentum
 
     def restore(self, is_last: bool) -> None:
         for target, contents in self._dicts_before.values():
@@ -100,4 +124,7 @@ def _describe(optimizer: optim.Optimizer, group: dict[str, Any]) -> Group:
     if type(optimizer) not in KNOWN_OPTIMIZERS:
         return Group(0.0, 0.0, 0.0, None, parameters)
     betas = (float(group["betas"][0]), float(group["betas"][1])) if "betas" in group else None
-    return Group(float(group["lr"]), group["weight_decay"], group.get("dampening", 0.0), betas, parameters)
+    dampening = group.get("dampening", 0.0)
+    return Group(
+        float(group["lr"]), group["weight_decay"], dampening, betas, parameters, cycles_momentum(group)
+    )

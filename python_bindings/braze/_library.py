@@ -28,7 +28,8 @@ def export(
     """Compile a module, or a function such as a whole training step, into a shared library and a C header.
 
     The tensors among the example arguments become the library's inputs; a step with an optimizer gets one
-    more, `learning_rate`. The model and its optimizer are left as they were.
+    more, `learning_rate`, and then `momentum` if a scheduler cycles that. The model and its optimizer are
+    left as they were.
 
     Args:
         mode: For a CPU, "max-autotune" times the kernels' choices. For a GPU, "reduce-overhead" launches

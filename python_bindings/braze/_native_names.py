@@ -22,9 +22,9 @@ STATELESS_TYPES = _pattern(
         "sys": "version_info float_info flags",
         "pybind11_builtins": "*",
         "numpy": "ndarray ufunc dtype dtypes.* _DTypeMeta _ArrayFunctionDispatcher",
-        "torch": "Size finfo iinfo return_types.* ScriptModule ScriptMethod jit.ScriptFunction",
+        "torch": "Size Stream finfo iinfo return_types.* ScriptModule ScriptMethod jit.ScriptFunction",
         "torch._C": """TensorBase _TensorMeta _EngineBase _VariableFunctionsClass DispatchKeySet
-            FunctionSchema ParameterDict BufferDict ModuleDict""",
+            _CudaStreamBase FunctionSchema ParameterDict BufferDict ModuleDict""",
         "braze._C": "Function",
     }
 )
@@ -39,8 +39,8 @@ TRANSIENT_TYPES = _pattern(
         "_sre": "*",
         "_contextvars": "Token Context",
         "numpy": "flatiter *flagsobj",
-        "torch": "ScriptObject Stream",
-        "torch._C": """_FunctionBase _CudaStreamBase DisableTorchFunction* _InferenceMode _DisableFuncTorch
+        "torch": "ScriptObject",
+        "torch._C": """_FunctionBase DisableTorchFunction* _InferenceMode _DisableFuncTorch
             _DisableTorchDispatch _AutoDispatchBelowAutograd _??cludeDispatchKeyGuard _SDPAParams
             _profiler._RecordFunctionFast""",
     }
@@ -72,7 +72,7 @@ PURE_FUNCTIONS = _pattern(
             _set_sdp_use_* _[gs]et_sdp_priority_order _get_*_sdp_enabled
             _log_api_usage_once _*_tls _set_multithreading_enabled _infer_size _dispatch_keys _add_docstr
             _group_tensors_by_device_and_dtype _cuda_getCurrentStream _cuda_*xchangeDevice
-            _cuda_isCurrentStreamCapturing _accelerator_getStream _get_dispatch_mode""",
+            _cuda_isCurrentStreamCapturing _cuda_setStream _accelerator_getStream _get_dispatch_mode""",
         "braze._C": "*",
     }
 )
@@ -101,8 +101,14 @@ UNGUARDED_ATTRIBUTES = frozenset(
     {"__reduce__", "__reduce_ex__", "__getstate__", "__dir__", "__subclasses__", "tb_frame", "gi_frame"}
     | {"_version", "_base", "_cdata", "_is_view", "_use_count", "storage_offset", "is_pinned", "is_set_to"}
     | {"cache_info", "tofile", "dump", "ctypes", "save", "save_to_buffer"}
+    | {"synchronize", "query", "wait_event", "wait_stream", "record_event"}
 )
 """Of the types above: they have effects, or tell of what no guard covers."""
 
-SCRIPT_EFFECTS = re.compile(r"\b(?:prim::(?:Print|TimePoint|CallMethod)|aten::(?:manual_seed|warn|save))\b")
-"""In a TorchScript graph."""
+HARDWARE_QUERIES = frozenset({"_raw_device_count_nvml", "_raw_device_uuid_nvml"})
+"""Of torch.cuda. They ask through ctypes for what never changes. Adam calls them under Lightning."""
+
+SCRIPT_EFFECTS = re.compile(
+    r"\b(prim::(?:Print|TimePoint|CallMethod)|aten::(?:manual_seed|warn|save))\b(?:.* # (.*:\d+):\d+)?"
+)
+"""In a TorchScript graph, with its source line."""

@@ -42,7 +42,7 @@ WRAPPERS = (types.MethodType, property, staticmethod, classmethod, functools.par
 
 CACHE = type(functools.cache(len))
 
-HOLDERS = (
+HOLDERS: tuple[type[Any], ...] = (
     *(list, tuple, set, frozenset, slice, collections.deque, types.SimpleNamespace, types.MappingProxyType),
     *(type({}.keys()), type({}.values()), type({}.items()), operator.itemgetter),
     CACHE,
@@ -129,9 +129,8 @@ def hidden_base(cls: type, *, is_transient: bool) -> type | None:
 
 def is_immutable(cls: type) -> bool:
     """If so, guards keep its objects alive: another at the same address could differ unseen."""
-    if issubclass(
-        cls, (*_SCALARS, *_OWN_DESCRIPTORS, *FIELDS, types.BuiltinFunctionType, types.MethodWrapperType)
-    ):
+    methods = (*_OWN_DESCRIPTORS, types.BuiltinFunctionType, types.MethodWrapperType)
+    if issubclass(cls, (*_SCALARS, *FIELDS, *methods, torch.Stream)):
         return True
     opened = (dict, types.FunctionType, types.CellType, weakref.ref, bytearray, *WRAPPERS, *HOLDERS)
     return (
@@ -193,4 +192,4 @@ def is_getter(function: types.BuiltinFunctionType) -> bool:
 def script_effect(code: Any) -> str | None:
     """The first operation of a TorchScript function or method that is no tensor work."""
     found = names.SCRIPT_EFFECTS.search(str(code.inlined_graph))
-    return found[0] if found else None
+    return found and (f"{found[1]} ({found[2]})" if found[2] else found[1])

@@ -11,9 +11,18 @@ namespace {
 
 namespace py = pybind11;
 
-void* unlock() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }
+struct Unlocked {
+  PyThreadState* thread = PyEval_SaveThread();
+  /// Kernels that are written in Python belong to the program, so a replay runs them too.
+  Untraced untraced;
+};
 
-void relock(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
+void* unlock() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? new Unlocked() : nullptr; }
+
+void relock(void* state) {
+  const std::unique_ptr<Unlocked> unlocked(static_cast<Unlocked*>(state));
+  PyEval_RestoreThread(unlocked->thread);
+}
 
 /// Calls a function of braze._frames.
 template <typename Result>

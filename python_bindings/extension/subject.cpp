@@ -6,6 +6,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "frontend/measure/measure.h"
 #include "python_bindings/extension/function.h"
 
 namespace braze::python {
@@ -22,13 +23,16 @@ NamedTensors named(const py::handle pairs) {
 }
 
 internal::Holdings holdings_of(const py::object& source) {
-  internal::Holdings holdings{.tensors = named(source.attr("tensors")()),
-                              .obstacle = py::str(source.attr("obstacle")())};
+  internal::Holdings holdings{
+      .tensors = named(source.attr("tensors")()),
+      .obstacle = py::str(source.attr("obstacle")()),
+      .non_persistent = source.attr("non_persistent")().cast<std::set<std::string>>()};
   for (const py::handle entry : source.attr("groups")()) {
     internal::ParameterGroup& group = holdings.groups.emplace_back();
     py::list parameters;
-    std::tie(group.learning_rate, group.weight_decay, group.dampening, group.betas, parameters) =
-        entry.cast<std::tuple<double, double, double, decltype(group.betas), py::list>>();
+    std::tie(group.learning_rate, group.weight_decay, group.dampening, group.betas, parameters,
+             group.cycles_momentum) =
+        entry.cast<std::tuple<double, double, double, decltype(group.betas), py::list, bool>>();
     for (const py::handle parameter : parameters)
       group.parameters.push_back({parameter[py::int_(0)].cast<at::Tensor>(), named(parameter[py::int_(1)])});
   }
@@ -48,22 +52,25 @@ internal::Contender contender_of(const py::object& source) {
 /// From a braze._subject.Subject.
 internal::Subject subject_of(const py::object& source) {
   const py::object holdings = source.attr("holdings");
-  return {.inputs = named(source.attr("inputs")),
-          .call =
-              [source](const std::vector<at::Tensor>& inputs) {
-                // TorchScript's own optimizer would change the ops from one call to the next.
-                const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-                return named(source.attr("call")(inputs));
-              },
-          .contender =
-              [source](std::optional<Mode> mode) {
-                return contender_of(
-                    source.attr("contender")(mode ? py::cast(static_cast<int>(*mode)) : py::none()));
-              },
-          .holdings = [holdings] { return holdings_of(holdings); },
-          .set_learning_rates =
-              [holdings](const std::vector<double>& rates) { holdings.attr("set_learning_rates")(rates); },
-          .restore = [holdings](bool is_last) { holdings.attr("restore")(is_last); }};
+  internal::Subject subject;
+  subject.inputs = named(source.attr("inputs"));
+  subject.call = [source](const std::vector<at::Tensor>& inputs) {
+    // TorchScript's own optimizer would change the ops from one call to the next.
+    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+    return named(source.attr("call")(inputs));
+  };
+  subject.contender = [source](std::optional<Mode> mode) {
+    return contender_of(source.attr("contender")(mode ? py::cast(static_cast<int>(*mode)) : py::none()));
+  };
+  subject.holdings = [holdings] { return holdings_of(holdings); };
+  subject.set_learning_rates = [holdings](const std::vector<double>& rates) {
+    holdings.attr("set_learning_rates")(rates);
+  };
+  subject.set_momenta = [holdings](const std::vector<double>& momenta) {
+    holdings.attr("set_momenta")(momenta);
+  };
+  subject.restore = [holdings](bool is_last) { holdings.attr("restore")(is_last); };
+  return subject;
 }
 
 void export_subject(const py::object& subject, const std::string& path, int mode, const std::string& target,

@@ -45,7 +45,7 @@ struct Step {
 struct Code {
   py::object object;
   bool is_users = false;
-  std::vector<Step> steps;  ///< By offset, in words.
+  std::vector<Step> steps;  ///< By offset, in words. Empty if the code, and all that it calls, is trusted.
 };
 
 struct Frame {
@@ -139,6 +139,10 @@ class Tracer {
 
   void follow(PyFrameObject* frame, int event) {
     if (is_lost_ || event == PyTrace_LINE || event == PyTrace_EXCEPTION) return;
+    if (trusted_frames_ > 0) {
+      trusted_frames_ += static_cast<int>(event == PyTrace_CALL) - static_cast<int>(event == PyTrace_RETURN);
+      return;
+    }
     if (event == PyTrace_CALL) return enter(frame);
     is_lost_ = frames_.empty() || frames_.back().object != frame || ++instructions_ > kMaxInstructions;
     if (is_lost_) return PyEval_SetTrace(outer_function_, outer_object_.ptr());
@@ -150,6 +154,10 @@ class Tracer {
   void enter(PyFrameObject* object) {
     const py::handle frame(reinterpret_cast<PyObject*>(object));
     const Code& code = code_of(frame.attr("f_code"));
+    if (code.steps.empty()) {
+      trusted_frames_ = 1;
+      return;
+    }
     // From Python 3.13, a frame gets events for its instructions only once it has a trace function of its
     // own.
     if (PY_VERSION_HEX >= 0x030d0000 && frame.attr("f_trace").is_none()) frame.attr("f_trace") = ignore_;
@@ -310,6 +318,7 @@ class Tracer {
   std::unordered_map<const PyObject*, Code> codes_;
   std::unordered_set<Fact, FactHash> seen_;
   std::vector<Frame> frames_;
+  int trusted_frames_ = 0;
   int64_t instructions_ = 0;
   bool is_lost_ = false;
 

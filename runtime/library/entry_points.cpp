@@ -17,7 +17,9 @@ struct Library {
     transfer(reader, contents);
     for (const TensorType& type : contents.interface.inputs) inputs.push_back(type.describe());
     for (const TensorType& type : contents.interface.outputs) outputs.push_back(type.describe());
-    for (const StateTensor& tensor : contents.interface.state) state.push_back(tensor.type.describe());
+    for (const StateTensor& tensor : contents.interface.state) {
+      if (tensor.is_listed) state.push_back(tensor.type.describe());
+    }
   }
 
   ImageReader reader{braze_image.contents, braze_image.kernels};  ///< It is left at the program.

@@ -23,7 +23,7 @@ struct Contents {
 // clang-format off
 inline auto fields(TensorType& x) { return std::tie(x.name, x.dtype, x.shape); }
 inline auto fields(Block& x) { return std::tie(x.bytes, x.is_written); }
-inline auto fields(StateTensor& x) { return std::tie(x.type, x.block, x.offset, x.strides); }
+inline auto fields(StateTensor& x) { return std::tie(x.type, x.block, x.offset, x.strides, x.is_listed); }
 inline auto fields(Source& x) { return std::tie(x.kind, x.number, x.offset); }
 inline auto fields(Interface& x) { return std::tie(x.inputs, x.outputs, x.state, x.blocks, x.arguments, x.checks); }
 inline auto fields(BandKernel& x) { return std::tie(x.kernel, x.tasks, x.shifts); }

@@ -51,6 +51,8 @@ struct StateTensor {
   int64_t block = 0;
   int64_t offset = 0;            ///< In bytes.
   std::vector<int64_t> strides;  ///< In elements.
+  /// False for a non-persistent buffer, which is read and written by its name all the same.
+  bool is_listed = true;
 };
 
 /// Where an argument of the program lies.

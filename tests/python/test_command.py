@@ -55,6 +55,17 @@ def test_compile_and_run():
         assert_close(torch.from_numpy(np.load("y.npy")), other(x))
 
 
+@pytest.mark.parametrize("start", [b"PK", b"\x80"])
+def test_weights_whose_length_looks_like_another_kind_of_file(start):
+    other, x = nn.Linear(3, 2), torch.randn(4, 3)
+    files = (safetensors.torch.save(other.state_dict(), {"notes": "n" * n}) for n in range(18800, 19400))
+    Path("other.safetensors").write_bytes(next(file for file in files if file.startswith(start)))
+    np.save("x.npy", x.numpy())
+    braze.export(nn.Linear(3, 2), x, "model.so")
+    command("run", "model.so", "--weights", "other.safetensors", "--input", "x.npy", "-o", "y.npy")
+    assert_close(torch.from_numpy(np.load("y.npy")), other(x))
+
+
 @pytest.mark.parametrize("convert", [torch.jit.trace, lambda m, x: torch.jit.freeze(torch.jit.script(m))])
 def test_torchscript(convert):
     model, x = cnn(), torch.randn(5, 3, 6, 7)

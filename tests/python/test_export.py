@@ -189,6 +189,57 @@ def test_each_group_has_its_rate_and_each_parameter_its_count(exported):
     assert_close(library.state_dict()["4.bias.grad"], model[4].bias.grad)
 
 
+@pytest.mark.parametrize("make", [partial(optim.SGD, momentum=0.9, nesterov=True), optim.AdamW])
+def test_momentum_that_a_scheduler_cycles_is_an_input(exported, make):
+    model = cnn()
+    optimizer = make(model.parameters())
+    scheduler = optim.lr_scheduler.OneCycleLR(optimizer, max_lr=0.1, total_steps=10)
+    step, group = step_of(model, optimizer), optimizer.param_groups[0]
+    library = exported(step, batch())
+    for _ in range(8):
+        x, y = batch()
+        momentum = group["betas"][0] if "betas" in group else group["momentum"]
+        got = library(x, y, learning_rate=group["lr"], momentum=momentum)
+        assert_close(got, step(x, y), rtol=1e-9, atol=0)
+        scheduler.step()
+
+
+def test_a_scheduler_of_other_settings_is_refused(exported):
+    class FadingDecay(optim.lr_scheduler.LRScheduler):
+        def get_lr(self):
+            self.optimizer.param_groups[0]["weight_decay"] *= 0.9
+            return self.base_lrs
+
+    model = cnn()
+    optimizer = optim.AdamW(model.parameters())
+    scheduler = FadingDecay(optimizer)
+    with pytest.raises(RuntimeError, match=f"{type(scheduler).__name__}.*weight_decay"):
+        exported(step_of(model, optimizer), batch())
+
+
+def test_a_read_of_the_step_count_by_the_user_is_refused(exported):
+    model = cnn()
+    optimizer = optim.Adam(model.parameters())
+
+    inner = step_of(model, optimizer)
+
+    def step(x, y):
+        is_warm = int(optimizer.state[model[0].weight].get("step", 0)) >= 20
+        return inner(x * (1 if is_warm else 0.1), y)
+
+    with pytest.raises(RuntimeError, match=r"reads the optimizer's step count.*test_export.py"):
+        exported(step, batch())
+
+
+def test_a_buffer_that_is_not_persistent_stays_out_of_the_state_dict(exported):
+    model, x = nn.Sequential(nn.Linear(3, 3)), torch.randn(4, 3)
+    model[0].register_buffer("shift", torch.randn(3), persistent=False)
+    library = exported(lambda x: model(x) + model[0].shift, x)
+    assert_close(library.state_dict(), model.state_dict())
+    library.load_state_dict({"0.shift": torch.ones(3)})
+    assert_close(library(x), model(x) + 1)
+
+
 def test_an_update_by_hand(exported):
     model = cnn()
 

@@ -1,12 +1,13 @@
 """Errors, interrupts, forks, and autograd's less common ways."""
 
 import os
+import shutil
 import signal
 import threading
 
 import pytest
 import torch
-from support import lockstep, small_batch, small_net, state_of
+from support import assert_same, lockstep, small_batch, small_net, state_of
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -192,3 +193,25 @@ def test_a_computed_index_out_of_range_raises_eagers_kind_of_error(op, rank, dim
             return type(error).__name__
 
     lockstep(lambda: (function, drive), calls=4)
+
+
+def test_a_failed_compile_costs_only_its_graph(mode, tmp_path, monkeypatch):
+    blocked = tmp_path / "dump"
+    monkeypatch.setenv("BRAZE_STRICT", "0")
+    monkeypatch.setenv("BRAZE_DUMP", str(blocked))
+    fast = braze.compile(lambda x: x.sin() + 1, mode=mode)
+
+    def call_with(size):
+        for x in torch.randn(6, size):
+            assert_same(fast(x), x.sin() + 1)
+        return braze.stats(fast)["compiled_calls"]
+
+    before = call_with(3)
+    shutil.rmtree(blocked)
+    blocked.touch()
+    with pytest.warns(UserWarning, match="compiling failed"):
+        assert call_with(4) == before > 0
+    blocked.unlink()
+    assert call_with(4) == before
+    assert call_with(3) == before + 6
+    assert call_with(5) > before + 6

@@ -156,8 +156,8 @@ def test_whole_step_has_no_break(make_optimizer, mode):
         return training_step(model, optimizer), drive
 
     step = lockstep(make, mode, fullgraph=True)
-    is_known = isinstance(make_optimizer, functools.partial)
-    assert (skipped_calls(step) > 0) == (is_known and mode != "default"), braze.explain(step)
+    reads_its_step_count = make_optimizer in (torch.optim.Adagrad, torch.optim.NAdam)
+    assert (skipped_calls(step) > 0) == (mode != "default" and not reads_its_step_count), braze.explain(step)
 
 
 @pytest.mark.parametrize(

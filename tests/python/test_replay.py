@@ -362,6 +362,11 @@ def test_parameters_of_no_module(hide):
     replayed(make)
 
 
+def test_adam_with_the_check_for_gpus_that_lightning_chooses(monkeypatch):
+    monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    replayed(training(optimizer_type=torch.optim.Adam))
+
+
 def test_an_optimizer_whose_numbers_stay_the_same():
     replayed(training(optimizer_type=torch.optim.RMSprop))
 

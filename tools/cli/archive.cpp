@@ -1,5 +1,6 @@
 #include "tools/cli/archive.h"
 
+#include <caffe2/serialize/in_memory_adapter.h>
 #include <fstream>
 
 namespace braze::cli {
@@ -23,27 +24,43 @@ bool has_zip_end(const Path& path, size_t file_bytes) {
 
 }  // namespace
 
-Archive::Archive(const Path& path) : file_bytes_(std::filesystem::file_size(path)) {
-  if (!has_zip_end(path, file_bytes_)) fail("the archive is truncated. Copy or save it again.");
+template <typename Source>
+void Archive::open(const Source& source) {
   try {
-    reader_ = std::make_unique<caffe2::serialize::PyTorchStreamReader>(path.string());
+    reader_ = std::make_unique<caffe2::serialize::PyTorchStreamReader>(source);
     names_ = reader_->getAllRecords();
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    pass_on_lack_of_memory(error);
     fail(
         "this zip file is damaged, or not one that this PyTorch writes. Save the model with "
         "torch.export.save.");
   }
 }
 
+Archive::Archive(const Path& path) : file_bytes_(std::filesystem::file_size(path)) {
+  if (!has_zip_end(path, file_bytes_)) fail("the archive is truncated. Copy or save it again.");
+  flat_ = FlatZip::open(path);
+  if (flat_) {
+    names_ = flat_->names();
+  } else {
+    open(path.string());
+  }
+}
+
+Archive::Archive(c10::Storage contents) : contents_(std::move(contents)), file_bytes_(contents_.nbytes()) {
+  open(std::make_shared<caffe2::serialize::MemoryReadAdapter>(contents_.data(), file_bytes_));
+}
+
 c10::Storage Archive::read(const std::string& name, size_t at_most) const {
   if (!has(name)) fail("the archive lacks ", name, ". Save the model again with torch.export.save.");
   try {
-    const size_t bytes = reader_->getRecordSize(name);
+    const size_t bytes = flat_ ? flat_->size_of(name) : reader_->getRecordSize(name);
     if (bytes > std::min(at_most, kBestCompression * file_bytes_))
       fail(name, " claims ", bytes, " bytes, which passes its limit. Save the model again.");
-    return {c10::Storage::use_byte_size_t(), bytes, std::get<0>(reader_->getRecord(name)), nullptr,
-            /*resizable=*/false};
-  } catch (const c10::Error&) {
+    return {c10::Storage::use_byte_size_t(), bytes,
+            flat_ ? flat_->read(name) : std::get<0>(reader_->getRecord(name)), nullptr, /*resizable=*/false};
+  } catch (const c10::Error& error) {
+    pass_on_lack_of_memory(error);
     fail(name, " is damaged in the archive. Copy or save it again.");
   }
 }

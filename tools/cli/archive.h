@@ -2,7 +2,7 @@
 
 #include <caffe2/serialize/inline_container.h>
 
-#include "tools/cli/files.h"
+#include "tools/cli/flat_zip.h"
 
 namespace braze::cli {
 
@@ -10,6 +10,8 @@ namespace braze::cli {
 class Archive {
  public:
   explicit Archive(const Path& path);
+  /// One that is a member of another.
+  explicit Archive(c10::Storage contents);
 
   const std::vector<std::string>& names() const { return names_; }
   bool has(const std::string& name) const { return std::ranges::find(names_, name) != names_.end(); }
@@ -17,7 +19,12 @@ class Archive {
   std::string read_text(const std::string& name) const;
 
  private:
-  std::unique_ptr<caffe2::serialize::PyTorchStreamReader> reader_;
+  template <typename Source>
+  void open(const Source& source);
+
+  c10::Storage contents_;
+  std::optional<FlatZip> flat_;
+  std::unique_ptr<caffe2::serialize::PyTorchStreamReader> reader_;  ///< Unless it is flat.
   std::vector<std::string> names_;
   size_t file_bytes_;
 };

@@ -6,6 +6,7 @@
 
 #include "frontend/export/export.h"
 #include "frontend/export/output_file.h"
+#include "frontend/measure/measure.h"
 #include "frontend/measure/table.h"
 #include "tools/cli/given_inputs.h"
 #include "tools/cli/model_file.h"

@@ -4,9 +4,26 @@
 
 namespace braze::cli {
 
-std::string cause_of(const std::exception& error) {
+std::string message_of(const std::exception& error) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-  std::string text = from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
+  return from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
+}
+
+bool is_lack_of_memory(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
+  // LibTorch's allocator has no type of error for this, and TorchScript keeps only the text of any.
+  const std::string text = message_of(error);
+  return std::ranges::any_of(std::array{"DefaultCPUAllocator: ", "std::bad_alloc"},
+                             [&](const char* sign) { return text.find(sign) != std::string::npos; });
+}
+
+void pass_on_lack_of_memory(const std::exception& error) {
+  if (is_lack_of_memory(error)) throw std::bad_alloc();
+}
+
+std::string cause_of(const std::exception& error) {
+  pass_on_lack_of_memory(error);
+  std::string text = message_of(error);
   text.erase(text.find_last_not_of(" \n") + 1);
   // TorchScript puts a listing of its code first.
   if (text.find("Traceback of TorchScript") != std::string::npos) text.erase(0, text.rfind('\n') + 1);
@@ -14,6 +31,12 @@ std::string cause_of(const std::exception& error) {
   text.erase(0, text.find_first_not_of(" \n"));
   text.erase(std::min({text.find('\n'), text.find(". "), text.size(), size_t{300}}));
   return text.substr(0, text.find_last_not_of(". :") + 1);
+}
+
+uint64_t little_endian(std::string_view bytes) {
+  uint64_t number = 0;
+  std::ranges::copy(bytes.substr(0, sizeof(number)), reinterpret_cast<char*>(&number));
+  return number;
 }
 
 std::string read_file(const Path& path, size_t at_most) {

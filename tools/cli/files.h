@@ -17,12 +17,26 @@ inline constexpr int64_t kMaxTensorBytes = int64_t{64} << 30;
 inline constexpr size_t kMaxJsonBytes = size_t{256} << 20;
 inline constexpr int kMaxJsonDepth = 200;
 
+/// An error that needs no further explanation.
+struct Refusal : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 template <typename... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
-  throw std::runtime_error(c10::str(parts...));
+  throw Refusal(c10::str(parts...));
 }
 
-/// The first sentence of an error from LibTorch or another library, without its full stop.
+/// Without LibTorch's backtrace.
+std::string message_of(const std::exception& error);
+
+/// Whether an allocation has failed, of C++ or of LibTorch.
+bool is_lack_of_memory(const std::exception& error);
+/// Throws std::bad_alloc if that is what the error comes down to, so that no file gets the blame.
+void pass_on_lack_of_memory(const std::exception& error);
+
+/// The first sentence of an error from LibTorch or another library, without its full stop. A lack of memory
+/// is passed on instead.
 std::string cause_of(const std::exception& error);
 
 /// Runs `work`, and puts the path before any error.
@@ -30,14 +44,14 @@ template <typename Work>
 decltype(auto) about(const Path& path, const Work& work) {
   try {
     return work();
-  } catch (const c10::Error& error) {
-    fail(path.string(), ": ", error.what_without_backtrace());
-  } catch (const std::bad_alloc&) {
-    throw;
   } catch (const std::exception& error) {
-    fail(path.string(), ": ", error.what());
+    pass_on_lack_of_memory(error);
+    fail(path.string(), ": ", message_of(error));
   }
 }
+
+/// Takes up to eight bytes.
+uint64_t little_endian(std::string_view bytes);
 
 std::string read_file(const Path& path, size_t at_most = SIZE_MAX);
 

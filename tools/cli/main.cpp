@@ -2,9 +2,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include <c10/util/Exception.h>
-
 #include "tools/cli/commands.h"
+#include "tools/cli/files.h"
 
 namespace {
 
@@ -131,11 +130,10 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return run(argc, argv);
-  } catch (const c10::Error& error) {
-    return report(error.what_without_backtrace(), kFailure);
-  } catch (const std::bad_alloc&) {
-    return report("there is not enough memory. Free some, or use smaller inputs.", kFailure);
   } catch (const std::exception& error) {
-    return report(error.what(), kFailure);
+    return report(braze::cli::is_lack_of_memory(error)
+                      ? "there is not enough memory. Free some, or use a smaller model or smaller inputs."
+                      : braze::cli::message_of(error),
+                  kFailure);
   }
 }

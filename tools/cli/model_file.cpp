@@ -4,6 +4,7 @@
 #include <torch/script.h>
 
 #include "tools/cli/given_inputs.h"
+#include "tools/cli/pt2/contents.h"
 #include "tools/cli/pt2/program.h"
 #include "tools/cli/tensor_files.h"
 
@@ -21,9 +22,9 @@ constexpr const char* kPickle =
 
 FileKind recognise_archive(const Path& path) {
   const Archive archive(path);
-  if (archive.has("archive_format")) return FileKind::Export;
+  if (is_export(archive)) return FileKind::Export;
   if (archive.has("constants.pkl")) return FileKind::TorchScript;
-  fail(archive.has("data.pkl") ? kPickle : "this archive holds no model.", kSaveTheModel);
+  fail(archive.has("data.pkl") ? kPickle : "this zip file holds no model.", kSaveTheModel);
 }
 
 /// A protocol buffer that starts with a small version number, and goes on with another of ModelProto's
@@ -31,6 +32,10 @@ FileKind recognise_archive(const Path& path) {
 bool is_onnx(std::string_view head) {
   return head.size() > 2 && head[0] == 8 && head[1] > 0 && head[1] < 32 &&
          std::string_view("\x12\x1a\x22\x28\x32\x3a\x42").find(head[2]) != std::string_view::npos;
+}
+
+bool is_mlir(const std::string& text) {
+  return text.find("func.func") != std::string::npos || text.find("braze.library") != std::string::npos;
 }
 
 torch::jit::Module load_script(const Path& path) {
@@ -52,6 +57,8 @@ Subject finish(Subject subject, std::shared_ptr<void> model, const NamedTensors&
     NamedTensors results;
     try {
       results = call(tensors);
+    } catch (const Refusal&) {
+      throw;
     } catch (const std::exception& error) {
       fail("the model fails on its inputs: ", cause_of(error),
            ". Check --input, which also takes a .npy file of valid values.");
@@ -64,8 +71,8 @@ Subject finish(Subject subject, std::shared_ptr<void> model, const NamedTensors&
 
 Subject open_export(const Path& path, const std::vector<std::string>& given, Unfixed unfixed) {
   const auto program = std::make_shared<ExportedProgram>(Archive(path), given, unfixed);
-  Subject subject = internal::subject_of(*program, internal::tensors_of(program->examples), {});
-  subject.holdings = [program] { return internal::Holdings{program->state}; };
+  Subject subject = subject_of(internal::callee_of(*program, internal::tensors_of(program->examples), {}));
+  subject.holdings = [program] { return program->holdings; };
   return finish(subject, program, program->examples, program->output_names);
 }
 
@@ -91,7 +98,7 @@ Subject open_script(const Path& path, const std::vector<std::string>& given) {
       arguments.emplace_back(inputs.emplace_back(names[i], parse_input(assigned[i])).tensor);
     }
   }
-  return finish(internal::subject_of(*module, arguments, {}), module, inputs, {});
+  return finish(subject_of(internal::callee_of(*module, arguments, {})), module, inputs, {});
 }
 
 }  // namespace
@@ -102,16 +109,17 @@ FileKind recognise(const Path& path) {
     fail("this is a pipe or a device. Pass a file.");
   const std::string head = read_file(path, kHeadBytes);
   if (head.empty()) fail("the file is empty. Save or copy it again.");
+  // This goes first: it starts with a length, which may look like the signature of any other kind.
+  if (head.size() > 8 && head[8] == '{' && head[7] == 0) return FileKind::Safetensors;
   if (head.starts_with("PK")) return recognise_archive(path);
   if (head.starts_with("\177ELF")) return FileKind::Library;
-  if (head.size() > 8 && head[8] == '{' && head[7] == 0) return FileKind::Safetensors;
   if (head.starts_with("\x80")) fail(kPickle, kSaveTheModel);
   if (head.starts_with("\x93NUMPY")) fail("this is a .npy array, not a model. Pass it with --input.");
   if (is_onnx(head)) fail("this is an ONNX file, which Braze does not read.", kSaveTheModel);
   if (head.starts_with("version https://git-lfs"))
     fail("this is only a Git LFS pointer. Fetch the file with `git lfs pull`.");
-  const auto has = [&](std::string_view text) { return head.find(text) != std::string::npos; };
-  if (has("func.func") || has("braze.library")) return FileKind::Mlir;
+  if (is_mlir(head) || (head.find('\0') == std::string::npos && is_mlir(read_file(path, kMaxJsonBytes))))
+    return FileKind::Mlir;
   fail("this is no .pt2, TorchScript or UTF-8 .mlir file, and no library.", kSaveTheModel);
 }
 
@@ -128,7 +136,7 @@ std::map<std::string, at::Tensor> read_weights(const Path& path) {
   const FileKind kind = recognise(path);
   if (kind == FileKind::Safetensors) return parse_safetensors(read_file(path));
   const NamedTensors tensors = kind == FileKind::TorchScript
-                                   ? internal::watching_subject({load_script(path)}).holdings().tensors
+                                   ? internal::subject_of({.watch = {load_script(path)}}).holdings().tensors
                                    : open_model(path, {}, Unfixed::UseExample).holdings().tensors;
   std::map<std::string, at::Tensor> weights;
   for (const auto& [name, tensor] : tensors) weights[name] = tensor;

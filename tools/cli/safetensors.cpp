@@ -17,8 +17,7 @@ c10::ScalarType dtype_named(const std::string& name) {
 }  // namespace
 
 std::map<std::string, at::Tensor> parse_safetensors(std::string_view file) {
-  uint64_t header_bytes = 0;
-  std::ranges::copy(file.substr(0, sizeof(header_bytes)), reinterpret_cast<char*>(&header_bytes));
+  const uint64_t header_bytes = little_endian(file);
   if (file.size() < sizeof(header_bytes) || header_bytes > file.size() - sizeof(header_bytes))
     fail("the safetensors file is truncated.", kRemedy);
   const std::string_view data = file.substr(sizeof(header_bytes) + header_bytes);

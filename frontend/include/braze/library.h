@@ -18,8 +18,8 @@ struct ExportOptions {
 };
 
 namespace internal {
-BRAZE_EXPORT void export_subject(const Subject& subject, const std::filesystem::path& path,
-                                 const ExportOptions& options);
+BRAZE_EXPORT void export_callee(const Callee& callee, const std::filesystem::path& path,
+                                const ExportOptions& options);
 struct LoadedLibrary;
 }  // namespace internal
 
@@ -30,7 +30,7 @@ void export_library(Model&& model, const Examples& examples, const std::filesyst
                     const ExportOptions& options = {}) {
   const bool is_module = !internal::with_model({}, model).empty();
   const c10::AutoGradMode grad_mode(!is_module && c10::GradMode::is_enabled());
-  internal::export_subject(internal::subject_of(model, examples, options.watch), path, options);
+  internal::export_callee(internal::callee_of(model, examples, options.watch), path, options);
 }
 
 struct TensorSpec {

@@ -71,20 +71,20 @@ struct BRAZE_EXPORT Profile {
 };
 
 namespace internal {
-BRAZE_EXPORT Comparison compare_subject(const Subject& subject, const CompareOptions& options);
-BRAZE_EXPORT Profile profile_subject(const Subject& subject, const ProfileOptions& options);
+BRAZE_EXPORT Comparison compare_callee(const Callee& callee, const CompareOptions& options);
+BRAZE_EXPORT Profile profile_callee(const Callee& callee, const ProfileOptions& options);
 }  // namespace internal
 
 /// Times eager against each mode, in turns. `examples` is a tensor or a std::tuple of arguments.
 template <typename Model, typename Examples>
 Comparison compare(Model&& model, const Examples& examples, const CompareOptions& options = {}) {
-  return internal::compare_subject(internal::subject_of(model, examples, options.watch), options);
+  return internal::compare_callee(internal::callee_of(model, examples, options.watch), options);
 }
 
 /// Compiles the model, and times each of its kernels.
 template <typename Model, typename Examples>
 Profile profile(Model&& model, const Examples& examples, const ProfileOptions& options = {}) {
-  return internal::profile_subject(internal::subject_of(model, examples, options.watch), options);
+  return internal::profile_callee(internal::callee_of(model, examples, options.watch), options);
 }
 
 }  // namespace braze

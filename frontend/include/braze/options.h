@@ -15,9 +15,9 @@ class Watchlist;
 class WatchedHoldings;
 }  // namespace internal
 
-/// Default runs the host code on every call. ReduceOverhead skips it once it has proved steady: the function
-/// must do the same tensor work whenever its arguments and what it watches are alike. MaxAutotune does the
-/// same, and chooses tiles and algorithms by timing them.
+/// Default runs the host code on every call. ReduceOverhead skips it once it has proved steady: a C++
+/// function must do the same tensor work whenever its arguments and what it watches are alike. MaxAutotune
+/// does the same, and chooses tiles and algorithms by timing them.
 enum class Mode : uint8_t { Default, ReduceOverhead, MaxAutotune };
 
 /// A module or optimizer that a function uses.

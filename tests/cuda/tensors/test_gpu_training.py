@@ -44,7 +44,7 @@ def test_steps_follow_eager_under_a_changing_rate(name, mode):
 )
 def test_optimizers(make_optimizer, mode):
     compiled = wholly_compiled(training(small_net, small_batch, make_optimizer, step_of), mode, calls=10)
-    assert (skipped_calls(compiled) > 0) == (mode != "default" and make_optimizer.func is not optim.RMSprop)
+    assert (skipped_calls(compiled) > 0) == (mode != "default")
 
 
 def test_clipping_and_a_rate_on_the_gpu(mode):

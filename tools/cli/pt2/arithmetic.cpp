@@ -36,6 +36,7 @@ std::optional<T> combine(std::string_view name, T a, T b) {
 std::optional<Wide> on_integers(std::string_view name, Wide a, Wide b) {
   if (name == "and_") return a & b;
   if (name == "or_") return a | b;
+  if (name == "xor_") return a ^ b;
   if (b != 0 && (name == "floordiv" || name == "mod")) {
     const Wide rest = ((a % b) + b) % b;
     return name == "mod" ? rest : (a - rest) / b;
@@ -73,6 +74,8 @@ c10::IValue on_one(std::string_view name, const c10::IValue& a) {
   if (name == "not") return real_of(a) == 0;
   if (name == "float") return real_of(a);
   if (name == "sqrt") return std::sqrt(real_of(a));
+  if (name == "log2") return std::log2(real_of(a));
+  if (name == "round") return on_one("int", a.isDouble() ? c10::IValue(std::nearbyint(a.toDouble())) : a);
   if (name != "int" && name != "trunc" && name != "floor" && name != "ceil") refuse(name);
   if (!a.isDouble()) return a.toScalar().toLong();
   const double toward = name == "floor" ? std::floor(a.toDouble()) : std::ceil(a.toDouble());

@@ -14,12 +14,13 @@ struct Operator {
   int rank;
 };
 constexpr int kComparison = 3;
-constexpr int kUnary = 6;
+constexpr int kUnary = 9;
 // A sign comes before any that it starts with.
 constexpr Operator kOperators[] = {
-    {"or ", "or_", 1}, {"and ", "and_", 2}, {"==", "eq", 3},       {"!=", "ne", 3},     {"<=", "le", 3},
-    {">=", "ge", 3},   {"<", "lt", 3},      {">", "gt", 3},        {"+", "add", 4},     {"-", "sub", 4},
-    {"**", "pow", 7},  {"*", "mul", 5},     {"//", "floordiv", 5}, {"/", "truediv", 5}, {"%", "mod", 5}};
+    {"or ", "or_", 1},     {"and ", "and_", 2}, {"==", "eq", 3}, {"!=", "ne", 3},   {"<=", "le", 3},
+    {">=", "ge", 3},       {"<", "lt", 3},      {">", "gt", 3},  {"|", "or_", 4},   {"^", "xor_", 5},
+    {"&", "and_", 6},      {"+", "add", 7},     {"-", "sub", 7}, {"**", "pow", 10}, {"*", "mul", 8},
+    {"//", "floordiv", 8}, {"/", "truediv", 8}, {"%", "mod", 8}};
 
 class Parser {
  public:
@@ -94,19 +95,22 @@ class Parser {
       return lookup_(rest_.starts_with('[') ? path.append(take_through("]")) : path);
     }
     const auto ends_word = [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '.'; };
-    const std::string_view word = take(std::ranges::find_if(rest_, ends_word) - rest_.begin());
+    const std::string_view word = rest_.substr(0, std::ranges::find_if(rest_, ends_word) - rest_.begin());
     if (word.empty()) refuse();
     if (std::isdigit(static_cast<unsigned char>(word.front())) != 0)
-      return word.find('.') == std::string_view::npos ? number<int64_t>(word) : number<double>(word);
+      return word.find_first_of(".e") == std::string_view::npos ? number<int64_t>() : number<double>();
+    take(word.size());
+    if (word == "math.inf") return HUGE_VAL;
     if (word == "True" || word == "False") return word == "True";
     return accept("(") ? call(word) : lookup_(std::string(word));
   }
 
   template <typename T>
-  c10::IValue number(std::string_view word) const {
+  c10::IValue number() {
     T value{};
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-    if (error != std::errc() || end != word.data() + word.size()) refuse();
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
+    if (error != std::errc()) refuse();
+    take(end - rest_.data());
     return value;
   }
 
@@ -114,7 +118,7 @@ class Parser {
     std::vector<c10::IValue> operands;
     for (; !accept(")"); accept(",")) operands.push_back(expression(0));
     std::string name(callee.substr(callee.rfind('.') + 1));
-    if (name.starts_with("sym_")) name.erase(0, 4);
+    if (const size_t prefix = name.find("sym_"); prefix <= 1) name.erase(0, prefix + 4);
     std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
     return calculate(name == "integer" ? "int" : name, operands);
   }

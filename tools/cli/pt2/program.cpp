@@ -1,30 +1,12 @@
 #include "tools/cli/pt2/program.h"
 
+#include "tools/cli/pt2/contents.h"
 #include "tools/cli/pt2/weights.h"
 
 namespace braze::cli {
 namespace {
 
 constexpr std::pair<int64_t, int64_t> kSchema = {8, 20};
-constexpr std::string_view kFolder = "models/";
-constexpr std::string_view kSuffix = ".json";
-
-std::string model_in(const Archive& archive) {
-  if (archive.read_text("archive_version") != "0")
-    fail(
-        "the archive's format is newer than Braze knows. Upgrade Braze, or export with PyTorch " TORCH_VERSION
-        ".");
-  if (archive.has("byteorder") && archive.read_text("byteorder") != "little")
-    fail("the archive is not little-endian. Export the model on a machine that is.");
-  std::vector<std::string> models;
-  for (const std::string& name : archive.names()) {
-    if (name.starts_with(kFolder) && name.ends_with(kSuffix))
-      models.push_back(name.substr(kFolder.size(), name.size() - kFolder.size() - kSuffix.size()));
-  }
-  if (models.size() != 1)
-    fail("the archive holds ", models.size(), " exported programs. Save one with torch.export.save.");
-  return models.front();
-}
 
 void check_schema(const Json& version) {
   const std::pair found(integer_of(version.at("major")), integer_of(version.at("minor")));
@@ -64,13 +46,13 @@ ExportedProgram::ExportedProgram(const Archive& archive, const std::vector<std::
 
 void ExportedProgram::read(const Archive& archive, const std::vector<std::string>& given_inputs,
                            Unfixed unfixed) {
-  const std::string model = model_in(archive);
-  const Json program = parse_json(archive.read_text(c10::str(kFolder, model, kSuffix)));
+  const Contents contents = contents_of(archive);
+  const Json program = parse_json(archive.read_text(contents.program));
   check_schema(program.at("schema_version"));
   const Json& module = program.at("graph_module");
   graph_ = std::make_shared<const Graph>(module.at("graph"));
 
-  Weights weights(archive, model);
+  Weights weights(archive, contents.tensor_lists);
   std::vector<std::string> input_names;
   std::map<std::string, size_t> places;
   for (const Json& spec : items_of(module.at("signature").at("input_specs"))) {
@@ -80,7 +62,9 @@ void ExportedProgram::read(const Archive& archive, const std::vector<std::string
       const std::string name = fields.at(kind + "_name");
       argument = weights.load(name);
       places[c10::str(kind, " ", name)] = arguments_.size() - 1;
-      if (kind != "tensor_constant") state.push_back({name, argument.toTensor()});
+      if (kind != "tensor_constant")
+        holdings.tensors.push_back({weights.claim_name(name), argument.toTensor()});
+      if (!fields.value("persistent", true)) holdings.non_persistent.insert(name);
     } else if (kind == "user_input" && fields.at("arg").contains("as_tensor")) {
       input_names.push_back(names_in(fields.at("arg")).front());
       input_places_.push_back(places[kind + " " + input_names.back()] = arguments_.size() - 1);

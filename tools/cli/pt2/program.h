@@ -14,7 +14,7 @@ class ExportedProgram {
   std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& inputs) const;
 
   internal::NamedTensors examples;
-  internal::NamedTensors state;
+  internal::Holdings holdings;
   std::vector<std::string> output_names;  ///< Empty unless it returns a dict of tensors.
 
  private:

@@ -2,6 +2,8 @@
 
 #include "tools/cli/given_inputs.h"
 #include "tools/cli/pt2/arithmetic.h"
+#include "tools/cli/pt2/layout.h"
+#include "tools/cli/pt2/operand.h"
 
 namespace braze::cli {
 namespace {
@@ -70,14 +72,40 @@ void check_ranges(const Json& constraints, const std::vector<DynamicDim>& dims) 
   }
 }
 
-/// From "L['batch']['x'].size()[0]", the input that is called batch_x.
-int64_t follow_path(const std::string& path, const NamedTensors& inputs) {
-  const size_t method = path.rfind('.');
-  std::string name;
-  for (const unsigned char c : path.substr(1, method - 1)) {
-    if (c == '[' || c == '.') name += name.empty() ? "" : "_";
-    if (std::isalnum(c) != 0 || c == '_') name += static_cast<char>(std::tolower(c));
+/// The graph's name for each leaf of the arguments. It is empty for what is no tensor.
+std::vector<std::string> flat_arguments(const Json& module) {
+  std::vector<std::string> names;
+  for (const Json& spec : items_of(module.at("signature").at("input_specs"))) {
+    const auto [kind, fields] = variant_of(spec);
+    if (kind == "constant_input") names.emplace_back();
+    if (kind == "user_input") names.push_back(names_in(fields.at("arg")).at(0));
   }
+  return names;
+}
+
+/// From "L['batch']['x']", the input that is called batch_x. A strict export has "L['flat_args'][0]" instead.
+std::string input_at(std::string_view source, const Json& module) {
+  const std::vector<std::string> leaves = flat_arguments(module);
+  const Json parameters =
+      module.at("module_call_graph").at(0).at("signature").value("forward_arg_names", Json());
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (source == c10::str("L['flat_args'][", i, "]")) return leaves[i];
+    // The graph's names lose their case, so X and x are told apart only by their order.
+    if (parameters.size() == leaves.size() && source == "L['" + parameters.at(i).get<std::string>() + "']")
+      return leaves[i];
+  }
+  std::string name;
+  for (const unsigned char c : source.substr(std::min(source.size(), std::strlen("L[")))) {
+    const bool is_continuation = (c & 0xC0) == 0x80;
+    if (c != '\'' && c != ']' && !is_continuation)
+      name += std::isalnum(c) != 0 ? static_cast<char>(std::tolower(c)) : '_';
+  }
+  return name;
+}
+
+/// Takes a path such as "L['x'].size()[0]".
+int64_t follow_path(const std::string& path, const Json& module, const NamedTensors& inputs) {
+  const std::string name = input_at(std::string_view(path).substr(0, path.rfind('.')), module);
   const auto input = std::ranges::find(inputs, name, &internal::NamedTensor::name);
   for (int64_t dim = 0; input != inputs.end() && dim < input->tensor.dim(); ++dim) {
     if (path.ends_with(c10::str(".size()[", dim, "]"))) return input->tensor.size(dim);
@@ -87,11 +115,13 @@ int64_t follow_path(const std::string& path, const NamedTensors& inputs) {
   fail("Braze cannot check what the export assumes of ", path, ". Export the model with static shapes.");
 }
 
-void check_guards(const Json& guards, const NamedTensors& inputs) {
-  for (const Json& guard : items_of(guards)) {
+void check_guards(const Json& program, const NamedTensors& inputs) {
+  const auto lookup = [&](const std::string& path) {
+    return follow_path(path, program.at("graph_module"), inputs);
+  };
+  for (const Json& guard : items_of(program.at("guards_code"))) {
     const std::string code = guard;
-    if (calculate("not", evaluate(code, [&](const std::string& path) { return follow_path(path, inputs); }))
-            .toBool())
+    if (calculate("not", evaluate(code, lookup)).toBool())
       fail("the export holds only where ", code,
            ". Choose such shapes, or export with the ones that you need.");
   }
@@ -136,7 +166,7 @@ NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& 
            ". Pass that, or export again.");
     }
     are_examples = are_examples && tensor.sizes() == example;
-    inputs.push_back({name, tensor});
+    inputs.push_back({name, Layout(meta).imitate(tensor)});
   }
   if (are_examples) return inputs;
   try {
@@ -144,7 +174,7 @@ NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& 
   } catch (const Unbound&) {
     fail("an input's size depends on several others. Export the model with static shapes.");
   }
-  if (program.contains("guards_code")) check_guards(program.at("guards_code"), inputs);
+  if (program.contains("guards_code")) check_guards(program, inputs);
   return inputs;
 }
 

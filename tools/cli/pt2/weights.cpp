@@ -15,6 +15,20 @@ std::vector<int64_t> integers_of(const Json& list) {
   return values;
 }
 
+std::optional<SavedTensor> described_by(const Json& entry, const std::string& folder) {
+  if (entry.at("use_pickle") != false) return std::nullopt;
+  const Json& meta = entry.at("tensor_meta");
+  if (integer_of(meta.at("layout")) != kStrided) return std::nullopt;
+  return SavedTensor{folder + entry.at("path_name").get<std::string>(), dtype_of(meta.at("dtype")),
+                     integers_of(meta.at("sizes")), integers_of(meta.at("strides")),
+                     integer_of(meta.at("storage_offset").at("as_int"))};
+}
+
+void require_little_endian(const Archive& archive) {
+  if (archive.has("byteorder") && archive.read_text("byteorder") != "little")
+    fail("the archive is not little-endian. Export the model on a machine that is.");
+}
+
 bool fits(c10::IntArrayRef sizes, c10::IntArrayRef strides, int64_t offset, int64_t capacity) {
   if (sizes.size() != strides.size() || offset < 0) return false;
   int64_t room = capacity - offset;
@@ -28,36 +42,40 @@ bool fits(c10::IntArrayRef sizes, c10::IntArrayRef strides, int64_t offset, int6
 
 }  // namespace
 
-Weights::Weights(const Archive& archive, const std::string& model) : archive_(archive) {
-  for (const char* kind : {"weights", "constants"}) {
-    const std::string folder = c10::str("data/", kind, "/");
-    if (archive.has(folder + model + ".pt"))
-      fail(
-          "the weights are pickled, as older PyTorch wrote them. Export the model with PyTorch " TORCH_VERSION
-          ".");
-    const Json config = parse_json(archive.read_text(c10::str(folder, model, "_", kind, "_config.json")));
-    for (const auto& [name, entry] : config.at("config").items()) entries_[name] = {folder, entry};
+Weights::Weights(const Archive& archive, const std::vector<std::string>& lists) {
+  require_little_endian(archive);
+  for (const std::string& list : lists) {
+    if (list.ends_with(".json")) {
+      const Json config = parse_json(archive.read_text(list));
+      for (const auto& [name, entry] : config.at("config").items())
+        entries_[name] = {&archive, described_by(entry, list.substr(0, list.rfind('/') + 1))};
+    } else {
+      const Archive& inner = inner_archives_.emplace_back(archive.read(list));
+      require_little_endian(inner);
+      for (const auto& [name, tensor] : list_saved_tensors(inner)) entries_[name] = {&inner, tensor};
+    }
   }
+}
+
+std::string Weights::claim_name(const std::string& name) {
+  if (claimed_.insert(name).second) return name;
+  for (const auto& [other, entry] : entries_) {
+    if (entry == entries_.at(name) && claimed_.insert(other).second) return other;
+  }
+  return name;
 }
 
 at::Tensor Weights::load(const std::string& name) {
   if (!entries_.contains(name)) fail("the archive lacks the weight '", name, "'.", kExportAgain);
-  const auto& [folder, entry] = entries_.at(name);
-  if (entry.at("use_pickle") != false)
+  const auto& [archive, tensor] = entries_.at(name);
+  if (!tensor)
     fail("the weight '", name,
-         "' is pickled, and Braze runs no pickle code. Export the model with plain tensors.");
-  const Json& meta = entry.at("tensor_meta");
-  if (integer_of(meta.at("layout")) != kStrided)
-    fail("the weight '", name, "' is not dense. Export the model with dense ones.");
-  const c10::ScalarType dtype = dtype_of(meta.at("dtype"));
-  const std::vector<int64_t> sizes = integers_of(meta.at("sizes"));
+         "' is no plain, dense tensor, and Braze runs no pickle code. Export the model with plain tensors.");
+  const auto& [member, dtype, sizes, strides, offset] = *tensor;
   if (checked_bytes(sizes, dtype) == 0) return at::empty(sizes, dtype);
 
-  const std::string path = folder + entry.at("path_name").get<std::string>();
-  c10::Storage& storage = storages_[path];
-  if (!storage) storage = archive_.read(path);
-  const std::vector<int64_t> strides = integers_of(meta.at("strides"));
-  const int64_t offset = integer_of(meta.at("storage_offset").at("as_int"));
+  c10::Storage& storage = storages_[{archive, member}];
+  if (!storage) storage = archive->read(member);
   if (!fits(sizes, strides, offset, static_cast<int64_t>(storage.nbytes() / c10::elementSize(dtype))))
     fail("the weight '", name, "' reaches outside its ", storage.nbytes(), " bytes.", kExportAgain);
   return at::empty({0}, dtype).set_(storage, offset, sizes, strides);

@@ -1,24 +1,34 @@
 #pragma once
 
-#include <braze/internal/subject.h>
+#include <set>
 
-#include "tools/cli/archive.h"
+#include "tools/cli/pt2/saved_tensors.h"
 
 namespace braze::cli {
 
-/// The tensors of an exported program. None is unpickled.
+/// The tensors of an exported program. No pickle code runs.
 class Weights {
  public:
-  Weights(const Archive& archive, const std::string& model);
+  /// `lists` are the members of the archive that name them.
+  Weights(const Archive& archive, const std::vector<std::string>& lists);
 
   /// Tied weights share their storage.
   at::Tensor load(const std::string& name);
+  /// PyTorch 2.7 gives tied weights one name in the graph. Each call returns another of those that they had.
+  std::string claim_name(const std::string& name);
 
  private:
-  const Archive& archive_;
-  /// The folder and the description of each.
-  std::map<std::string, std::pair<std::string, Json>> entries_;
-  std::map<std::string, c10::Storage> storages_;
+  struct Entry {
+    const Archive* archive = nullptr;
+    std::optional<SavedTensor> tensor;
+
+    bool operator==(const Entry&) const = default;
+  };
+
+  std::deque<Archive> inner_archives_;
+  std::map<std::string, Entry> entries_;
+  std::set<std::string> claimed_;
+  std::map<std::pair<const Archive*, std::string>, c10::Storage> storages_;
 };
 
 }  // namespace braze::cli

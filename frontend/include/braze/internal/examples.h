@@ -1,8 +1,8 @@
-// Internal: makes a Subject of a C++ model.
+// Internal: makes a Callee of a C++ model.
 #pragma once
 
 #include <braze/compiled.h>
-#include <braze/internal/subject.h>
+#include <braze/internal/callee.h>
 
 namespace braze::internal {
 
@@ -56,22 +56,22 @@ Contender contender_of(const Pointer& model, const Arguments& arguments) {
 
 /// The model must outlive the result.
 template <typename Model, typename Examples>
-Subject subject_of(Model& model, const Examples& examples, const std::vector<Watched>& watch) {
+Callee callee_of(Model& model, const Examples& examples, const std::vector<Watched>& watch) {
   const auto arguments = as_tuple(examples);
   static_assert(kFlattens<std::remove_const_t<decltype(arguments)>>,
                 "braze: example arguments must be tensors, plain values, or standard containers of them");
-  Subject subject = watching_subject(with_model(watch, model));
+  Callee callee{.watch = with_model(watch, model)};
   Flat flat;
   flatten(flat, arguments);
-  subject.inputs = numbered("input_", flat.tensors);
-  subject.call = [&model, arguments, given = flat.tensors](const std::vector<at::Tensor>& inputs) {
+  callee.inputs = numbered("input_", flat.tensors);
+  callee.call = [&model, arguments, given = flat.tensors](const std::vector<at::Tensor>& inputs) {
     auto replaced = arguments;
     auto old = given.begin();
     auto next = inputs.begin();
     replace_tensors(replaced, [&] { return old++->defined() ? *next++ : at::Tensor(); });
     return results_of(model, std::move(replaced));
   };
-  subject.contender = [&model, arguments, watch](std::optional<Mode> mode) {
+  callee.contender = [&model, arguments, watch](std::optional<Mode> mode) {
     if (!mode) return contender_of(&model, arguments);
     using Fast = decltype(compile(model));
     const auto fast = std::make_shared<Fast>(compile(model, {.mode = *mode, .watch = watch}));
@@ -79,7 +79,7 @@ Subject subject_of(Model& model, const Examples& examples, const std::vector<Wat
     contender.stats = [fast] { return fast->stats(); };
     return contender;
   };
-  return subject;
+  return callee;
 }
 
 }  // namespace braze::internal

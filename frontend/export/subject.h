@@ -1,18 +1,12 @@
-// Internal: a model or function with example arguments, as export, compare and profile see it in any
-// language.
+// A callee with the state that it holds, as export, compare and profile see it in any language.
 #pragma once
 
-#include <span>
+#include <set>
 
-#include <braze/internal/call.h>
+#include <braze/library.h>
+#include <braze/measure.h>
 
 namespace braze::internal {
-
-struct NamedTensor {
-  std::string name;
-  at::Tensor tensor;
-};
-using NamedTensors = std::vector<NamedTensor>;
 
 inline std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
   std::vector<at::Tensor> tensors;
@@ -33,6 +27,8 @@ struct ParameterGroup {
   double dampening = 0;  ///< Of SGD's momentum.
   std::optional<std::pair<double, double>> betas;
   std::vector<OptimizedParameter> parameters;
+  /// Whether a scheduler changes SGD's momentum or Adam's first beta.
+  bool cycles_momentum = false;
 };
 
 /// What the subject's modules and optimizers hold.
@@ -41,34 +37,26 @@ struct Holdings {
   std::vector<ParameterGroup> groups;
   /// Why it cannot be exported, with a remedy.
   std::string obstacle;
+  /// The names of the tensors that a state_dict leaves out.
+  std::set<std::string> non_persistent;
 };
 
-/// One way of calling the subject with its example arguments.
-struct Contender {
-  std::function<NamedTensors()> call;
-  std::function<void(int64_t times)> repeat;
-  std::function<Stats()> stats;  ///< Empty for eager.
-};
-
-struct Subject {
-  NamedTensors inputs;
-  /// Runs it eagerly, with other tensors for its inputs.
-  std::function<NamedTensors(const std::vector<at::Tensor>&)> call;
-  /// Without a mode, eager.
-  std::function<Contender(std::optional<Mode>)> contender;
+struct Subject : Callee {
   /// Some may be known only after a call.
   std::function<Holdings()> holdings = [] { return Holdings(); };
   /// One for each group.
   std::function<void(const std::vector<double>&)> set_learning_rates = [](const std::vector<double>&) {};
+  /// One for each group. Those that do not cycle their momentum ignore theirs.
+  std::function<void(const std::vector<double>&)> set_momenta = [](const std::vector<double>&) {};
   /// Puts back rates and other settings that calls have changed. The last time, it drops new optimizer state
   /// too.
   std::function<void(bool is_last)> restore = [](bool) {};
 };
 
-/// One without inputs and calls, which holds what is watched.
-BRAZE_EXPORT Subject watching_subject(const std::vector<Watched>& watch);
+/// One that holds what is watched.
+BRAZE_EXPORT Subject subject_of(const Callee& callee);
 
-/// Leaves out undefined tensors, and numbers the others.
-BRAZE_EXPORT NamedTensors numbered(const std::string& prefix, const std::vector<at::Tensor>& tensors);
+BRAZE_EXPORT void export_subject(const Subject& subject, const std::filesystem::path& path,
+                                 const ExportOptions& options);
 
 }  // namespace braze::internal
