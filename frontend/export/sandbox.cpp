@@ -24,13 +24,13 @@ std::string contents_of(const c10::StorageImpl& storage) {
 Sandbox::Sandbox(const Subject& subject) : Sandbox(subject, tensors_of(subject.inputs)) {}
 
 Sandbox::Sandbox(const Subject& subject, const std::vector<at::Tensor>& inputs) : subject_(subject) {
-  see(c10::kCPU);
-  see(subject.holdings(), /*counts_are_new=*/false);
+  remember(c10::kCPU);
+  remember(subject.holdings(), /*counts_are_new=*/false);
   try {
     listen([&] { subject.call(inputs); });
     from_first_call_ = std::exchange(made_, {});
     const Holdings holdings = subject.holdings();
-    see(holdings, /*counts_are_new=*/true);
+    remember(holdings, /*counts_are_new=*/true);
     for (const ParameterGroup& group : holdings.groups) {
       for (const OptimizedParameter& optimized : group.parameters) {
         for (const auto& [name, tensor] : optimized.state) zero_if_new(tensor);
@@ -95,20 +95,20 @@ void Sandbox::wait() const {
   }
 }
 
-void Sandbox::see(c10::Device device) {
+void Sandbox::remember(c10::Device device) {
   if (!generator_states_.contains(device)) generator_states_[device] = generator_of(device).get_state();
 }
 
-void Sandbox::see(const at::Tensor& tensor) {
+void Sandbox::remember(const at::Tensor& tensor) {
   if (tensor.defined() && tensor.requires_grad() && tensor.is_leaf() && !made_.contains(storage_of(tensor)))
     leaves_.try_emplace(tensor.unsafeGetTensorImpl(), tensor, tensor.grad(), tensor.grad());
 }
 
-void Sandbox::see(const Holdings& holdings, bool counts_are_new) {
-  for (const auto& [name, tensor] : holdings.tensors) see(tensor);
+void Sandbox::remember(const Holdings& holdings, bool counts_are_new) {
+  for (const auto& [name, tensor] : holdings.tensors) remember(tensor);
   for (const ParameterGroup& group : holdings.groups) {
     for (const auto& [parameter, state, count] : group.parameters) {
-      see(parameter);
+      remember(parameter);
       if (count != nullptr) counts_.try_emplace(count, counts_are_new ? 0 : *count);
     }
   }
@@ -125,12 +125,12 @@ void Sandbox::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Sta
   const OwnAccess own;
   const Arguments arguments = torch::jit::last(stack, op.argument_count);
   const uint64_t written = op.treatment == Treatment::Metadata ? 0 : op.written_by(arguments);
-  see(site_of(op, keys, arguments).device);
+  remember(site_of(op, keys, arguments).device);
   c10::SmallVector<const c10::StorageImpl*, 8> given;
   for_each_tensor(arguments, [&](const at::Tensor& tensor, size_t position) {
     if (!is_plain(tensor)) return;
     given.push_back(storage_of(tensor));
-    see(tensor);
+    remember(tensor);
     if (!has_bit(written, position) || made_.contains(storage_of(tensor))) return;
     save(storage_of(tensor));
     written_.insert(storage_of(tensor));

@@ -52,9 +52,9 @@ class Sandbox final : public Listener {
     at::Tensor starting_gradient;
   };
 
-  void see(c10::Device device);
-  void see(const at::Tensor& tensor);
-  void see(const Holdings& holdings, bool counts_are_new);
+  void remember(c10::Device device);
+  void remember(const at::Tensor& tensor);
+  void remember(const Holdings& holdings, bool counts_are_new);
   void save(c10::StorageImpl* storage);
   void restore_memory();
   void zero_if_new(const at::Tensor& tensor);

@@ -25,7 +25,7 @@ void Trace::run(const Subject& subject, const std::vector<at::Tensor>& inputs) {
   });
 }
 
-void Trace::obstruct(const std::string& cause, const char* remedy) {
+void Trace::add_obstacle(const std::string& cause, const char* remedy) {
   const std::string obstacle = c10::str(cause, at_user_line(), ". ", remedy);
   if (std::ranges::find(obstacles, obstacle) == obstacles.end()) obstacles.push_back(obstacle);
 }
@@ -33,7 +33,8 @@ void Trace::obstruct(const std::string& cause, const char* remedy) {
 void Trace::before_host_access(c10::StorageImpl* storage) {
   sandbox_.before_host_access(storage);
   if (varying_.contains(storage)) {
-    obstruct("the host code uses the memory of a tensor that depends on inputs or weights", kKeepInTensors);
+    add_obstacle("the host code uses the memory of a tensor that depends on inputs or weights",
+                 kKeepInTensors);
   } else if (slots.find(storage) >= 0) {
     exposed_.try_emplace(storage, contents_of(*storage));
   } else {
@@ -44,7 +45,7 @@ void Trace::before_host_access(c10::StorageImpl* storage) {
 /// An op on constants alone needs no code: its results become constants too.
 bool Trace::needs_recording(const OpInfo& op, Arguments arguments, bool varies) {
   const auto refuse = [&](const std::string& why) {
-    obstruct(cannot_generate(op, why), kRewrite);
+    add_obstacle(cannot_generate(op, why), kRewrite);
     return false;
   };
   if (!all_tensors(arguments, is_plain_on_cpu))
@@ -58,9 +59,10 @@ bool Trace::needs_recording(const OpInfo& op, Arguments arguments, bool varies) 
     const bool are_counts =
         all_tensors(arguments, [&](const at::Tensor& t) { return counts_.contains(storage_of(t)); });
     if (varies && !(are_counts && is_in_adam())) {
-      obstruct(are_counts ? "the host code reads the optimizer's step count"
-                          : "the host code needs a value that depends on inputs or weights, at " + op.name,
-               kKeepInTensors);
+      add_obstacle(are_counts
+                       ? "the host code reads the optimizer's step count"
+                       : "the host code needs a value that depends on inputs or weights, at " + op.name,
+                   kKeepInTensors);
     }
     return false;
   }
@@ -86,7 +88,7 @@ void Trace::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack
     const auto exposed = exposed_.find(storage);
     if (exposed == exposed_.end()) return;
     if (exposed->second != contents_of(*storage) || varying_.contains(storage))
-      obstruct("the host code and ops take turns on the memory of one tensor", kKeepInTensors);
+      add_obstacle("the host code and ops take turns on the memory of one tensor", kKeepInTensors);
     if (has_bit(written, position)) exposed_targets.push_back(storage);
   });
 
@@ -118,7 +120,7 @@ void Trace::add_op(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack
   } else {
     sandbox_.handle(op, keys, stack);
   }
-  if (problem != nullptr) obstruct(cannot_generate(op, problem), kRewrite);
+  if (problem != nullptr) add_obstacle(cannot_generate(op, problem), kRewrite);
 }
 
 }  // namespace braze::internal

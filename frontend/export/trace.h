@@ -36,7 +36,7 @@ class Trace final : public Listener {
   std::vector<std::string> obstacles;
 
  private:
-  void obstruct(const std::string& cause, const char* remedy);
+  void add_obstacle(const std::string& cause, const char* remedy);
   bool needs_recording(const OpInfo& op, Arguments arguments, bool varies);
   void add_op(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
 
