@@ -7,14 +7,14 @@
 namespace braze::internal {
 namespace {
 
-const Options& checked(const Options& options) {
+std::shared_ptr<Watchlist> checked_watchlist(const Options& options) {
   TORCH_CHECK(options.mode <= Mode::MaxAutotune, "braze::compile: ", static_cast<int>(options.mode),
               " is not a mode. Use Mode::Default, Mode::ReduceOverhead or Mode::MaxAutotune.");
   for (size_t i = 0; i < options.watch.size(); ++i) {
     TORCH_CHECK(static_cast<bool>(options.watch[i]), "braze::compile: entry ", i,
                 " of Options::watch is an empty module. Construct the module first.");
   }
-  return options;
+  return std::make_shared<Watchlist>(options.watch);
 }
 
 Ledger ledger_of(const std::shared_ptr<Function>& function) {
@@ -25,7 +25,7 @@ Ledger ledger_of(const std::shared_ptr<Function>& function) {
 
 Function::Function(const Options& options, Traits traits)
     : traits(traits),
-      watchlist(std::make_shared<Watchlist>(checked(options).watch)),
+      watchlist(checked_watchlist(options)),
       records(
           std::make_shared<Records>(options.mode, std::bind_front(&Watchlist::step_count_of, watchlist))) {
   if (const char* problem = records->is_enabled() ? install_data_hooks() : nullptr) records->disable(problem);

@@ -98,15 +98,15 @@ void Recorder::before_stream_work(bool follows_ops) {
   session_->set_stream(std::nullopt);
 }
 
-const OpInfo& Recorder::variant_of(const OpInfo& op, c10::DispatchKeySet keys,
-                                   const torch::jit::Stack& stack) const {
-  if (!op.on_gpu || !duties_.defers || has_stopped_) return op;
+bool Recorder::takes_gpu_variant(const OpInfo& op, c10::DispatchKeySet keys,
+                                 const torch::jit::Stack& stack) const {
+  if (!op.on_gpu || !duties_.defers || has_stopped_) return false;
   const c10::Device device = site_of(op, keys, torch::jit::last(stack, op.argument_count)).device;
-  return device.is_cuda() && why_unusable(device) == nullptr ? *op.on_gpu : op;
+  return device.is_cuda() && why_unusable(device) == nullptr;
 }
 
 void Recorder::handle(const OpInfo& called, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
-  const OpInfo& op = variant_of(called, keys, stack);
+  const OpInfo& op = takes_gpu_variant(called, keys, stack) ? *called.on_gpu : called;
   // Without autograd, as under inference_mode, it arrives here whole.
   if (op.is_lstm && run_lstm_by_layers(stack)) return;
   if (op.treatment == Treatment::Inline) return call_kernel(op.handle, keys, stack);

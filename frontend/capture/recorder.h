@@ -45,7 +45,7 @@ class Recorder {
   static void before_fork();
   static void in_child();
 
-  const OpInfo& variant_of(const OpInfo& op, c10::DispatchKeySet keys, const torch::jit::Stack& stack) const;
+  bool takes_gpu_variant(const OpInfo& op, c10::DispatchKeySet keys, const torch::jit::Stack& stack) const;
   void await_other_threads(const Dispatch& call) const;
   void run_opaque(const Dispatch& call, const char* reason);
   void allocate(const Dispatch& call);

@@ -156,7 +156,9 @@ std::shared_ptr<Executable> Records::compile(Node* end, std::span<const SlotMemo
     const std::string why = c10::str("compiling failed: ", error.what());
     const bool is_news = leave_to_libtorch(end, "LibTorch runs a graph, because " + why + ".");
     TORCH_CHECK(!settings_.strict, "Braze: ", why, ". This is an error because BRAZE_STRICT is set.");
-    if (is_news) TORCH_WARN("Braze: ", why, ". LibTorch runs this graph from now on.");
+    if (is_news) {
+      TORCH_WARN("Braze: ", why, ". LibTorch runs this graph from now on.");
+    }
     return nullptr;
   }
   GraphSummary summary = executable->summary();
