@@ -15,6 +15,8 @@ struct Stopwatch {
     last = now;
   }
 
+  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
   Clock::time_point start = Clock::now();
   Clock::time_point last = start;
   std::vector<double> seconds;

@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 # The layers without LibTorch.
 add_executable(braze-core-tests
   codegen/knobs_test.cpp codegen/layers.cpp codegen/targets_test.cpp ir/index_test.cpp runtime/executor_test.cpp
-  runtime/resources_test.cpp)
+  runtime/resources_test.cpp frontend/account_test.cpp ../frontend/capture/account.cpp)
 braze_configure(braze-core-tests)
 target_link_libraries(braze-core-tests PRIVATE braze_codegen braze_passes GTest::gmock_main)
 target_precompile_headers(braze-core-tests REUSE_FROM braze_ir)

@@ -4,6 +4,7 @@
 #include "frontend/capture/recorder.h"
 #include "frontend/execution/gpu/driver.h"
 #include "frontend/replay/observer.h"
+#include "runtime/stopwatch.h"
 
 namespace braze::internal {
 
@@ -55,7 +56,9 @@ Attempt::Attempt(std::shared_ptr<Function> function, Flat guards, size_t argumen
         ++ledger.replayed_calls;
         if (choice.plan->has_kernels()) ++ledger.compiled_calls;
       });
+      const runtime::Stopwatch stopwatch;
       replayed_ = choice.plan->run(std::move(inputs), std::move(memory));
+      function_->records->note_programs(stopwatch.elapsed());
       return;
     }
     if (verdict == Plan::Verdict::Stale) function_->replayer.forget(inputs.key);

@@ -41,11 +41,14 @@ Call::Call(const std::shared_ptr<Function>& function, c10::function_ref<Flat()> 
   // Tracers and fake tensors must see each op as it is called.
   if (c10::impl::tls_is_dispatch_key_included(kRecorderKey) || !records.is_enabled()) return;
   Observer* observer = attempt != nullptr ? attempt->observer_.get() : nullptr;
-  if (observer == nullptr && !records.is_worth_recording([&] { return hash_shapes(arguments()); })) return;
+  const auto [is_admitted, shapes] =
+      records.admit([&] { return hash_shapes(arguments()); }, /*is_observed=*/observer != nullptr);
+  if (!is_admitted) return;
   function_ = function;
   first_autograd_node_ = at::sequence_number::peek();
-  recorder_ = Recorder::open(function->records,
-                             {.listener = observer, .forbids_breaks = function->traits.forbids_breaks});
+  recorder_ = Recorder::open(
+      function->records,
+      {.listener = observer, .forbids_breaks = function->traits.forbids_breaks, .shapes = shapes});
   c10::impl::tls_set_dispatch_key_included(kRecorderKey, true);
   // A GPU's backward pass would run on a thread of its own, outside the session.
   c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
@@ -62,7 +65,9 @@ void Call::finish() {
     const Session& session = recorder->session();
     if (session.ran_kernels())
       function_->records->with_ledger([](Ledger& ledger) { ++ledger.compiled_calls; });
-    function_->records->note_outcome(session.recorded() && !session.ran_kernels() && !session.is_disturbed());
+    // What another thread has done to a call says nothing about its shapes.
+    function_->records->note_outcome(recorder->duties().shapes,
+                                     session.is_disturbed() ? Effort() : session.effort());
   });
   recorder->close();
 }

@@ -12,7 +12,7 @@ std::string counted(int64_t count, const std::string& noun) {
 
 FallbackCounts all_fallbacks(const Ledger& ledger) {
   FallbackCounts counts = ledger.immediate_fallbacks;
-  for (const GraphSummary& graph : ledger.graphs) count_fallbacks(graph.fallbacks, counts);
+  for (const auto& [key, times] : ledger.graph_fallbacks) counts[key] += times;
   return counts;
 }
 
@@ -21,13 +21,11 @@ FallbackCounts all_fallbacks(const Ledger& ledger) {
 Stats stats_of(const Ledger& ledger) {
   Stats stats{.calls = ledger.calls,
               .compiled_calls = ledger.compiled_calls,
-              .graphs = std::ssize(ledger.graphs),
-              .graph_breaks = std::ssize(ledger.breaks)};
-  for (const GraphSummary& graph : ledger.graphs) {
-    stats.kernels += graph.kernels;
-    stats.cache_hits += graph.reused_kernels;
-    stats.compile_seconds += graph.compile_seconds;
-  }
+              .graphs = ledger.graph_count,
+              .graph_breaks = ledger.break_count,
+              .kernels = ledger.kernels,
+              .compile_seconds = ledger.compile_seconds,
+              .cache_hits = ledger.reused_kernels};
   for (const auto& [key, times] : all_fallbacks(ledger)) stats.fallback_ops[key.first] += times;
   return stats;
 }
@@ -40,21 +38,28 @@ std::string text_of(const Ledger& ledger) {
   if (ledger.replayed_calls > 0) out << counted(ledger.replayed_calls, "call") << " skipped the host code.\n";
   if (ledger.unrecorded_calls > 0) {
     out << counted(ledger.unrecorded_calls, "call")
-        << " ran eagerly, because shapes or constants kept changing. Shapes that come again are compiled.\n";
+        << " ran eagerly, because shapes or constants kept changing. Shapes are compiled once they are "
+           "steady, or have come often enough to repay it. Padding inputs to a few sizes would help.\n";
   }
+  if (ledger.declined_compiles > 0) {
+    out << "LibTorch ran repeated ops " << counted(ledger.declined_compiles, "time")
+        << ", because compiling had so far cost more time than it saved.\n";
+  }
+  if (const int64_t evicted = ledger.graph_count - std::ssize(ledger.graphs); evicted > 0)
+    out << "To bound its memory, it has dropped the " << counted(evicted, "graph")
+        << " that ran longest ago.\n";
   for (const std::string& note : ledger.notes) out << note << '\n';
-  if (ledger.graphs.empty()) {
+  if (ledger.graph_count == 0) {
     out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same "
            "shapes.\n";
   }
-  for (size_t i = 0; i < ledger.graphs.size(); ++i) {
-    const GraphSummary& graph = ledger.graphs[i];
-    out << "Graph " << i + 1 << ": " << counted(graph.ops, "op") << " in " << counted(graph.kernels, "kernel")
-        << " and " << counted(std::ssize(graph.fallbacks), "fallback") << ", "
-        << static_cast<double>(graph.arena_bytes) / kMebibyte << " MiB of temporaries, compiled in "
+  for (const auto& [number, graph] : ledger.graphs) {
+    out << "Graph " << number << ": " << counted(graph.ops, "op") << " in "
+        << counted(graph.kernels, "kernel") << " and " << counted(std::ssize(graph.fallbacks), "fallback")
+        << ", " << static_cast<double>(graph.arena_bytes) / kMebibyte << " MiB of temporaries, compiled in "
         << graph.compile_seconds << " s.\n";
     if (graph.prepared_bytes > 0)
-      out << "  It keeps " << static_cast<double>(graph.prepared_bytes) / kMebibyte
+      out << "  It uses " << static_cast<double>(graph.prepared_bytes) / kMebibyte
           << " MiB of prepared weights.\n";
     if (const int64_t bytes = graph.reread_bytes ? graph.reread_bytes->load() : 0; bytes > 0) {
       out << "  Each call reads " << static_cast<double>(bytes) / kMebibyte
@@ -65,6 +70,8 @@ std::string text_of(const Ledger& ledger) {
     if (graph.best_times) graph.best_times->print(out);
   }
   for (const std::string& description : ledger.breaks) out << "Graph break " << description << ".\n";
+  if (const int64_t unlisted = ledger.break_count - std::ssize(ledger.breaks); unlisted > 0)
+    out << "And " << counted(unlisted, "further graph break") << ".\n";
   for (const auto& [key, times] : all_fallbacks(ledger)) {
     out << "LibTorch computes " << key.first << " in " << counted(times, "place") << ": " << key.second
         << ".\n";

@@ -41,6 +41,7 @@ void Recorder::close() {
     *entry = nullptr;
     counted_.reset();
     records_->note_immediate_fallbacks(fallbacks_);
+    records_->note_programs(session_->effort().program_seconds);
   });
   session_->finish();
 }

@@ -12,6 +12,7 @@ class Recorder {
     Listener* listener = nullptr;
     bool defers = true;  ///< Otherwise the listener gets all ops.
     bool forbids_breaks = false;
+    std::optional<size_t> shapes;  ///< A hash of the call's, if the account has asked for one.
   };
 
   /// Makes a new recorder the current one of this thread, which must have none.
@@ -32,6 +33,7 @@ class Recorder {
   };
 
   const std::shared_ptr<Records>& records() const { return records_; }
+  const Duties& duties() const { return duties_; }
   const Session& session() const { return *session_; }
 
   void handle(const OpInfo& called, c10::DispatchKeySet keys, torch::jit::Stack& stack);

@@ -2,8 +2,8 @@
 
 #include <braze/options.h>
 
+#include "frontend/capture/account.h"
 #include "frontend/capture/ledger.h"
-#include "frontend/capture/shape_filter.h"
 #include "frontend/capture/tree.h"
 #include "frontend/support/fork.h"
 #include "frontend/support/settings.h"
@@ -31,23 +31,30 @@ class Records {
   /// Before the first call.
   void disable(const std::string& why);
 
-  /// Whether recent calls have mostly had records of their own.
+  /// Whether recent calls have mostly had no programs.
   bool is_wary();
-  /// Whether a call should be recorded or followed, rather than run eagerly.
-  bool is_worth_recording(c10::function_ref<size_t()> hash_shapes);
-  void note_outcome(bool was_new);
+  struct Admission {
+    bool is_admitted = true;  ///< Whether the call is recorded or followed, rather than run eagerly.
+    std::optional<size_t> shapes;
+  };
+  Admission admit(c10::function_ref<size_t()> hash_shapes, bool is_observed);
+  void note_outcome(std::optional<size_t> shapes, const Effort& effort);
+  void note_programs(double seconds);
 
-  Node* root() { return root_; }
-  Node* find(Node* parent, const Signature& signature);
-  /// Null once the tree is full.
-  Node* add(const Signature& signature, Node node);
+  const std::shared_ptr<Node>& root() const { return tree_.root(); }
+  std::shared_ptr<Node> find(Node& parent, const Signature& signature);
+  /// Null if the tree is full of records that are in use.
+  std::shared_ptr<Node> add(const Signature& signature, Node node);
   /// Notes a record's first run. Returns false if it has run before.
   bool note_run(Node* end, std::span<const SlotMemory> memory);
 
-  /// The program for the record that ends at `end`, compiled now if it has been seen before. Null if LibTorch
-  /// should run the ops.
+  /// The program for the record that ends at `end`, compiled now if it has been seen before and that is
+  /// likely to pay. Null if LibTorch should run the ops.
   std::shared_ptr<Executable> executable_for(Node* end, std::span<const SlotMemory> memory,
                                              std::span<Number> numbers);
+
+  /// Whether the record will never have a program.
+  bool is_left_to_libtorch(const Node& end);
 
   /// Those that its calls have used.
   Gpus gpus();
@@ -66,7 +73,9 @@ class Records {
   }
 
  private:
-  std::shared_ptr<Executable> find_executable(const Node* end, const Liveness& liveness);
+  std::shared_ptr<Executable> find_executable(Node* end, const Liveness& liveness);
+  bool affords_compile(const Node* end);
+  void evict_records();
   std::shared_ptr<Executable> compile(Node* end, std::span<const SlotMemory> memory,
                                       std::span<Number> numbers, const Liveness& liveness);
   /// Returns false if the note was there already.
@@ -80,10 +89,9 @@ class Records {
   std::mutex compile_mutex_;
   ForkSafeMutex mutex_;  ///< Guards all below, and the parts of the nodes that change.
   RecordTree tree_;
-  Node* root_ = tree_.root();
   Gpus gpus_;
   Ledger ledger_;
-  ShapeFilter shape_filter_;
+  Account account_;
   int breaks_by_other_threads_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "frontend/execution/gpu/driver.h"
 #include "frontend/support/heap.h"
 #include "frontend/support/interpreter.h"
+#include "runtime/stopwatch.h"
 
 namespace braze::internal {
 namespace {
@@ -56,7 +57,7 @@ void Session::set_stream(std::optional<c10::Stream> stream) {
 }
 
 void Session::note_gpu_follows() {
-  Node* first = node_;
+  Node* first = node_.get();
   while (first->depth > 1) first = first->parent;
   std::atomic_ref(first->precedes_gpu).store(true);
 }
@@ -86,7 +87,7 @@ Session::Match Session::match(const Dispatch& call) {
   if (listener_ != nullptr) listener_->note_deferred(op, call.arguments());
   const size_t first_number = numbers_.size();
   signature_.clear();
-  signature_.form.push_back(reinterpret_cast<int64_t>(node_));
+  signature_.form.push_back(reinterpret_cast<int64_t>(node_.get()));
   if (!ending_record_on_error([&] { return sign(op, call.arguments(), slots_, numbers_, signature_); })) {
     constexpr const char* kReason = "it reinterprets memory, or takes an argument that cannot be recorded";
     flush(kReason, &op);
@@ -99,7 +100,7 @@ Session::Match Session::match(const Dispatch& call) {
     return {Outcome::RunsAtOnce};
   }
 
-  Node* next = records_->find(node_, signature_);
+  std::shared_ptr<Node> next = records_->find(*node_, signature_);
   if (next != nullptr && next->depth == 1 && std::atomic_ref(next->precedes_gpu).load()) {
     omen_ = next;
     flush(nullptr);
@@ -110,25 +111,25 @@ Session::Match Session::match(const Dispatch& call) {
     return {Outcome::RunsAtOnce, next->runs_at_once};
   }
   if (next != nullptr && !recording_) {
-    follow(call, next);
+    follow(call, std::move(next));
     return {};
   }
   if (!recording_) catch_up();
   return record(call, first_number, std::move(*checked_indices));
 }
 
-void Session::follow(const Dispatch& call, Node* next) {
+void Session::follow(const Dispatch& call, std::shared_ptr<Node> next) {
   if (call.op.ends_adam_update) {
     if (int64_t* count = records_->step_count_of(call.arguments().front().toTensor()))
       counters_.note_increment(count, node_->depth);
   }
   push_placeholders(next->op, call.stack, slots_);
   take_draw(next->op, call.stack, numbers_, listener_);
-  advance(next);
+  advance(std::move(next));
 }
 
 /// The op's results must have their slots already.
-void Session::advance(Node* node) {
+void Session::advance(std::shared_ptr<Node> node) {
   const auto note_use = [&](int32_t number, Access access) {
     Slot& slot = slots_[number];
     const bool is_new = !slot.written && (access == Access::Write || !slot.read);
@@ -141,29 +142,32 @@ void Session::advance(Node* node) {
     if (listener_ != nullptr) listener_->note_result(slots_[slot].storage._unsafe_get_target());
   });
   node->op.for_each_tensor([&](const TensorRef& tensor) { note_use(tensor.slot, Access::Read); });
-  node_ = node;
+  node_ = std::move(node);
 }
 
 Session::Match Session::record(const Dispatch& call, size_t first_number,
                                std::vector<IndexRange> checked_indices) {
   const std::vector<c10::IValue> arguments = call.arguments().vec();
   const size_t first_result = call.stack.size() - arguments.size();
-  Node node{.parent = node_,
+  Node node{.parent = node_.get(),
             .op = describe_call(call.op, arguments, slots_, first_number),
             .depth = node_->depth + 1};
   node.op.checked_indices = std::move(checked_indices);
+  const runtime::Stopwatch stopwatch;
   ending_record_on_error([&] {
     unlocked([&] {
       call.device.is_cuda() ? record_on_gpu(call, node.op, numbers_, listener_)
                             : call_kernel(call.op.handle, call.keys, call.stack);
     });
   });
+  effort_.libtorch_seconds += stopwatch.elapsed();
+  ++effort_.libtorch_ops;
+  effort_.recorded = true;
   node.runs_at_once =
       describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_, numbers_);
   node.slot_count = slots_.size();
   std::ranges::for_each(node.op.result_bytes, note_recorded_bytes);
-  Node* added = records_->add(signature_, std::move(node));
-  recorded_ = true;
+  const std::shared_ptr<Node> added = records_->add(signature_, std::move(node));
   if (added == nullptr) return {Outcome::TreeIsFull};
   added->runs_at_once != nullptr ? flush(nullptr) : advance(added);
   return {};
@@ -174,13 +178,23 @@ void Session::unmark() {
     unmark_pending(slots_[number].storage._unsafe_get_target(), *this);
 }
 
+void Session::run_in_libtorch(const Node& end, std::span<const SlotMemory> memory,
+                              void (*note_result_bytes)(size_t)) {
+  const runtime::Stopwatch stopwatch;
+  interpret(end.path(), memory, numbers_, counters_, note_result_bytes);
+  // A failed compile costs its graph, and not the function.
+  if (records_->is_left_to_libtorch(end)) return;
+  effort_.libtorch_seconds += stopwatch.elapsed();
+  effort_.libtorch_ops += static_cast<int64_t>(end.depth);
+}
+
 /// Runs the pending ops through LibTorch, and goes on with the same record.
 void Session::catch_up() {
   recording_ = true;
   ending_record_on_error([&] {
     const auto done = c10::make_scope_exit([&] { unmark(); });
     const InterpreterUnlocked unlocked;
-    interpret(node_->path(), slots_.hold(node_->slot_count), numbers_, counters_, note_recorded_bytes);
+    run_in_libtorch(*node_, slots_.hold(node_->slot_count), note_recorded_bytes);
   });
 }
 
@@ -192,7 +206,7 @@ void Session::run_before(const c10::StorageImpl* storage, Access access) {
   try {
     const OwnAccess own;
     const c10::OptionalStreamGuard on_its_stream(stream_);
-    if (!stream_ && !records_->admits_break_by_other_thread(node_)) return catch_up();
+    if (!stream_ && !records_->admits_break_by_other_thread(node_.get())) return catch_up();
     run_record("another thread uses one of its tensors", nullptr);
   } catch (...) {
     // The error is this call's, and not the other thread's.
@@ -202,7 +216,7 @@ void Session::run_before(const c10::StorageImpl* storage, Access access) {
 }
 
 void Session::flush(const char* cause, const OpInfo* op) {
-  const Node* end = node_;
+  const std::shared_ptr<const Node> end = node_;
   if (end->depth > 0 && listener() != nullptr) listener_->obstruct("it has a graph break");
   end_record(cause, op);
   TORCH_CHECK(!forbids_breaks_ || cause == nullptr || end->depth == 0,
@@ -242,7 +256,7 @@ void Session::join_stream() {
 void Session::run_record(const char* cause, const OpInfo* op) {
   const OwnAccess own;
   const bool is_pending = is_following();
-  Node* end = std::exchange(node_, records_->root());
+  const std::shared_ptr<Node> end = std::exchange(node_, records_->root());
   recording_ = false;
   // The marks stay until the values are there, so that other threads wait for them.
   const auto reset = c10::make_scope_exit([&] {
@@ -254,22 +268,24 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (end->depth == 0) return;
   const std::vector<SlotMemory> memory = slots_.hold(end->slot_count);
   if (!is_pending) {
-    records_->note_run(end, memory);
+    records_->note_run(end.get(), memory);
     return;
   }
-  if (cause != nullptr) records_->note_break(end, [&] { return describe_break(*end, cause, op); });
+  if (cause != nullptr) records_->note_break(end.get(), [&] { return describe_break(*end, cause, op); });
   const InterpreterUnlocked unlocked;
   std::shared_ptr<Executable> executable;
   try {
-    executable = records_->executable_for(end, memory, numbers_);
+    executable = records_->executable_for(end.get(), memory, numbers_);
   } catch (...) {
-    interpret(end->path(), memory, numbers_, counters_);
+    run_in_libtorch(*end, memory);
     throw;
   }
-  if (!executable) return interpret(end->path(), memory, numbers_, counters_);
+  if (!executable) return run_in_libtorch(*end, memory);
   if (listener() != nullptr) listener_->note_program(end->path(), executable, memory, numbers_);
   ran_kernels_ = ran_kernels_ || executable->kernels() > 0;
+  const runtime::Stopwatch stopwatch;
   executable->run(memory, numbers_, counters_);
+  effort_.program_seconds += stopwatch.elapsed();
 }
 
 }  // namespace braze::internal

@@ -68,19 +68,20 @@ class Session final : public PendingWork {
   void note_gpu_follows();
 
   bool ran_kernels() const { return ran_kernels_; }
-  /// Whether it met an op that no record had.
-  bool recorded() const { return recorded_; }
+  const Effort& effort() const { return effort_; }
   /// Whether another thread has run its pending ops.
   bool is_disturbed() const { return is_disturbed_; }
 
  private:
   bool is_following() const { return !recording_ && node_->depth > 0; }
   void make_room();
-  void follow(const Dispatch& call, Node* next);
+  void follow(const Dispatch& call, std::shared_ptr<Node> next);
   Match record(const Dispatch& call, size_t first_number, std::vector<IndexRange> checked_indices);
-  void advance(Node* node);
+  void advance(std::shared_ptr<Node> node);
   template <typename Work>
   auto ending_record_on_error(const Work& work);
+  void run_in_libtorch(const Node& end, std::span<const SlotMemory> memory,
+                       void (*note_result_bytes)(size_t) = nullptr);
   void catch_up();
   void end_record(const char* cause, const OpInfo* op);
   void run_record(const char* cause, const OpInfo* op);
@@ -95,7 +96,7 @@ class Session final : public PendingWork {
   const std::thread::id thread_ = std::this_thread::get_id();
   std::recursive_mutex mutex_;
 
-  Node* node_;
+  std::shared_ptr<Node> node_;
   bool recording_ = false;
   SlotTable slots_;
   std::vector<Number> numbers_;
@@ -103,10 +104,10 @@ class Session final : public PendingWork {
   UndoLog counters_;
   std::optional<c10::Stream> stream_;
   /// The node that has foretold a GPU, until an op there bears it out.
-  Node* omen_ = nullptr;
+  std::shared_ptr<Node> omen_;
 
   bool ran_kernels_ = false;
-  bool recorded_ = false;
+  Effort effort_;
   bool is_disturbed_ = false;
   std::exception_ptr failure_;
 };

@@ -5,7 +5,7 @@ import os
 
 import pytest
 import torch
-from support import assert_same, lockstep, small_batch, small_net, state_of, training_step
+from support import assert_same, lockstep, skipped_calls, small_batch, small_net, state_of, training_step
 
 import braze
 
@@ -41,7 +41,7 @@ def test_shapes_that_change_inside_are_recorded_ever_less_often():
     assert braze.stats(fast)["graphs"] == 1
 
 
-def test_calls_past_the_limit_on_records_run_eagerly():
+def test_records_past_the_limit_make_room_for_new_ones():
     def function(x, count):
         for _ in range(count):
             x = x + x.new_ones(count % 7 + 1).sum()
@@ -52,11 +52,82 @@ def test_calls_past_the_limit_on_records_run_eagerly():
     for size in range(1, 7):
         assert fast(torch.zeros(size), 12600)[0].item() == 12600
     assert "reached their limit" in braze.explain(fast)
+    for _ in range(4):
+        assert fast(torch.zeros(9), 14)[0].item() == 14
+    assert braze.stats(fast)["compiled_calls"] > 0
+
+
+def test_a_replay_outlives_the_records_around_it():
+    def function(x, count):
+        for _ in range(count):
+            x = x + 1
+        return x
+
+    fast = braze.compile(function, mode="reduce-overhead")
+    for size in range(1, 15):
+        for _ in range(6):
+            assert_same(fast(torch.zeros(50), 3), torch.full((50,), 3.0))
+        assert fast(torch.zeros(size), 19000)[0].item() == 19000
+    assert "reached their limit" in braze.explain(fast)
+    assert braze.stats(fast)["graphs"] == 1
+    assert skipped_calls(fast) > 60
+
+
+def test_the_graphs_that_ran_longest_ago_are_dropped():
+    fast = braze.compile(lambda x: x + 1)
+
+    def is_compiled_by(calls, size):
+        for _ in range(calls):
+            before, x = braze.stats(fast)["compiled_calls"], torch.randn(size)
+            assert_same(fast(x), x + 1)
+        return braze.stats(fast)["compiled_calls"] > before
+
+    assert is_compiled_by(4, 1000)
+    for size in range(1, 260):
+        assert is_compiled_by(4, size)
+        assert is_compiled_by(2, 1000)
+    assert braze.stats(fast)["graphs"] == 260
+    assert "dropped the 4 graphs" in braze.explain(fast)
+    assert is_compiled_by(4, 1)
+    assert braze.stats(fast)["graphs"] == 261
+
+
+def test_deterministic_runs_do_not_go_by_the_clock():
+    fast = braze.compile(lambda x: x.sin() + 1)
+    torch.use_deterministic_algorithms(True)
+    try:
+        for size in [*range(1, 21)] * 3:
+            x = torch.randn(size)
+            assert_same(fast(x), x.sin() + 1)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert braze.stats(fast)["graphs"] == 20
 
 
 def resident_bytes():
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_graphs_share_their_packed_weights(mode):
+    model = torch.nn.Linear(4096, 4096).requires_grad_(False)
+    fast = braze.compile(model, mode=mode)
+
+    def serve(rows, calls):
+        for _ in range(calls):
+            x = torch.randn(rows, 4096)
+            assert_same(fast(x), model(x))
+
+    serve(48, 4)
+    before = resident_bytes()
+    for rows in (72, 96, 120):
+        serve(rows, 4)
+    assert resident_bytes() - before < model.weight.nbytes
+    assert braze.explain(fast).count("of prepared weights") == 4
+    for rows in (48, 96, 72):
+        model.weight.data[rows, 1234] += 5
+        serve(rows, 1)
+        serve(120, 1)
 
 
 def test_memory_is_flat(mode):

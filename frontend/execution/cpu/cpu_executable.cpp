@@ -23,7 +23,7 @@ class CpuExecutable final : public Executable {
     for (const runtime::Step& step : program_.preparation)
       weights_.insert(step.operands.begin(), step.operands.end());
     weights_.erase(weights_.lower_bound(lowering_.arguments.size()), weights_.end());
-    if (!program_.preparation.empty()) prepared_ = std::make_unique<PreparedWeights>();
+    if (!program_.preparation.empty()) prepared_ = std::make_unique<PreparedWeights>(program_);
 
     size_t output_bytes = 0;
     for (const SlotBuffer& buffer : lowering_.slots) output_bytes += buffer.result_bytes;
@@ -73,9 +73,8 @@ class CpuExecutable final : public Executable {
     const auto give_back = c10::make_scope_exit([&] { arenas_->give_back(std::move(arena)); });
     runtime::Host host = libtorch_host();
     host.call = perform;
-    const auto weights = prepared_ ? prepared_->provide(
-                                         program_, [&] { return stamp_weights(memory); }, arguments, host)
-                                   : nullptr;
+    PreparedWeights::Copies weights;
+    if (prepared_) weights = prepared_->provide([&] { return stamp_weights(memory); }, arguments, host);
     StepTimer timer(steps_, summary_.best_times.get(), host);
     runtime::execute(program_, arguments, *arena, host);
   }
