@@ -155,7 +155,9 @@ def owner_of(function: Any) -> Any:
 
 def is_unguarded(name: str | None, attribute: object) -> bool:
     """Whether that attribute of a class has an effect, or tells of what no guard covers."""
-    return name in names.UNGUARDED_ATTRIBUTES and is_native(type(attribute)) and not is_python_code(attribute)
+    kind = type(attribute)
+    is_native_descriptor = is_native(kind) and hasattr(kind, "__get__") and not is_python_code(attribute)
+    return is_native_descriptor and name in names.UNGUARDED_ATTRIBUTES
 
 
 def is_python_code(attribute: object) -> bool:

@@ -604,6 +604,18 @@ def test_state_that_is_not_read_may_change():
     assert skipped_calls(lockstep(make, MODE, 14)) == 9
 
 
+@pytest.mark.parametrize("name", ["query", "save", "_base"])
+def test_a_submodule_may_be_named_like_a_native_method(name):
+    model = nn.ModuleDict({name: nn.Linear(3, 3)}).requires_grad_(False)
+    fast = braze.compile(lambda x: getattr(model, name)(x), mode="reduce-overhead")
+    for call in range(16):
+        if call == 8:
+            assert skipped_calls(fast) > 0, braze.explain(fast)
+            model[name] = nn.Linear(3, 3).requires_grad_(False)
+        x = torch.randn(2, 3)
+        assert_same(fast(x), model[name](x))
+
+
 def test_any_object_may_be_an_argument():
     def make():
         box = Box(scale=2)

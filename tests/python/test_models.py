@@ -4,7 +4,7 @@ import pytest
 import torch
 import torchvision
 import transformers
-from support import assert_same, lockstep
+from support import assert_same, lockstep, skipped_calls
 from torch import nn
 
 import braze
@@ -117,3 +117,12 @@ def test_optimizers_are_one_graph_under_a_schedule(optimizer_type, options, kind
 
     stats = braze.stats(lockstep(make, calls=6, fullgraph=True))
     assert (stats["graphs"], stats["fallback_ops"]) == (1, {})
+
+
+def test_an_encoder_without_a_mask_is_replayed():
+    def make():
+        return bert().eval(), lambda f, call: f(torch.randint(100, (2, 12))).logits
+
+    with torch.no_grad():
+        fast = lockstep(make, "reduce-overhead", calls=8)
+    assert skipped_calls(fast) > 0, braze.explain(fast)
