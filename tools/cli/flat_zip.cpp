@@ -32,6 +32,7 @@ std::optional<FlatZip> FlatZip::open(const Path& path) {
 
 std::vector<std::string> FlatZip::names() const {
   std::vector<std::string> names;
+  names.reserve(sizes_.size());
   for (const auto& [name, size] : sizes_) names.push_back(name);
   return names;
 }

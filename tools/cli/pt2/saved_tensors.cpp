@@ -27,6 +27,7 @@ std::vector<int64_t> integers_of(const Value& tuple) {
   if (std::ssize(tuple.items) > kMaxRank)
     fail("a tensor has ", tuple.items.size(), " dims. The limit is ", kMaxRank, ".");
   std::vector<int64_t> integers;
+  integers.reserve(tuple.items.size());
   for (const Value* item : tuple.items) integers.push_back(item->kind == Kind::Integer ? item->integer : -1);
   return integers;
 }
