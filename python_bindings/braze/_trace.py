@@ -60,7 +60,10 @@ class Trace(NamedTuple):
                 f"Braze cannot trace Python {sys.version.split()[0]}. Use 3.10 to 3.14, with the GIL"
             )
         if not self.instructions:
-            raise Obstacle("it runs too long to trace, or sets a trace function. Compile a smaller part")
+            raise Obstacle(
+                "it runs too long to trace, or sets a trace function, or other tools hold Python's tracing. "
+                "Compile a smaller part"
+            )
 
 
 def traced(function: Callable[..., Any], *args: Any) -> tuple[Any, Trace]:

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "python_bindings/extension/frame_slots.h"
+#include "python_bindings/extension/instruction_events.h"
 
 namespace braze::python {
 namespace {
@@ -95,6 +96,9 @@ bool takes_arguments_as_locals(PyObject* callee) {
 PyObject* type_of(PyObject* object) { return reinterpret_cast<PyObject*>(Py_TYPE(object)); }
 
 thread_local class Tracer* current = nullptr;
+/// The trace function that a tracer has replaced. It outlives the tracer, whose removal an audit hook can
+/// fail.
+thread_local Py_tracefunc outer_function = nullptr;
 thread_local int untraced_scopes = 0;
 thread_local bool is_collecting = false;
 
@@ -103,7 +107,7 @@ class Tracer {
   Tracer(py::object read_code, py::dict facts, py::dict held)
       : read_code_(std::move(read_code)), facts_(std::move(facts)), held_(std::move(held)) {
     const PyThreadState* thread = PyThreadState_Get();
-    outer_function_ = thread->c_tracefunc;
+    if (!is_installed()) outer_function = thread->c_tracefunc;
     outer_object_ = py::reinterpret_borrow<py::object>(thread->c_traceobj);
     current = this;
     // sys.gettrace() gives what it gave before.
@@ -113,7 +117,7 @@ class Tracer {
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer() {
     const py::error_scope keep_pending_error;
-    if (is_installed()) PyEval_SetTrace(outer_function_, outer_object_.ptr());
+    if (is_installed()) PyEval_SetTrace(outer_function, outer_object_.ptr());
     current = nullptr;
   }
 
@@ -125,16 +129,16 @@ class Tracer {
 
   static int on_event(PyObject* object, PyFrameObject* frame, int event, PyObject* argument) {
     Tracer* tracer = current;
-    if (tracer == nullptr) return 0;
+    if (tracer == nullptr) PyEval_SetTrace(outer_function, py::reinterpret_borrow<py::object>(object).ptr());
     try {
-      if (untraced_scopes == 0 && !is_collecting) tracer->follow(frame, event);
+      if (tracer != nullptr && untraced_scopes == 0 && !is_collecting) tracer->follow(frame, event);
     } catch (py::error_already_set& error) {
       tracer->is_lost_ = true;
       error.restore();
       return -1;
     }
-    const bool is_shared = tracer->outer_function_ != nullptr && event != PyTrace_OPCODE;
-    return is_shared ? tracer->outer_function_(object, frame, event, argument) : 0;
+    const bool is_shared = outer_function != nullptr && event != PyTrace_OPCODE;
+    return is_shared ? outer_function(object, frame, event, argument) : 0;
   }
 
   void follow(PyFrameObject* frame, int event) {
@@ -145,7 +149,7 @@ class Tracer {
     }
     if (event == PyTrace_CALL) return enter(frame);
     is_lost_ = frames_.empty() || frames_.back().object != frame || ++instructions_ > kMaxInstructions;
-    if (is_lost_) return PyEval_SetTrace(outer_function_, outer_object_.ptr());
+    if (is_lost_) return PyEval_SetTrace(outer_function, outer_object_.ptr());
     if (event == PyTrace_RETURN) return frames_.pop_back();
     frames_.back().offset = braze_frame_offset(frame);
     run(frames_.back().code->steps[frames_.back().offset / 2]);
@@ -158,10 +162,7 @@ class Tracer {
       trusted_frames_ = 1;
       return;
     }
-    // From Python 3.13, a frame gets events for its instructions only once it has a trace function of its
-    // own.
-    if (PY_VERSION_HEX >= 0x030d0000 && frame.attr("f_trace").is_none()) frame.attr("f_trace") = ignore_;
-    frame.attr("f_trace_opcodes") = true;
+    is_lost_ = !InstructionEvents::ask_for(frame);
     const size_t users = code.is_users || frames_.empty() ? frames_.size() : frames_.back().users_frame;
     frames_.push_back({object, &code, frame.attr("f_globals"), frame.attr("f_builtins"), users});
     note_and_hold(Kind::Ran, code.object.ptr());
@@ -313,7 +314,7 @@ class Tracer {
   py::dict facts_;
   py::dict held_;
   py::list names_;  ///< No other name may get the address of one that `seen_` has.
-  Py_tracefunc outer_function_ = nullptr;
+  InstructionEvents events_{on_event};
   py::object outer_object_;
   std::unordered_map<const PyObject*, Code> codes_;
   std::unordered_set<Fact, FactHash> seen_;
@@ -331,7 +332,6 @@ class Tracer {
   py::object bound_slot_type_ = py::type::of(py::object(py::none().attr("__eq__")));
   py::str dict_name_ = "__dict__";
   py::str id_name_ = "id";
-  py::object ignore_ = py::cpp_function([](const py::args&) {});
 };
 
 py::tuple trace(const py::object& function, const py::tuple& arguments, py::object read_code, py::dict facts,
@@ -339,6 +339,10 @@ py::tuple trace(const py::object& function, const py::tuple& arguments, py::obje
   if (current != nullptr) return py::make_tuple(function(*arguments), 0);
   const Tracer tracer(std::move(read_code), std::move(facts), std::move(held));
   const py::object result = function(*arguments);
+  // Left pending, a Ctrl-C would be raised in an audit hook as the tracer is removed, and Python would drop
+  // it.
+  const Untraced handlers;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   return py::make_tuple(result, tracer.instructions());
 }
 

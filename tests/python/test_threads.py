@@ -4,6 +4,7 @@ import concurrent.futures
 import multiprocessing
 import random
 import signal
+import sys
 import threading
 
 import numpy
@@ -113,6 +114,59 @@ class Interrupt(BaseException):
     pass
 
 
+@pytest.fixture
+def swallowed(monkeypatch):
+    """The types of the exceptions that Python has dropped, as it does in audit hooks and finalizers."""
+    types = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: types.append(report.exc_type))
+    return types
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_an_interrupt_in_an_audit_hook_as_tracing_starts_or_ends(failing, swallowed):
+    """Python then leaves the trace function as it was. Common libraries, such as filelock, have hooks."""
+    countdown = failing + 1
+
+    def hook(event, arguments):
+        nonlocal countdown
+        if event == "sys.settrace":
+            countdown -= 1
+            if countdown == 0:
+                raise Interrupt
+
+    sys.addaudithook(hook)
+    fast = braze.compile(lambda x: x * 2 + 1, mode="reduce-overhead")
+    for _ in range(200):
+        assert_same(fast(torch.ones(4)), torch.full((4,), 3.0))
+    assert swallowed == [Interrupt]
+    assert ran_compiled(fast)
+
+
+def test_another_thread_runs_the_code_that_is_being_traced():
+    settings = {"scale": 2.0}
+
+    def scale(x):
+        y = x + 1
+        return y * settings["scale"]
+
+    def run_elsewhere(frame, event, argument):
+        if frame.f_code is scale.__code__:
+            if event == "line":
+                in_threads(1, lambda _: scale(torch.ones(4)))
+            return run_elsewhere
+
+    fast, earlier = braze.compile(scale, mode="reduce-overhead"), sys.gettrace()
+    sys.settrace(run_elsewhere)
+    try:
+        for _ in range(8):
+            fast(torch.ones(4))
+    finally:
+        sys.settrace(earlier)
+    assert skipped_calls(fast) > 0
+    settings["scale"] = 3.0
+    assert_same(fast(torch.ones(4)), torch.full((4,), 6.0))
+
+
 class Served(nn.Module):
     def __init__(self):
         super().__init__()
@@ -140,7 +194,7 @@ def change_at_random(model, numbers):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_threads_changes_and_interrupts_at_random(mode, seed):
+def test_threads_changes_and_interrupts_at_random(mode, seed, swallowed):
     """Changes come between rounds, or in their midst; only then may a result be of neither state."""
     numbers, model = random.Random(seed), Served()
     fast, is_armed = braze.compile(model, mode=mode), False
@@ -183,5 +237,6 @@ def test_threads_changes_and_interrupts_at_random(mode, seed):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
+    assert set(swallowed) <= {Interrupt}
     assert ran_compiled(fast)
     assert mode == "default" or skipped_calls(fast) > 0, braze.explain(fast)
