@@ -29,7 +29,6 @@ class NarrowScope : public clang::PluginASTAction {
   }
   ActionType getActionType() override { return AddBeforeMainAction; }
 
- protected:
   std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& /*compiler*/,
                                                         llvm::StringRef /*file*/) override {
     return std::make_unique<OwnDeclarations>();
