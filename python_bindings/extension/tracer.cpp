@@ -95,6 +95,16 @@ bool takes_arguments_as_locals(PyObject* callee) {
 
 PyObject* type_of(PyObject* object) { return reinterpret_cast<PyObject*>(Py_TYPE(object)); }
 
+void set_trace(Py_tracefunc function, PyObject* object) {
+#if PY_VERSION_HEX < 0x030C0000
+  // These releases refuse once if another thread is setting its own, and has paused in an audit hook.
+  if (_PyEval_SetTrace(PyThreadState_Get(), function, object) == 0) return;
+  if (PyErr_ExceptionMatches(PyExc_RuntimeError) == 0) return PyErr_WriteUnraisable(nullptr);
+  PyErr_Clear();
+#endif
+  PyEval_SetTrace(function, object);
+}
+
 thread_local class Tracer* current = nullptr;
 /// The trace function that a tracer has replaced. It outlives the tracer, whose removal an audit hook can
 /// fail.
@@ -111,13 +121,13 @@ class Tracer {
     outer_object_ = py::reinterpret_borrow<py::object>(thread->c_traceobj);
     current = this;
     // sys.gettrace() gives what it gave before.
-    PyEval_SetTrace(on_event, outer_object_.ptr());
+    set_trace(on_event, outer_object_.ptr());
   }
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer() {
     const py::error_scope keep_pending_error;
-    if (is_installed()) PyEval_SetTrace(outer_function, outer_object_.ptr());
+    if (is_installed()) set_trace(outer_function, outer_object_.ptr());
     current = nullptr;
   }
 
@@ -129,7 +139,7 @@ class Tracer {
 
   static int on_event(PyObject* object, PyFrameObject* frame, int event, PyObject* argument) {
     Tracer* tracer = current;
-    if (tracer == nullptr) PyEval_SetTrace(outer_function, py::reinterpret_borrow<py::object>(object).ptr());
+    if (tracer == nullptr) set_trace(outer_function, py::reinterpret_borrow<py::object>(object).ptr());
     try {
       if (tracer != nullptr && untraced_scopes == 0 && !is_collecting) tracer->follow(frame, event);
     } catch (py::error_already_set& error) {
@@ -149,7 +159,7 @@ class Tracer {
     }
     if (event == PyTrace_CALL) return enter(frame);
     is_lost_ = frames_.empty() || frames_.back().object != frame || ++instructions_ > kMaxInstructions;
-    if (is_lost_) return PyEval_SetTrace(outer_function, outer_object_.ptr());
+    if (is_lost_) return set_trace(outer_function, outer_object_.ptr());
     if (event == PyTrace_RETURN) return frames_.pop_back();
     frames_.back().offset = braze_frame_offset(frame);
     run(frames_.back().code->steps[frames_.back().offset / 2]);

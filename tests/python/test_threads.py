@@ -142,6 +142,26 @@ def test_an_interrupt_in_an_audit_hook_as_tracing_starts_or_ends(failing, swallo
     assert ran_compiled(fast)
 
 
+def test_a_thread_starts_tracing_while_another_is_in_an_audit_hook(swallowed):
+    first, second = (braze.compile(lambda x: x * 2 + 1, mode="reduce-overhead") for _ in range(2))
+    is_armed = False
+
+    def hook(event, arguments):
+        nonlocal is_armed
+        if is_armed and event == "sys.settrace":
+            is_armed = False
+            in_threads(1, lambda _: assert_same(second(torch.ones(4)), torch.full((4,), 3.0)))
+
+    sys.addaudithook(hook)
+    for _ in range(8):
+        is_armed = True
+        assert_same(first(torch.ones(4)), torch.full((4,), 3.0))
+    is_armed = False
+    assert swallowed == []
+    assert skipped_calls(first) > 0
+    assert ran_compiled(second)
+
+
 def test_another_thread_runs_the_code_that_is_being_traced():
     settings = {"scale": 2.0}
 
