@@ -1,40 +1,56 @@
 #include "codegen/assemble.h"
 
+#include "codegen/formulas.h"
+
 namespace braze::codegen {
 namespace {
 
+using ir::Size;
 using mlir::func::FuncOp;
 
 constexpr int64_t kAlignment = 64;
 
-int64_t end_of(ir::AllocOp alloc) {
-  return ir::round_up(alloc.getOffsetAttr().getInt() + ir::allocated_bytes(alloc), kAlignment);
+Size end_of(ir::AllocOp alloc) { return ir::offset_of(alloc) + ir::round_up(ir::allocated_bytes(alloc), kAlignment); }
+
+/// Leaves out those that never win, which keeps the formula short.
+Size largest(ir::Shape sizes) {
+  std::ranges::sort(sizes, std::greater(), &Size::current);
+  ir::Shape rivals = {0};
+  for (const Size size : sizes) {
+    if (llvm::none_of(rivals, [&](Size rival) { return is_surely_at_most(size, rival); })) rivals.push_back(size);
+  }
+  return std::accumulate(rivals.begin(), rivals.end(), Size(), ir::larger);
 }
 
 /// The arena holds the shared temporaries and a workspace, and then the same for each thread's bands. One
 /// workspace serves all kernels, since none needs it beyond its own phases.
 class Assembler {
  public:
-  Assembler(FuncOp function, int64_t workspace_bytes) {
+  Assembler(FuncOp function, Size workspace_bytes) {
     for (const mlir::BlockArgument argument : function.getArguments())
       numbers_[argument] = program_.argument_count++;
     for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
       if (!alloc.getPrepared()) continue;
       numbers_[alloc] = program_.argument_count++;
-      program_.prepared_offsets.push_back(alloc.getOffsetAttr().getInt());
-      program_.prepared_bytes = std::max(program_.prepared_bytes, end_of(alloc));
+      program_.prepared_offsets.push_back(ir::offset_of(alloc).pinned());
+      program_.prepared_bytes = std::max(program_.prepared_bytes, end_of(alloc).pinned());
     }
-    const auto add_region = [&](bool per_thread, int64_t start, int64_t& bytes) {
+    const auto add_region = [&](bool per_thread, Size start, Size& bytes) {
+      ir::Shape ends;
       for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
         if (alloc.getPrepared() || alloc.getPerThread().has_value() != per_thread) continue;
-        numbers_[alloc] = add_temporary(start + alloc.getOffsetAttr().getInt());
-        bytes = std::max(bytes, end_of(alloc));
+        numbers_[alloc] = add_temporary(start + ir::offset_of(alloc));
+        ends.push_back(end_of(alloc));
       }
+      bytes = largest(ends);
       return add_temporary(start + std::exchange(bytes, bytes + ir::round_up(workspace_bytes, kAlignment)));
     };
-    workspace_ = add_region(false, 0, program_.arena_bytes);
+    Size arena_bytes;
+    workspace_ = add_region(false, 0, arena_bytes);
     if (llvm::any_of(function.getOps<ir::KernelOp>(), ir::continues_band))
-      band_workspace_ = add_region(true, program_.arena_bytes, program_.bytes_per_thread);
+      band_workspace_ = add_region(true, arena_bytes, bytes_per_thread_);
+    program_.arena_bytes = entry(arena_bytes);
+    program_.bytes_per_thread = entry(bytes_per_thread_);
   }
 
   void add(ir::CallOp call) {
@@ -48,17 +64,25 @@ class Assembler {
     program_.code.push_back(kernel);
   }
 
-  Assembly finish() { return {std::move(program_), std::move(sources_)}; }
+  Assembly finish() {
+    program_.formulas = formulas_.formulas();
+    return {std::move(program_), std::move(sources_)};
+  }
 
  private:
+  /// What stands for the size in the program. The preparation has no formulas.
+  int64_t entry(Size size, bool prepares = false) {
+    return ir::SizeScope::symbols().empty() || prepares ? size.pinned() : formulas_.place_of(size);
+  }
+
   void add_steps(ir::KernelOp op, const LoadedKernel& kernel) {
     std::vector<int32_t> operands = operands_of(op);
-    if (kernel.plan.workspace_bytes > 0) operands.push_back(workspace_);
+    if (kernel.plan.workspace_bytes != 0) operands.push_back(workspace_);
     for (const auto [phase, function] : llvm::zip(kernel.plan.phases, kernel.functions)) {
       (op.getPrepares() ? program_.preparation : program_.steps)
           .push_back({.kernel = function,
-                      .tasks = phase.tasks,
-                      .parallel = phase.parallel,
+                      .tasks = entry(phase.tasks, op.getPrepares()),
+ .parallel = entry(phase.parallel, op.getPrepares()),
                       .operands = operands,
                       .starts = starts_of(op, operands.size()),
                       .conditional = op.getConditional()});
@@ -66,39 +90,41 @@ class Assembler {
   }
 
   void add_to_band(ir::KernelOp op, const LoadedKernel& kernel) {
-    const llvm::ArrayRef<int64_t> counts = op.getCountsAttr();
-    if (!ir::continues_band(op))
-      program_.steps.push_back({.tasks = ir::product(counts), .parallel = true, .band_loops = counts});
+    const llvm::ArrayRef<Size> counts = ir::as_sizes(op.getCountsAttr());
+    if (!ir::continues_band(op)) {
+      program_.steps.push_back({.tasks = entry(ir::product(counts)), .parallel = entry(1)});
+      for (const Size count : counts) program_.steps.back().band_loops.push_back(entry(count));
+    }
     std::vector<int32_t> operands = operands_of(op);
     operands.push_back(band_workspace_);
     std::vector<int64_t> shifts;
-    const int64_t* elements = op.getShiftsAttr().asArrayRef().begin();
+    const Size* elements = ir::as_sizes(op.getShiftsAttr()).begin();
     for (const Value buffer : op.getBuffers()) {
       for (size_t loop = 0; loop < counts.size(); ++loop)
-        shifts.push_back(*elements++ * ir::bytes_of(ir::element_of(buffer)));
+        shifts.push_back(entry(*elements++ * ir::bytes_of(ir::element_of(buffer))));
       auto alloc = buffer.getDefiningOp<ir::AllocOp>();
-      shifts.push_back(alloc && alloc.getPerThread() ? program_.bytes_per_thread : 0);
+      shifts.push_back(entry(alloc && alloc.getPerThread() ? bytes_per_thread_ : 0));
     }
-    shifts.resize(shifts.size() + counts.size());
+    shifts.resize(shifts.size() + counts.size(), entry(0));
     shifts.push_back(program_.bytes_per_thread);
     for (const auto [phase, function] : llvm::zip(kernel.plan.phases, kernel.functions)) {
       llvm::append_range(program_.steps.back().operands, operands);
       llvm::append_range(program_.steps.back().starts, starts_of(op, operands.size()));
-      program_.steps.back().band.push_back({function, phase.tasks, shifts});
+      program_.steps.back().band.push_back({function, entry(phase.tasks), shifts});
     }
   }
 
-  static std::vector<int64_t> starts_of(ir::KernelOp op, size_t operands) {
+  std::vector<int64_t> starts_of(ir::KernelOp op, size_t operands) {
     std::vector<int64_t> bytes;
     for (const auto [start, buffer] :
-         llvm::zip(op.getStarts().value_or(llvm::ArrayRef<int64_t>()), op.getBuffers()))
-      bytes.push_back(start * ir::bytes_of(ir::element_of(buffer)));
-    bytes.resize(operands);
+         llvm::zip(op.getStarts().value_or(llvm::ArrayRef<Size>()), op.getBuffers()))
+      bytes.push_back(entry(start * ir::bytes_of(ir::element_of(buffer)), op.getPrepares()));
+    bytes.resize(operands, entry(0, op.getPrepares()));
     return bytes;
   }
 
-  int32_t add_temporary(int64_t offset) {
-    program_.temporary_offsets.push_back(offset);
+  int32_t add_temporary(Size offset) {
+    program_.temporary_offsets.push_back(entry(offset));
     return program_.argument_count + static_cast<int32_t>(program_.temporary_offsets.size()) - 1;
   }
 
@@ -109,6 +135,8 @@ class Assembler {
   }
 
   runtime::Program program_;
+  FormulaWriter formulas_;
+  Size bytes_per_thread_;
   std::vector<mlir::Operation*> sources_;
   llvm::DenseMap<Value, int32_t> numbers_;
   int32_t workspace_ = 0;
@@ -118,10 +146,9 @@ class Assembler {
 }  // namespace
 
 Assembly assemble(FuncOp function, const LoadedKernels& loaded) {
-  int64_t workspace_bytes = 0;
-  for (const auto& kernel : loaded.kernels)
-    workspace_bytes = std::max(workspace_bytes, kernel->plan.workspace_bytes);
-  Assembler assembler(function, workspace_bytes);
+  ir::Shape workspaces;
+  for (const auto& kernel : loaded.kernels) workspaces.push_back(kernel->plan.workspace_bytes);
+  Assembler assembler(function, largest(workspaces));
   auto next_kernel = loaded.kernels.begin();
   for (mlir::Operation& op : function.front()) {
     if (auto call = llvm::dyn_cast<ir::CallOp>(op)) assembler.add(call);

@@ -35,12 +35,12 @@ int64_t maps_in(KernelOp kernel) { return llvm::range_size(kernel.getOps<MapOp>(
 Body::Body(KernelOp op) : kernel(op), move(llvm::dyn_cast<MoveOp>(op.getBody()->front())) {
   if (move) {
     domain = move.getSizes();
-    const auto add = [&](Value buffer, llvm::ArrayRef<int64_t> placement) {
+    const auto add = [&](Value buffer, llvm::ArrayRef<Size> placement) {
       moved.push_back({.buffer = buffer, .access = {.address = Index(to_linear(placement))}});
     };
     add(move.getSource(), move.getFrom());
     add(move.getTarget(), move.getTo());
-    if (move.getOffsets()) add(move.getOffsets(), move.getByAttr());
+    if (move.getOffsets()) add(move.getOffsets(), as_sizes(move.getByAttr()));
     return;
   }
   for (mlir::Operation& inner : *kernel.getBody()) {
@@ -76,26 +76,28 @@ std::string text_of(KernelOp kernel) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   kernel->print(stream, mlir::OpPrintingFlags().useLocalScope().assumeVerified());
-  return text.substr(text.find('^'));
+  return spell_sizes(text.substr(text.find('^')));
 }
 
 bool is_worth_prefetching(const Transfer& transfer) {
-  return size_of(transfer.buffer) * bytes_of(element_of(transfer.buffer)) >= kPrefetchedBytes;
+  return size_of(transfer.buffer).hint() * bytes_of(element_of(transfer.buffer)) >= kPrefetchedBytes;
 }
 
-int64_t transposable_dim(const Transfer& transfer, Ints sizes, int64_t lane) {
+int64_t transposable_dim(const Transfer& transfer, Sizes sizes, int64_t lane) {
   const Access& access = transfer.access;
   if (!access.is_strided() || access.is_streamed_along(lane) || bytes_of(element_of(transfer.value)) < 2)
     return -1;
   for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
-    if (sizes[dim] > 1 && access.stride(dim) == 1) return dim;
+    if (sizes[dim] != 1 && access.stride(dim) == 1) return dim;
   }
   return -1;
 }
 
-int64_t Body::choose_lane(Ints sizes, int64_t width) const {
+int64_t Body::choose_lane(Sizes sizes, int64_t width) const {
   const auto waste = [&](int64_t dim) {
-    return static_cast<double>(round_up(sizes[dim], width)) / static_cast<double>(sizes[dim]);
+    const int64_t size = sizes[dim].hint();
+    const int64_t lanes = (sizes[dim] % width).is_constant() ? round_up(size, width) : std::max(width, size + (width / 2));
+    return static_cast<double>(lanes) / static_cast<double>(size);
   };
   const auto cost_of = [&](const Transfer& transfer, int64_t lane) {
     if (!transfer.access.depends_on(lane)) return kBroadcastCost;
@@ -105,14 +107,14 @@ int64_t Body::choose_lane(Ints sizes, int64_t width) const {
   };
   int64_t best = -1;
   double best_cost = HUGE_VAL;
-  const Shape dims = dims_by_stride(sizes);
+  const Dims dims = dims_by_stride(sizes);
   for (const int64_t lane : llvm::reverse(dims)) {
     double cost = kArithmeticCost * static_cast<double>(maps_in(kernel));
     for (const Transfer& transfer : llvm::concat<const Transfer>(loads, stores))
       cost += cost_of(transfer, lane);
     cost *= waste(lane);
     for (const Transfer& result : reduced_stores) {
-      const double share = static_cast<double>(size_of(result.value)) / static_cast<double>(product(sizes));
+      const double share = static_cast<double>(size_of(result.value).hint()) / static_cast<double>(product(sizes).hint());
       const bool across_lanes = !result.access.depends_on(lane);
       cost += share * (across_lanes ? kLaneSumCost * static_cast<double>(width)
                                     : cost_of(result, lane) * waste(lane));
@@ -122,17 +124,17 @@ int64_t Body::choose_lane(Ints sizes, int64_t width) const {
   return best;
 }
 
-Shape Body::dims_by_stride(Ints sizes) const {
+Dims Body::dims_by_stride(Sizes sizes) const {
   // The access that covers the most memory decides; a store wins a tie.
   const auto reach = [&](const Transfer& transfer) {
     return llvm::count_if(sequence(std::ssize(sizes)),
-                          [&](int64_t d) { return sizes[d] > 1 && transfer.access.depends_on(d); });
+                          [&](int64_t d) { return sizes[d] != 1 && transfer.access.depends_on(d); });
   };
   const Transfer* leader = nullptr;
   for (const Transfer& transfer : llvm::concat<const Transfer>(stores, loads, reduced_stores)) {
     if (leader == nullptr || reach(transfer) > reach(*leader)) leader = &transfer;
   }
-  Shape dims = leader != nullptr ? order_by_stride(leader->access.address, sizes) : Shape();
+  Dims dims = leader != nullptr ? order_by_stride(leader->access.address, sizes) : Dims();
   std::erase_if(dims, [&](int64_t dim) { return sizes[dim] == 1; });
   return dims;
 }
@@ -143,9 +145,9 @@ Body::MoveDims Body::split_move() const {
   MoveDims dims;
   for (int64_t dim = 0; dim < std::ssize(domain); ++dim) {
     const bool in_order = is_running ? dim == std::ssize(domain) - 1 : target.stride(dim) == 0;
-    if (domain[dim] > 1) (in_order ? dims.ordered : dims.shared).push_back(dim);
+    if (domain[dim] != 1) (in_order ? dims.ordered : dims.shared).push_back(dim);
   }
-  std::ranges::sort(dims.shared, {}, [&](int64_t dim) { return -target.stride(dim); });
+  std::ranges::sort(dims.shared, {}, [&](int64_t dim) { return -target.stride(dim).hint(); });
   return dims;
 }
 
@@ -155,9 +157,9 @@ bool Body::has_long_chains() const {
   });
 }
 
-bool Body::is_worth_threads() const {
-  if (contraction) return product(domain) >= kProductsWorthThreads;
-  return product(domain) * ((has_long_chains() ? 4 : 1) + (maps_in(kernel) / 8)) >= kElementsWorthThreads;
+Size Body::worth_of_threads() const {
+  if (contraction) return product(domain) / kProductsWorthThreads;
+  return product(domain) * ((has_long_chains() ? 4 : 1) + (maps_in(kernel) / 8)) / kElementsWorthThreads;
 }
 
 Frame::Frame(Emitter& emit, const Body& body, std::function<Value(int64_t)> operand)
@@ -218,15 +220,17 @@ void Frame::perform(std::span<const Transfer> stores, const Position& position, 
   }
 }
 
-void for_each_vector(Emitter& emit, int64_t dim, int64_t size, int64_t width, Value begin, Value end,
+void for_each_vector(Emitter& emit, int64_t dim, Size size, int64_t width, Value begin, Value end,
                      llvm::function_ref<void(Value, const Lanes&)> body) {
-  const int64_t rest = size % width;
-  if (size >= width) {
+  const Size rest = size % width;
+  if (size != rest) {
     emit.loop(begin, rest == 0 ? end : emit.min(end, size - rest), width,
               [&](Value lane) { body(lane, {dim, width, width}); });
   }
-  if (rest != 0)
-    emit.when(emit.equals(end, size), [&] { body(emit.index(size - rest), {dim, width, rest}); });
+  if (rest == 0) return;
+  const Lanes last = rest.is_constant() ? Lanes{dim, width, rest.pinned()} : Lanes{dim, width, width, emit.index(rest)};
+  const Value has_rest = last.count ? emit.compare(mlir::arith::CmpIPredicate::ne, last.count, 0) : Value();
+  emit.when(emit.both(emit.equals(end, size), has_rest), [&] { body(emit.index(size - rest), last); });
 }
 
 }  // namespace braze::codegen

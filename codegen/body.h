@@ -20,18 +20,18 @@ struct Body {
   /// The sizes of the loops, once dims of one kind that every access walks together are joined.
   ir::Shape loop_sizes(ir::Ints kinds) const;
   /// The dim along which vectors are cheapest, or -1 if all loops have one step.
-  int64_t choose_lane(ir::Ints sizes, int64_t width) const;
+  int64_t choose_lane(ir::Sizes sizes, int64_t width) const;
   /// The dims of more than one step, from the outermost in memory to the innermost.
-  ir::Shape dims_by_stride(ir::Ints sizes) const;
+  ir::Dims dims_by_stride(ir::Sizes sizes) const;
   /// Whether it has chains of arithmetic so long that only two vectors side by side keep the processor busy.
   bool has_long_chains() const;
-  /// Whether sharing the kernel among threads repays a barrier.
-  bool is_worth_threads() const;
+  /// Above zero if sharing the kernel among threads repays a barrier.
+  ir::Size worth_of_threads() const;
 
   struct MoveDims {
     /// Those along which no two positions have one target, from the target's outermost to its innermost.
-    ir::Shape shared;
-    ir::Shape ordered;
+    ir::Dims shared;
+    ir::Dims ordered;
   };
   MoveDims split_move() const;
 
@@ -54,7 +54,7 @@ std::string text_of(ir::KernelOp kernel);
 bool is_worth_prefetching(const Transfer& transfer);
 
 /// The dim along which an access that is strided along `lane` could be transposed, or -1.
-int64_t transposable_dim(const Transfer& transfer, ir::Ints sizes, int64_t lane);
+int64_t transposable_dim(const Transfer& transfer, ir::Sizes sizes, int64_t lane);
 
 /// One generated function of a kernel, from its entry on.
 class Frame {
@@ -84,7 +84,7 @@ class Frame {
 
 /// Covers [begin, end) of a dim of `size` with vectors. `begin` is a multiple of `width`, and so is `end`
 /// unless it is `size`.
-void for_each_vector(Emitter& emit, int64_t dim, int64_t size, int64_t width, Value begin, Value end,
+void for_each_vector(Emitter& emit, int64_t dim, ir::Size size, int64_t width, Value begin, Value end,
                      llvm::function_ref<void(Value, const Lanes&)> body);
 
 }  // namespace braze::codegen

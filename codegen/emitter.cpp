@@ -40,6 +40,49 @@ Value Emitter::number(mlir::Type type, double value) {
   return constant(type, ir::number_attribute(mlir::getElementTypeOrSelf(type), value));
 }
 
+Value Emitter::index(ir::Size size) {
+  if (size.is_constant()) return constant(getI64Type(), getI64IntegerAttr(size.word()));
+  if (const Value known = sizes_.lookup(size.word())) return known;
+  const ir::Size::Parts parts = size.parts();
+  for (const ir::Size operand : {parts.first, parts.second}) {
+    if (!operand.is_constant()) index(operand);
+  }
+  const InsertionGuard guard(*this);
+  last_size_ ? setInsertionPointAfterValue(last_size_) : setInsertionPointToStart(&function_.front());
+  last_size_ = compute(parts);
+  return sizes_[size.word()] = last_size_;
+}
+
+Value Emitter::compute(const ir::Size::Parts& parts) {
+  using Kind = ir::Size::Kind;
+  const auto [kind, first, second] = parts;
+  if (kind == Kind::Symbol) {
+    return make<mlir::LLVM::LoadOp>(
+        getI64Type(), make<mlir::LLVM::GEPOp>(symbols_.getType(), getI64Type(), symbols_, mlir::ValueRange{index(first)}));
+  }
+  const Value a = index(first);
+  if (kind == Kind::Sum) return make<arith::AddIOp>(a, index(second));
+  if (kind == Kind::Product) return make<arith::MulIOp>(a, index(second));
+  if (kind == Kind::Minimum) return min(a, second);
+  if (kind == Kind::Maximum) return make<arith::MaxSIOp>(a, index(second));
+  return ir::is_never_negative(first) ? divide(a, second) : divide_signed(a, second);
+}
+
+Value Emitter::index_like(Value model, ir::Size size) {
+  if (size.is_constant()) return constant(model.getType(), getI64IntegerAttr(size.word()));
+  Value value = index(size);
+  match_widths(model, value);
+  return value;
+}
+
+Value Emitter::divide_signed(Value a, ir::Size b) {
+  // Moves a numerator that padding made negative above zero, where unsigned division rounds down.
+  constexpr int64_t kBias = int64_t{1} << 30;
+  const Value divisor = index_like(a, b);
+  const Value bias = b.is_constant() ? index(b * kBias) : multiply(divisor, kBias);
+  return add(make<arith::DivUIOp>(add(a, bias), divisor), -kBias);
+}
+
 Value Emitter::lane_numbers(int64_t width) {
   const auto type = mlir::VectorType::get({width}, getI64Type());
   return make<arith::ConstantOp>(mlir::DenseIntElementsAttr::get(type, llvm::ArrayRef(ir::sequence(width))));
@@ -61,13 +104,13 @@ Value Emitter::add(Value a, Value b) {
   return make<arith::AddIOp>(a, b);
 }
 
-Value Emitter::multiply(Value a, int64_t b) { return b == 1 ? a : make<arith::MulIOp>(a, index_like(a, b)); }
+Value Emitter::multiply(Value a, ir::Size b) { return b == 1 ? a : make<arith::MulIOp>(a, index_like(a, b)); }
 
-Value Emitter::divide(Value a, int64_t b) { return b == 1 ? a : make<arith::DivUIOp>(a, index_like(a, b)); }
+Value Emitter::divide(Value a, ir::Size b) { return b == 1 ? a : make<arith::DivUIOp>(a, index_like(a, b)); }
 
-Value Emitter::remainder(Value a, int64_t b) { return make<arith::RemUIOp>(a, index_like(a, b)); }
+Value Emitter::remainder(Value a, ir::Size b) { return make<arith::RemUIOp>(a, index_like(a, b)); }
 
-Value Emitter::compare(arith::CmpIPredicate predicate, Value a, int64_t b) {
+Value Emitter::compare(arith::CmpIPredicate predicate, Value a, ir::Size b) {
   return make<arith::CmpIOp>(predicate, a, index_like(a, b));
 }
 
@@ -82,21 +125,19 @@ Value Emitter::evaluate(const ir::Linear& form, const Position& position) {
   for (int64_t dim = 0; dim < std::ssize(position); ++dim) {
     if (position[dim] && form.step(dim) != 0) sum = add(sum, multiply(position[dim], form.step(dim)));
   }
-  return sum ? add(sum, form.offset) : index(form.offset);
+  // The constant goes last, where it can become part of an instruction's address.
+  const int64_t constant = form.offset.constant_term();
+  return sum ? add(add(sum, form.offset - constant), constant) : index(form.offset);
 }
 
 Value Emitter::evaluate(const ir::Index& index, const Position& position) {
-  // Moves a numerator that padding made negative above zero, where unsigned division rounds down.
-  constexpr int64_t kBias = int64_t{1} << 30;
   Value sum = evaluate(index.linear, position);
-  for (const ir::Quotient& q : index.quotients) {
-    const Value biased = divide(add(evaluate(q.numerator, position), kBias * q.divisor), q.divisor);
-    sum = add(sum, multiply(add(biased, -kBias), q.scale));
-  }
+  for (const ir::Quotient& q : index.quotients)
+    sum = add(sum, multiply(divide_signed(evaluate(q.numerator, position), q.divisor), q.scale));
   return sum;
 }
 
-Values Emitter::unflatten(Value count, ir::Ints sizes) {
+Values Emitter::unflatten(Value count, ir::Sizes sizes) {
   Values counters(sizes.size());
   for (size_t i = sizes.size(); i-- > 0;) {
     if (sizes[i] == 1) {
@@ -111,7 +152,7 @@ Values Emitter::unflatten(Value count, ir::Ints sizes) {
   return counters;
 }
 
-void Emitter::unflatten_into(Position& position, Value count, ir::Ints dims, ir::Ints sizes_by_dim) {
+void Emitter::unflatten_into(Position& position, Value count, ir::Ints dims, ir::Sizes sizes_by_dim) {
   for (const auto [dim, counter] : llvm::zip(dims, unflatten(count, ir::select(sizes_by_dim, dims)))) {
     position[dim] = counter;
   }
@@ -148,16 +189,21 @@ void Emitter::when(Value condition, llvm::function_ref<void()> then, llvm::funct
   choose(condition, [&] { return run(then); }, [&] { return run(otherwise); });
 }
 
-Values Emitter::choose_piece(Value start, int64_t size, int64_t piece,
-                             llvm::function_ref<Values(int64_t)> body) {
-  const int64_t rest = size % piece;
-  if (rest == 0 || size < piece) return body(std::min(size, piece));
-  return choose(equals(start, size - rest), [&] { return body(rest); }, [&] { return body(piece); });
+Values Emitter::choose_piece(Value start, ir::Size size, int64_t piece, llvm::function_ref<Values(const Piece&)> body) {
+  const ir::Size rest = size % piece;
+  const auto whole = [&] { return body({piece}); };
+  if (rest == 0) return whole();
+  if (!rest.is_constant()) {
+    const Value left = subtract(index(size), start);
+    return choose(compare(arith::CmpIPredicate::slt, left, piece), [&] { return body({piece, left}); }, whole);
+  }
+  const auto last = [&] { return body({rest.pinned()}); };
+  return size == rest ? last() : choose(equals(start, size - rest), last, whole);
 }
 
-void Emitter::for_piece(Value start, int64_t size, int64_t piece, llvm::function_ref<void(int64_t)> body) {
-  choose_piece(start, size, piece, [&](int64_t length) {
-    body(length);
+void Emitter::for_piece(Value start, ir::Size size, int64_t piece, llvm::function_ref<void(const Piece&)> body) {
+  choose_piece(start, size, piece, [&](const Piece& chosen) {
+    body(chosen);
     return Values();
   });
 }

@@ -37,7 +37,7 @@ std::optional<std::string> vector_symbol(const std::string& symbol, mlir::Vector
 }
 
 Value call_on_halves(Emitter& emit, const Values& inputs, llvm::function_ref<Value(const Values&)> function) {
-  const int64_t lanes = ir::size_of(inputs.front());
+  const int64_t lanes = ir::size_of(inputs.front()).pinned();
   const auto half = [&](int64_t first) {
     return function(llvm::map_to_vector(inputs, [&](Value input) -> Value {
       return emit.make<vector::ShuffleOp>(input, input,

@@ -47,6 +47,11 @@ Pointer emit_scratch(Emitter& emit, mlir::Type element, int64_t size) {
 }
 
 Value emit_mask(Emitter& emit, const Lanes& lanes) {
+  if (lanes.count) {
+    // In 32 bits, the comparison takes half the registers.
+    const auto narrow = [&](Value value) { return emit_cast(emit, value, emit.getI32Type()); };
+    return emit.make<mlir::arith::CmpIOp>(CmpIPredicate::slt, narrow(emit.lane_numbers(lanes.width)), emit.splat(narrow(lanes.count), lanes.width));
+  }
   if (lanes.active == lanes.width) return {};
   return emit.compare(CmpIPredicate::ult, emit.lane_numbers(lanes.width), lanes.active);
 }
@@ -86,10 +91,10 @@ Value load_vector(Emitter& emit, const Pointer& pointer, int64_t width, Value ma
 void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mask) {
   vector = to_stored(emit, vector);
   if (llvm::isa<mlir::VectorType>(pointer.address.getType())) {
-    emit.make<LLVM::masked_scatter>(vector, pointer.address, full_mask(emit, mask, ir::size_of(vector)),
+    emit.make<LLVM::masked_scatter>(vector, pointer.address, full_mask(emit, mask, ir::size_of(vector).pinned()),
                                     alignment(pointer));
   } else if (mask) {
-    emit.make<LLVM::MaskedStoreOp>(vector, pointer.address, full_mask(emit, mask, ir::size_of(vector)),
+    emit.make<LLVM::MaskedStoreOp>(vector, pointer.address, full_mask(emit, mask, ir::size_of(vector).pinned()),
                                    alignment(pointer));
   } else {
     emit.make<LLVM::StoreOp>(vector, pointer.address, alignment(pointer));
@@ -125,7 +130,7 @@ Value load(Emitter& emit, const Pointer& buffer, const ir::Access& access, const
   const auto inside = [&]() -> Values {
     Pointer pointer = at(position);
     if (!varies) return {emit.splat(load_scalar(emit, pointer), lanes.width)};
-    if (const int64_t stride = access.stride(lanes.dim); stride != 1) {
+    if (const ir::Size stride = access.stride(lanes.dim); stride != 1) {
       pointer = pointer.plus(emit, emit.multiply(emit.lane_numbers(lanes.width), stride));
     }
     return {load_vector(emit, pointer, lanes.width, emit_mask(emit, lanes))};

@@ -5,11 +5,12 @@
 
 namespace braze::codegen {
 
-/// A vector holds `width` neighbours along `dim`; the first `active` of them exist.
+/// A vector holds `width` neighbours along `dim`; the first `active` of them exist, or the first `count`.
 struct Lanes {
   int64_t dim = -1;
   int64_t width = 1;
   int64_t active = 1;
+  Value count;
 };
 
 /// A typed pointer.
@@ -18,7 +19,7 @@ struct Pointer {
   mlir::Type element;
 
   Pointer plus(Emitter& emit, Value elements) const;
-  Pointer plus(Emitter& emit, int64_t elements) const { return plus(emit, emit.index(elements)); }
+  Pointer plus(Emitter& emit, ir::Size elements) const { return plus(emit, emit.index(elements)); }
 };
 
 /// Aligned memory on the stack of the current function.

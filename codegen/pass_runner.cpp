@@ -18,7 +18,10 @@ void PassRunner::run(llvm::ArrayRef<passes::Pass> passes, const passes::Target& 
 
 void PassRunner::finish_stage(llvm::StringRef name) {
   dump_.write(llvm::formatv("{0,0+2}-{1}.mlir", stage_++, name), [&](llvm::raw_ostream& out) {
-    module_.print(out, mlir::OpPrintingFlags().enableDebugInfo().useLocalScope());
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    module_.print(stream, mlir::OpPrintingFlags().enableDebugInfo().useLocalScope());
+    out << ir::spell_sizes(std::move(text));
   });
   if (mlir::failed(mlir::verify(module_))) throw std::runtime_error("invalid IR after " + name.str());
 }

@@ -194,7 +194,7 @@ Value emit_combine(Emitter& emit, ir::ReduceKind kind, Value a, Value b) {
 }
 
 Value emit_combine_lanes(Emitter& emit, ir::ReduceKind kind, Value vector) {
-  for (int64_t half = ir::size_of(vector) / 2; half > 0; half /= 2) {
+  for (int64_t half = ir::size_of(vector).pinned() / 2; half > 0; half /= 2) {
     const auto part = [&](int64_t first) -> Value {
       return emit.make<mlir::vector::ShuffleOp>(vector, vector,
                                                 llvm::to_vector(llvm::seq(first, first + half)));

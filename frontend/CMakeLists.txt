@@ -1,10 +1,12 @@
 add_library(braze_frontend OBJECT
   api/attempt.cpp api/call.cpp api/function.cpp api/report.cpp
-  capture/account.cpp capture/backward.cpp capture/callers.cpp capture/data_hooks.cpp capture/describe.cpp
-  capture/dispatch.cpp
-  capture/foreign_memory.cpp capture/gpu_draws.cpp capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp
-  capture/recorder.cpp capture/records.cpp capture/recurrent.cpp capture/session.cpp
-  capture/site.cpp capture/slots.cpp capture/steadiness.cpp capture/tree.cpp
+  capture/account.cpp capture/backward.cpp capture/callers.cpp capture/compiling.cpp capture/data_hooks.cpp
+  capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/gpu_draws.cpp
+  capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp capture/recorder.cpp capture/records.cpp
+  capture/recurrent.cpp capture/session.cpp capture/site.cpp capture/slots.cpp capture/steadiness.cpp capture/tree.cpp
+  capture/variety.cpp
+  capture/patterns/families.cpp capture/patterns/generalize.cpp capture/patterns/guesser.cpp capture/patterns/pattern.cpp
+  capture/patterns/simplify.cpp capture/patterns/size_rules.cpp
   execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
   execution/cpu/cpu_executable.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
@@ -21,8 +23,8 @@ add_library(braze_frontend OBJECT
   replay/adam.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp replay/observer.cpp
   replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp
   storage/memory.cpp storage/ownership.cpp storage/stamp.cpp storage/table.cpp
-  support/fork.cpp support/gpu.cpp support/heap.cpp support/interpreter.cpp support/settings.cpp support/switches.cpp
-  support/threads.cpp)
+  support/background.cpp support/fork.cpp support/gpu.cpp support/heap.cpp support/interpreter.cpp support/settings.cpp
+  support/switches.cpp support/threads.cpp)
 braze_configure(braze_frontend)
 target_include_directories(braze_frontend PRIVATE include)
 target_link_libraries(braze_frontend PRIVATE Braze::libtorch nlohmann_json::nlohmann_json)

@@ -5,9 +5,9 @@
 namespace braze::ir {
 namespace {
 
-Shape dilation_of(ViewOp view) {
+Dims dilation_of(ViewOp view) {
   const auto dilation = view.getDilation();
-  return dilation ? dilation->vec() : Shape(rank_of(view.getSource()), 1);
+  return dilation ? dilation->vec() : Dims(rank_of(view.getSource()), 1);
 }
 
 /// Dims of one element are pinned to zero, so that they never make an access look irregular.
@@ -27,6 +27,7 @@ Index compose(const Index& index, const IndexMap& map) {
 
 bool is_uniform_within(mlir::Value value, int depth) {
   if (value.getDefiningOp<ConstantOp>()) return true;
+  if (auto iota = value.getDefiningOp<IotaOp>()) return iota.getSymbols() && iota.getMap().getResult(0).isSymbolicOrConstant();
   if (value.getDefiningOp<ReadOp>()) return size_of(value) == 1;
   if (auto view = value.getDefiningOp<ViewOp>()) {
     return !view.getFillAttr() && is_uniform_within(view.getSource(), depth);
@@ -47,7 +48,7 @@ bool is_steady_within(mlir::Value value, int depth) {
   if (auto argument = llvm::dyn_cast<mlir::BlockArgument>(value))
     return is_marked(argument, kSteadyAttribute);
   if (auto alloc = value.getDefiningOp<AllocOp>()) return alloc.getPrepared();
-  if (auto read = value.getDefiningOp<ReadOp>()) return is_steady_within(read.getBuffer(), depth);
+  if (auto read = value.getDefiningOp<ReadOp>()) return !has_symbols(read) && is_steady_within(read.getBuffer(), depth);
   return llvm::isa<MapOp, ConstantOp>(value.getDefiningOp()) && depth > 0 &&
          llvm::all_of(value.getDefiningOp()->getOperands(),
                       [&](mlir::Value input) { return is_steady_within(input, depth - 1); });
@@ -75,14 +76,14 @@ mlir::Value behind_views(mlir::Value value) {
 Linear placement_of(mlir::Value value) {
   mlir::Operation* op = value.getDefiningOp();
   if (op == nullptr) return {0, dense_strides(shape_of(value))};
-  if (auto read = llvm::dyn_cast<ReadOp>(op)) return {read.getOffsetAttr().getInt(), read.getStrides().vec()};
+  if (auto read = llvm::dyn_cast<ReadOp>(op)) return {read.getOffset(), read.getStrides().vec()};
   if (const auto order = op->getAttrOfType<mlir::DenseI64ArrayAttr>("order")) {
     return {0, dense_strides(shape_of(value), order.asArrayRef())};
   }
   return {0, dense_strides(shape_of(value))};
 }
 
-Linear placement_of(WriteOp write) { return {write.getOffsetAttr().getInt(), write.getStrides().vec()}; }
+Linear placement_of(WriteOp write) { return {write.getOffset(), write.getStrides().vec()}; }
 
 Linear placement_in_loops(WriteOp write) {
   Linear placement = placement_of(write);
@@ -105,9 +106,9 @@ std::vector<Guard> guards_of(ViewOp view) {
   std::vector<Guard> guards;
   if (!view.getFillAttr()) return guards;
   const IndexMap map = pinned_map(view);
-  const Shape dilation = dilation_of(view);
+  const Dims dilation = dilation_of(view);
   for (const auto [index, size, gap] : llvm::zip(map, shape_of(view.getSource()), dilation)) {
-    const int64_t limit = size * gap;
+    const Size limit = size * gap;
     if (gap > 1 || !Interval{0, limit - 1}.contains(index.range(shape_of(view)))) {
       guards.push_back({index, limit, gap});
     }
@@ -134,7 +135,7 @@ Access access_of(mlir::Value value) {
   }
   Access access = access_of(view.getSource());
   IndexMap map = pinned_map(view);
-  const Shape dilation = dilation_of(view);
+  const Dims dilation = dilation_of(view);
   for (const auto [index, gap] : llvm::zip(map, dilation)) index = floor_div(index, gap);
   access.address = compose(access.address, map);
   for (Guard& guard : access.guards) guard.index = compose(guard.index, map);
@@ -145,13 +146,13 @@ Access access_of(mlir::Value value) {
   return access;
 }
 
-Shape order_by_stride(const Index& address, Ints shape) {
+Dims order_by_stride(const Index& address, Sizes shape) {
   const auto reach = [&](int64_t dim) {
-    int64_t stride = std::abs(address.linear.step(dim));
-    for (const Quotient& q : address.quotients) stride += std::abs(q.scale * q.numerator.step(dim));
+    int64_t stride = std::abs(address.linear.step(dim).current());
+    for (const Quotient& q : address.quotients) stride += std::abs(q.scale.current() * q.numerator.step(dim).current());
     return stride == 0 || shape[dim] == 1 ? std::numeric_limits<int64_t>::max() : stride;
   };
-  Shape order = sequence(std::ssize(shape));
+  Dims order = sequence(std::ssize(shape));
   std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(-reach(dim), dim); });
   return order;
 }

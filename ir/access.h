@@ -7,7 +7,7 @@ namespace braze::ir {
 /// Holds where 0 <= index < limit and `multiple` divides the index.
 struct Guard {
   Index index;
-  int64_t limit = 0;
+  Size limit;
   int64_t multiple = 1;
 };
 
@@ -22,7 +22,7 @@ struct Access {
   bool depends_on(int64_t dim) const { return address.depends_on(dim) || is_irregular_along(dim); }
   /// Whether a step along `dim` can do anything but add a constant to the address.
   bool is_irregular_along(int64_t dim) const;
-  int64_t stride(int64_t dim) const { return address.linear.step(dim); }
+  Size stride(int64_t dim) const { return address.linear.step(dim); }
   /// Whether a vector of neighbours along `dim` takes one plain load or one broadcast.
   bool is_streamed_along(int64_t dim) const {
     return !is_irregular_along(dim) && (stride(dim) == 0 || stride(dim) == 1);
@@ -61,7 +61,7 @@ bool can_resolve(mlir::Value value);
 Access access_of(mlir::Value value);
 
 /// The dims from the largest stride to the smallest. Those that do not move the address come first.
-Shape order_by_stride(const Index& address, Ints shape);
+Dims order_by_stride(const Index& address, Sizes shape);
 
 /// Stores `value` in a new temporary buffer with its dims in `order`, and reads it back.
 ReadOp materialize(mlir::OpBuilder& builder, mlir::Value value, Ints order);

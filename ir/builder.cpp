@@ -11,7 +11,8 @@ void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-llvm::ArrayRef<int64_t> array(Ints values) { return {values.data(), values.size()}; }
+template <typename T>
+llvm::ArrayRef<T> array(std::span<const T> values) { return {values.data(), values.size()}; }
 
 mlir::Value unwrap(const Value& value) {
   require(static_cast<bool>(value), "an operand is undefined");
@@ -33,8 +34,8 @@ mlir::Type item_type(Graph& graph, const Graph::BufferType& type) {
                       : graph.state().builder.getIntegerType(8 * type.item_bytes);
 }
 
-mlir::RankedTensorType tensor_type(Graph& graph, Ints shape, Element element) {
-  return mlir::RankedTensorType::get(array(shape), type_of(graph, element));
+mlir::RankedTensorType tensor_type(Graph& graph, Sizes shape, Element element) {
+  return ir::tensor_type(array(shape), type_of(graph, element));
 }
 
 template <typename Op, typename... Arguments>
@@ -70,7 +71,7 @@ Value narrow(Value value, Element stored) {
 
 Shape broadcast_shape(Shape a, Shape b) {
   if (a.size() < b.size()) std::swap(a, b);
-  for (const auto [size, other] : llvm::zip(llvm::reverse(a), llvm::reverse(b))) size = std::max(size, other);
+  for (const auto [size, other] : llvm::zip(llvm::reverse(a), llvm::reverse(b))) { if (size == 1) size = other; }
   return a;
 }
 
@@ -118,7 +119,7 @@ Buffer Graph::argument(const BufferType& type, bool scratch, bool steady) {
   if (scratch) attributes.set(kScratchAttribute, state_->builder.getUnitAttr());
   if (steady) attributes.set(kSteadyAttribute, state_->builder.getUnitAttr());
   state_->argument_attributes.push_back(attributes.getDictionary(&state_->context));
-  const auto buffer = mlir::MemRefType::get({type.size}, item_type(*this, type));
+  const auto buffer = mlir::MemRefType::get({type.size.word()}, item_type(*this, type));
   return {state_->function.front().addArgument(buffer, state_->builder.getUnknownLoc()).getAsOpaquePointer(),
           type.element};
 }
@@ -133,8 +134,8 @@ void Graph::set_origin(std::string_view name) {
   state_->origin = mlir::NameLoc::get(state_->builder.getStringAttr(name));
 }
 
-Value Graph::read(Buffer buffer, Ints shape, const Linear& placement) {
-  const auto type = mlir::RankedTensorType::get(array(shape), element_of(unwrap(buffer)));
+Value Graph::read(Buffer buffer, Sizes shape, const Linear& placement) {
+  const auto type = ir::tensor_type(array(shape), element_of(unwrap(buffer)));
   const Value stored = create<ReadOp>(*this, type, unwrap(buffer), placement.offset, placement.steps);
   const Value value =
       buffer.element && is_only_stored(*buffer.element) ? widen(stored, *buffer.element) : stored;
@@ -154,20 +155,23 @@ void Graph::call(std::string_view callee, int64_t id, std::span<const Buffer> bu
   CallOp::create(state_->builder, state_->origin, llvm::StringRef(callee), id, operands, array(written));
 }
 
-Value Graph::constant(Element element, double value, Ints shape) {
+Value Graph::constant(Element element, double value, Sizes shape) {
   if (is_only_stored(element)) return cast(constant(computed_as(element), value, shape), element);
   return create<ConstantOp>(*this, tensor_type(*this, shape, element),
                             number_attribute(type_of(*this, element), value));
 }
 
-Value Graph::integer(Element element, int64_t value, Ints shape) {
+Value Graph::integer(Element element, int64_t value, Sizes shape) {
   const mlir::TypedAttr wide = state_->builder.getI64IntegerAttr(value);
   return cast(create<ConstantOp>(*this, tensor_type(*this, shape, Element::I64), wide), element);
 }
 
-Value Graph::iota(Element element, Ints shape, const Index& index) {
-  return create<IotaOp>(*this, tensor_type(*this, shape, element),
-                        to_affine(&state_->context, shape.size(), {index}));
+Value Graph::iota(Element element, Sizes shape, const Index& index) {
+  return wrap(*this, create_iota(state_->builder, state_->origin, tensor_type(*this, shape, element), index));
+}
+
+Value Graph::number(Element element, Size size) {
+  return size.is_constant() ? integer(element, size.word()) : cast(iota(Element::I64, {}, size), element);
 }
 
 Value map(std::string_view kind_name, std::initializer_list<Operand> operands) {
@@ -190,8 +194,8 @@ Value map(std::string_view kind_name, std::initializer_list<Operand> operands) {
   require(accepts(*kind, type_of(graph, element)), "it is not generated for this type");
   llvm::SmallVector<mlir::Value> inputs;
   for (const Operand& operand : operands) {
-    inputs.push_back(unwrap(operand.value() ? broadcast(operand.value(), shape)
-                                            : graph.constant(element, operand.number(), shape)));
+    const Value value = operand.size().is_constant() ? operand.value() : graph.number(element, operand.size());
+    inputs.push_back(unwrap(value ? broadcast(value, shape) : graph.constant(element, operand.number(), shape)));
   }
   return wrap(graph, create_map(graph.state().builder, graph.state().origin, *kind, inputs));
 }
@@ -208,11 +212,11 @@ Value log1p(Value a) {
   return where(equal(rounded, 1) | equal(a, HUGE_VAL), a, corrected);
 }
 
-Value view(Value source, Ints shape, const IndexMap& map) {
+Value view(Value source, Sizes shape, const IndexMap& map) {
   return wrap(source.graph(), create_view(source.graph().state().builder, unwrap(source), array(shape), map));
 }
 
-Value padded_view(Value source, Ints shape, const IndexMap& map, double fill, Ints dilation) {
+Value padded_view(Value source, Sizes shape, const IndexMap& map, double fill, Ints dilation) {
   const Value result = view(source, shape, map);
   auto op = unwrap(result).getDefiningOp<ViewOp>();
   op.setFillAttr(number_attribute(element_of(op), fill));
@@ -220,13 +224,13 @@ Value padded_view(Value source, Ints shape, const IndexMap& map, double fill, In
   return result;
 }
 
-Value broadcast(Value source, Ints shape) {
+Value broadcast(Value source, Sizes shape) {
   const Shape from = source.shape();
   if (std::ranges::equal(from, shape)) return source;
   require(from.size() <= shape.size(), "a broadcast cannot drop dims");
   IndexMap map;
   int64_t dim = std::ssize(shape) - std::ssize(from);
-  for (const int64_t size : from) {
+  for (const Size size : from) {
     require(size == 1 || size == shape[dim], "the shapes do not broadcast");
     map.push_back(size == 1 ? Index() : Index::dim(dim));
     ++dim;
@@ -234,19 +238,19 @@ Value broadcast(Value source, Ints shape) {
   return view(source, shape, map);
 }
 
-Value spread(Value source, Ints shape, Ints axes) {
-  Shape kept = sequence(std::ssize(shape));
+Value spread(Value source, Sizes shape, Ints axes) {
+  Dims kept = sequence(std::ssize(shape));
   std::erase_if(kept, [&](int64_t dim) { return llvm::is_contained(axes, dim); });
   return view(source, shape, dims_map(kept));
 }
 
-Value with_unit_dims(Value source, Ints shape) {
+Value with_unit_dims(Value source, Sizes shape) {
   const Shape from = source.shape();
   if (std::ranges::equal(from, shape)) return source;
   require(product(from) == product(shape), "the shapes differ in more than unit dims");
   IndexMap map;
   int64_t dim = 0;
-  for (const int64_t size : from) {
+  for (const Size size : from) {
     while (size != 1 && dim < std::ssize(shape) && shape[dim] == 1) ++dim;
     require(size == 1 || (dim < std::ssize(shape) && shape[dim] == size),
             "the shapes differ in more than unit dims");
@@ -255,7 +259,7 @@ Value with_unit_dims(Value source, Ints shape) {
   return view(source, shape, map);
 }
 
-Value reshape(Value source, Ints shape) {
+Value reshape(Value source, Sizes shape) {
   const auto without_units = [](Shape sizes) { return std::erase(sizes, 1), sizes; };
   const Shape from = source.shape();
   if (without_units(from) == without_units({shape.begin(), shape.end()}))
@@ -282,7 +286,7 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   const auto triangle =
       dims.triangle.empty() ? nullptr : graph.state().builder.getDenseI64ArrayAttr(dims.triangle);
   const Value result = create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs),
-                                          unwrap(rhs), Shape{dims.rhs_channel, dims.lhs_channel}, batch,
+                                          unwrap(rhs), Dims{dims.rhs_channel, dims.lhs_channel}, batch,
                                           triangle, nullptr, nullptr, nullptr, nullptr);
   if (!dims.convolution.empty())
     unwrap(result).getDefiningOp()->setAttr(kConvolutionAttribute,

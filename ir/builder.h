@@ -63,7 +63,7 @@ class Graph {
   struct BufferType {
     std::optional<Element> element;
     int64_t item_bytes = 0;
-    int64_t size = 0;
+    Size size;
   };
   /// The contents of a `scratch` argument are not needed after the program. A `steady` one is only read, and
   /// seldom changes between calls.
@@ -73,13 +73,15 @@ class Graph {
   /// Names the source of the ops that follow, for dumps.
   void set_origin(std::string_view name);
   /// The value may not be gathered from after a later write to its buffer.
-  Value read(Buffer buffer, Ints shape, const Linear& placement);
+  Value read(Buffer buffer, Sizes shape, const Linear& placement);
   void write(Value value, Buffer buffer, const Linear& placement);
   void call(std::string_view callee, int64_t id, std::span<const Buffer> buffers, Ints written);
 
-  Value constant(Element element, double value, Ints shape = {});
-  Value integer(Element element, int64_t value, Ints shape = {});
-  Value iota(Element element, Ints shape, const Index& index);
+  Value constant(Element element, double value, Sizes shape = {});
+  Value integer(Element element, int64_t value, Sizes shape = {});
+  /// The size as a number.
+  Value number(Element element, Size size);
+  Value iota(Element element, Sizes shape, const Index& index);
 
   mlir::ModuleOp module() const;
 
@@ -96,13 +98,17 @@ class Operand {
  public:
   Operand(Value value) : value_(value) {}      // NOLINT(google-explicit-constructor)
   Operand(double number) : number_(number) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Operand(Size size) : number_(static_cast<double>(size.current())), size_(size) {}
 
   const Value& value() const { return value_; }
+  Size size() const { return size_; }
   double number() const { return number_; }
 
  private:
   Value value_;
   double number_ = 0;
+  Size size_;
 };
 
 /// `kind` is the name of a braze.map kind.
@@ -138,18 +144,18 @@ inline Value erf(Value a) { return map("erf", {a}); }
 
 // Views
 
-Value view(Value source, Ints shape, const IndexMap& map);
+Value view(Value source, Sizes shape, const IndexMap& map);
 /// Gives `fill` outside the source, and between its elements if it is dilated.
-Value padded_view(Value source, Ints shape, const IndexMap& map, double fill, Ints dilation = {});
+Value padded_view(Value source, Sizes shape, const IndexMap& map, double fill, Ints dilation = {});
 /// Aligns the trailing dims, as PyTorch does.
-Value broadcast(Value source, Ints shape);
+Value broadcast(Value source, Sizes shape);
 /// Undoes the change of shape of a reduction of `shape` over `axes`.
-Value spread(Value source, Ints shape, Ints axes);
+Value spread(Value source, Sizes shape, Ints axes);
 /// Adds or drops dims of one element.
-Value with_unit_dims(Value source, Ints shape);
+Value with_unit_dims(Value source, Sizes shape);
 
 /// Keeps the row-major order of the elements.
-Value reshape(Value source, Ints shape);
+Value reshape(Value source, Sizes shape);
 
 // Reductions drop their axes, which must be in increasing order.
 
@@ -183,8 +189,8 @@ struct Contraction {
   int64_t rhs_channel = 0;
   int64_t lhs_channel = 0;
   std::optional<int64_t> batch;
-  Shape triangle;
-  Shape convolution;  ///< See kConvolutionAttribute.
+  Dims triangle;
+  Dims convolution;  ///< See kConvolutionAttribute.
 };
 Value contract(Value lhs, Value rhs, const Contraction& dims);
 

@@ -6,29 +6,58 @@
 
 namespace braze::ir {
 
+namespace {
+
+Dims each(Sizes sizes, int64_t (Size::*value)() const) {
+  Dims values;
+  values.reserve(sizes.size());
+  for (const Size size : sizes) values.push_back((size.*value)());
+  return values;
+}
+
+/// Widens the range by all that lies between the two multiples of `factor`.
+void add_multiples(Interval& range, Size factor, const Interval& counts) {
+  const Size first = factor * counts.low;
+  const Size last = factor * counts.high;
+  const bool rises = is_never_negative(factor);
+  range.low += rises ? first : smaller(first, last);
+  range.high += rises ? last : larger(first, last);
+}
+
+}  // namespace
+
+Size product(Sizes values) {
+  return std::accumulate(values.begin(), values.end(), Size(1), std::multiplies<>());
+}
+
 int64_t product(Ints values) {
   return std::accumulate(values.begin(), values.end(), int64_t{1}, std::multiplies<>());
 }
 
-Shape sequence(int64_t count) {
-  Shape values(count);
+Dims sequence(int64_t count) {
+  Dims values(count);
   std::iota(values.begin(), values.end(), 0);
   return values;
 }
 
-Shape select(Ints values, Ints positions) {
+Shape select(Sizes values, Ints positions) {
   Shape selected;
   for (const int64_t position : positions) selected.push_back(values[position]);
   return selected;
 }
 
-void move_inward(Shape& order, int64_t dim) {
+bool are_constant(Sizes sizes) { return std::ranges::all_of(sizes, &Size::is_constant); }
+Dims current(Sizes sizes) { return each(sizes, &Size::current); }
+Dims hints(Sizes sizes) { return each(sizes, &Size::hint); }
+Dims pinned(Sizes sizes) { return each(sizes, &Size::pinned); }
+
+void move_inward(Dims& order, int64_t dim) {
   if (std::erase(order, dim) != 0) order.push_back(dim);
 }
 
-Shape dense_strides(Ints shape, Ints order) {
+Shape dense_strides(Sizes shape, Ints order) {
   Shape strides(shape.size());
-  int64_t stride = 1;
+  Size stride = 1;
   for (size_t i = order.size(); i-- > 0;) {
     strides[order[i]] = stride;
     stride *= shape[order[i]];
@@ -36,13 +65,12 @@ Shape dense_strides(Ints shape, Ints order) {
   return strides;
 }
 
-Shape dense_strides(Ints shape) { return dense_strides(shape, sequence(std::ssize(shape))); }
+Shape dense_strides(Sizes shape) { return dense_strides(shape, sequence(std::ssize(shape))); }
 
-Interval Linear::range(Ints shape) const {
+Interval Linear::range(Sizes shape) const {
   Interval range{offset, offset};
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
-    const int64_t reach = step(dim) * (shape[dim] - 1);
-    (reach < 0 ? range.low : range.high) += reach;
+    if (step(dim) != 0) add_multiples(range, step(dim), {0, shape[dim] - 1});
   }
   return range;
 }
@@ -57,14 +85,11 @@ bool Index::divides(int64_t dim) const {
   return std::ranges::any_of(quotients, [&](const Quotient& q) { return q.numerator.step(dim) != 0; });
 }
 
-Interval Index::range(Ints shape) const {
+Interval Index::range(Sizes shape) const {
   Interval range = linear.range(shape);
   for (const Quotient& quotient : quotients) {
     const Interval numerator = quotient.numerator.range(shape);
-    const int64_t first = quotient.scale * floor_div(numerator.low, quotient.divisor);
-    const int64_t last = quotient.scale * floor_div(numerator.high, quotient.divisor);
-    range.low += std::min(first, last);
-    range.high += std::max(first, last);
+    add_multiples(range, quotient.scale, {numerator.low / quotient.divisor, numerator.high / quotient.divisor});
   }
   return range;
 }
@@ -77,37 +102,37 @@ Index operator+(Index a, const Index& b) {
   return a;
 }
 
-Index operator*(Index a, int64_t factor) {
+Index operator*(Index a, Size factor) {
   if (factor == 0) return {};
   a.linear.offset *= factor;
-  for (int64_t& step : a.linear.steps) step *= factor;
+  for (Size& step : a.linear.steps) step *= factor;
   for (Quotient& quotient : a.quotients) quotient.scale *= factor;
   return a;
 }
 
-Index floor_div(const Index& a, int64_t divisor) {
+Index floor_div(const Index& a, Size divisor) {
   if (divisor == 1) return a;
   Index result;
-  if (std::ranges::all_of(a.linear.steps, [&](int64_t step) { return step % divisor == 0; })) {
+  if (std::ranges::all_of(a.linear.steps, [&](Size step) { return step % divisor == 0; })) {
     result.linear.offset = floor_div(a.linear.offset, divisor);
-    for (const int64_t step : a.linear.steps) result.linear.steps.push_back(step / divisor);
+    for (const Size step : a.linear.steps) result.linear.steps.push_back(step / divisor);
   } else {
     result.quotients.push_back({a.linear, divisor, 1});
   }
   return result;
 }
 
-bool same_over(Ints shape, const Index& a, const Index& b) {
+bool same_over(Sizes shape, const Index& a, const Index& b) {
   const Index difference = a - b;
   const Interval range = difference.range(shape);
   return difference.is_linear() && range.low == 0 && range.high == 0;
 }
 
-std::optional<Shape> nested_dims(Ints shape, const Linear& placement) {
-  Shape dims = sequence(std::ssize(shape));
+std::optional<Dims> nested_dims(Sizes shape, const Linear& placement) {
+  Dims dims = sequence(std::ssize(shape));
   std::erase_if(dims, [&](int64_t dim) { return shape[dim] == 1; });
-  std::ranges::sort(dims, {}, [&](int64_t dim) { return placement.step(dim); });
-  int64_t inner_reach = 0;
+  std::ranges::sort(dims, {}, [&](int64_t dim) { return placement.step(dim).hint(); });
+  Size inner_reach;
   for (const int64_t dim : dims) {
     if (placement.step(dim) <= inner_reach) return std::nullopt;
     inner_reach += placement.step(dim) * (shape[dim] - 1);
@@ -158,7 +183,7 @@ void list_forms(const Index& index, std::vector<Linear>& forms) {
 
 Shape coalesce(Shape sizes, Ints kinds, std::span<const Linear> forms) {
   const auto joins = [&](int64_t outer, int64_t inner) {
-    return outer != inner && sizes[outer] > 1 && sizes[inner] > 1 && kinds[outer] == kinds[inner] &&
+    return outer != inner && sizes[outer] != 1 && sizes[inner] != 1 && kinds[outer] == kinds[inner] &&
            std::ranges::all_of(
                forms, [&](const Linear& f) { return f.step(outer) == f.step(inner) * sizes[inner]; });
   };

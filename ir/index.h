@@ -5,51 +5,66 @@
 #include <span>
 #include <vector>
 
+#include "ir/size.h"
+
 // Integer functions of a position in a loop nest. They serve as coordinates, addresses and bounds checks.
 namespace braze::ir {
 
-using Shape = std::vector<int64_t>;
-using Ints = std::span<const int64_t>;
+using Shape = std::vector<Size>;
+using Sizes = std::span<const Size>;
+/// The numbers of some dims, or other integers that never depend on symbols.
+using Dims = std::vector<int64_t>;
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
-constexpr int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
+Size product(Sizes values);
 int64_t product(Ints values);
 /// 0, 1, ..., count - 1.
-Shape sequence(int64_t count);
+Dims sequence(int64_t count);
 /// values[p] for each p of `positions`.
-Shape select(Ints values, Ints positions);
+Shape select(Sizes values, Ints positions);
+
+inline Shape to_shape(Ints values) { return {values.begin(), values.end()}; }
+bool are_constant(Sizes sizes);
+/// See the methods of Size.
+Dims current(Sizes sizes);
+Dims hints(Sizes sizes);
+Dims pinned(Sizes sizes);
 
 /// Moves `dim`, if the order has it, to the innermost place.
-void move_inward(Shape& order, int64_t dim);
+void move_inward(Dims& order, int64_t dim);
 
 /// The strides of a gapless array whose dims lie in `order`, outermost first.
-Shape dense_strides(Ints shape, Ints order);
-Shape dense_strides(Ints shape);
+Shape dense_strides(Sizes shape, Ints order);
+Shape dense_strides(Sizes shape);
 
 /// Both ends are included.
 struct Interval {
-  int64_t low = 0;
-  int64_t high = 0;
+  Size low;
+  Size high;
 
-  bool overlaps(const Interval& other) const { return low <= other.high && other.low <= high; }
-  bool contains(const Interval& other) const { return low <= other.low && other.high <= high; }
+  /// In some call, as far as can be proved.
+  bool overlaps(const Interval& other) const {
+    return !is_surely_below(other.high, low) && !is_surely_below(high, other.low);
+  }
+  /// In every call.
+  bool contains(const Interval& other) const {
+    return is_surely_at_most(low, other.low) && is_surely_at_most(other.high, high);
+  }
 };
 
 /// offset + the sum of steps[d] * position[d]. Steps that are not listed are zero.
 struct Linear {
-  int64_t offset = 0;
+  Size offset;
   Shape steps;
 
-  int64_t step(int64_t dim) const { return dim < std::ssize(steps) ? steps[dim] : 0; }
-  Interval range(Ints shape) const;
+  Size step(int64_t dim) const { return dim < std::ssize(steps) ? steps[dim] : 0; }
+  Interval range(Sizes shape) const;
 };
 
 /// scale * floor(numerator / divisor)
 struct Quotient {
   Linear numerator;
-  int64_t divisor = 1;
-  int64_t scale = 1;
+  Size divisor = 1;
+  Size scale = 1;
 };
 
 struct Index {
@@ -57,6 +72,7 @@ struct Index {
   std::vector<Quotient> quotients;
 
   Index(int64_t constant = 0) : linear{constant, {}} {}  // NOLINT(google-explicit-constructor)
+  Index(Size offset) : linear{offset, {}} {}  // NOLINT(google-explicit-constructor)
   explicit Index(Linear form) : linear(std::move(form)) {}
   static Index dim(int64_t dim);
 
@@ -65,22 +81,22 @@ struct Index {
   /// Whether `dim` appears in a quotient, so that a step along it moves the index unevenly.
   bool divides(int64_t dim) const;
   /// Exact for a linear index; otherwise it may be too wide.
-  Interval range(Ints shape) const;
+  Interval range(Sizes shape) const;
 };
 
 Index operator+(Index a, const Index& b);
-Index operator*(Index a, int64_t factor);
+Index operator*(Index a, Size factor);
 inline Index operator-(Index a, const Index& b) { return std::move(a) + (b * -1); }
 /// `a` must be linear, unless the divisor is 1.
-Index floor_div(const Index& a, int64_t divisor);
-inline Index modulo(const Index& a, int64_t divisor) { return a - (floor_div(a, divisor) * divisor); }
+Index floor_div(const Index& a, Size divisor);
+inline Index modulo(const Index& a, Size divisor) { return a - (floor_div(a, divisor) * divisor); }
 
 /// Whether both are linear and agree at every position of `shape`.
-bool same_over(Ints shape, const Index& a, const Index& b);
+bool same_over(Sizes shape, const Index& a, const Index& b);
 
 /// The dims that a placement moves along, outermost first. Null unless each steps over all that the inner
 /// ones reach, which shows that no two positions share an element.
-std::optional<Shape> nested_dims(Ints shape, const Linear& placement);
+std::optional<Dims> nested_dims(Sizes shape, const Linear& placement);
 
 /// One index for each dim of a source.
 using IndexMap = std::vector<Index>;

@@ -39,8 +39,8 @@ Stored offsets_into(const Linear& placement, const Shape& shape, const Indexing&
   Value offsets;
   for (const auto& [dim, index] : indexing.indices) {
     // The move runs before any check of the indices can stop the program.
-    const Value inside = minimum(maximum(cast(index, Element::I64), 0), static_cast<double>(shape[dim] - 1));
-    const Value offset = inside * inside.graph().integer(Element::I64, placement.step(dim));
+    const Value inside = minimum(maximum(cast(index, Element::I64), 0), shape[dim] - 1);
+    const Value offset = inside * inside.graph().number(Element::I64, placement.step(dim));
     offsets = offsets ? offsets + offset : offset;
   }
   return seen_through(copy_of(offsets), indexing.index_position);
@@ -60,14 +60,14 @@ void add_move(Graph& graph, MoveKind kind, const Shape& sizes, const Stored& sou
   };
   MoveOp::create(inside, state.origin, kind, sizes, body.getArgument(0), listed(source.placement),
                  body.getArgument(1), listed(target.placement), offsets ? body.getArgument(2) : nullptr,
-                 offsets ? inside.getDenseI64ArrayAttr(listed(offsets->placement)) : nullptr);
+                 offsets ? to_attribute(inside, listed(offsets->placement)) : nullptr);
 }
 
 Value run_along(MoveKind kind, Value input, int64_t axis) {
   if (input.element() == Element::Bool) throw std::invalid_argument("it is not generated for this type");
   const Shape shape = input.shape();
   if (shape.empty()) return input;
-  Shape order = sequence(input.rank());
+  Dims order = sequence(input.rank());
   move_inward(order, axis);
   IndexMap map(order.size());
   for (int64_t dim = 0; dim < input.rank(); ++dim) map[order[dim]] = Index::dim(dim);

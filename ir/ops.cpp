@@ -4,6 +4,7 @@
 
 #include <llvm/Support/FormatVariadic.h>
 
+#include "ir/affine.h"
 #include "ir/dialect_defs.inc"
 #include "ir/enum_defs.inc"
 #include "ir/knobs.h"
@@ -39,7 +40,7 @@ mlir::Type map_element(MapKind kind, mlir::ValueRange inputs) {
   return is_comparison(kind) ? mlir::IntegerType::get(type.getContext(), 1) : type;
 }
 
-Shape without_axes(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> axes) {
+Shape without_axes(llvm::ArrayRef<Size> shape, llvm::ArrayRef<int64_t> axes) {
   Shape kept;
   for (const auto [dim, size] : llvm::enumerate(shape)) {
     if (!llvm::is_contained(axes, static_cast<int64_t>(dim))) kept.push_back(size);
@@ -47,38 +48,18 @@ Shape without_axes(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> axes) 
   return kept;
 }
 
-std::optional<Index> from_affine(mlir::AffineExpr expr) {
-  if (auto constant = llvm::dyn_cast<mlir::AffineConstantExpr>(expr)) return Index(constant.getValue());
-  if (auto dim = llvm::dyn_cast<mlir::AffineDimExpr>(expr)) return Index::dim(dim.getPosition());
-  auto binary = llvm::dyn_cast<mlir::AffineBinaryOpExpr>(expr);
-  if (!binary) return std::nullopt;
-  const std::optional<Index> lhs = from_affine(binary.getLHS());
-  const std::optional<Index> rhs = from_affine(binary.getRHS());
-  if (!lhs || !rhs) return std::nullopt;
-  if (expr.getKind() == mlir::AffineExprKind::Add) return *lhs + *rhs;
-  if (!llvm::isa<mlir::AffineConstantExpr>(binary.getRHS())) return std::nullopt;
-  const int64_t constant = rhs->linear.offset;
-  if (expr.getKind() == mlir::AffineExprKind::Mul) return *lhs * constant;
-  if (!lhs->is_linear() || constant < 1) return std::nullopt;
-  if (expr.getKind() == mlir::AffineExprKind::FloorDiv) return floor_div(*lhs, constant);
-  if (expr.getKind() == mlir::AffineExprKind::Mod) return modulo(*lhs, constant);
-  return std::nullopt;
+/// For the scope's symbols alone. A symbolic shape may have no elements.
+bool stays_below(Size limit, const Linear& form, Sizes shape) {
+  const Shape sizes = to_shape(current(shape));
+  const Linear now{form.offset.current(), to_shape(current(form.steps))};
+  return (!are_constant(shape) && product(sizes) == 0) || Interval{0, limit.current() - 1}.contains(now.range(sizes));
 }
 
-mlir::AffineExpr to_affine(mlir::MLIRContext* context, const Linear& form) {
-  mlir::AffineExpr sum = mlir::getAffineConstantExpr(0, context);
-  for (const auto [dim, step] : llvm::enumerate(form.steps)) {
-    if (step != 0) sum = sum + mlir::getAffineDimExpr(dim, context) * step;
-  }
-  return sum + form.offset;
-}
-
-LogicalResult verify_placement(mlir::Operation* op, mlir::Value value, mlir::Value buffer, int64_t offset,
-                               llvm::ArrayRef<int64_t> strides) {
+LogicalResult verify_placement(mlir::Operation* op, mlir::Value value, mlir::Value buffer, Size offset, llvm::ArrayRef<Size> strides) {
   if (element_of(value) != element_of(buffer)) return op->emitOpError("needs the buffer's element type");
   if (std::ssize(strides) != rank_of(value)) return op->emitOpError("needs one stride for each dim");
   if (size_of(value) == 0) return op->emitOpError("needs at least one element");
-  if (!Interval{0, size_of(buffer) - 1}.contains(Linear{offset, strides.vec()}.range(shape_of(value)))) {
+  if (!stays_below(size_of(buffer), {offset, strides.vec()}, shape_of(value))) {
     return op->emitOpError("reaches outside the buffer");
   }
   return success();
@@ -107,26 +88,24 @@ bool accepts(MapKind kind, mlir::Type type) {
   return is_comparison(kind) || kind == MapKind::Select || kind == MapKind::Cast || !type.isInteger(1);
 }
 
-std::optional<IndexMap> from_affine(mlir::AffineMap map) {
-  IndexMap indices;
-  for (const mlir::AffineExpr expr : map.getResults()) {
-    std::optional<Index> index = from_affine(expr);
-    if (!index) return std::nullopt;
-    indices.push_back(std::move(*index));
-  }
-  return indices;
+IndexMap map_of(ViewOp view) { return from_affine({view.getMap(), view.getSymbolsAttr()}).value_or(IndexMap()); }
+
+Index index_of(IotaOp iota) {
+  return from_affine({iota.getMap(), iota.getSymbolsAttr()}).value_or(IndexMap(1)).front();
 }
 
-mlir::AffineMap to_affine(mlir::MLIRContext* context, size_t rank, const IndexMap& map) {
-  llvm::SmallVector<mlir::AffineExpr> results;
-  for (const Index& index : map) {
-    mlir::AffineExpr sum = to_affine(context, index.linear);
-    for (const Quotient& q : index.quotients) {
-      sum = sum + to_affine(context, q.numerator).floorDiv(q.divisor) * q.scale;
-    }
-    results.push_back(sum);
-  }
-  return mlir::AffineMap::get(rank, 0, results, context);
+bool has_symbols(mlir::Operation* op) {
+  const auto is_symbolic = [](mlir::Value value) { return !are_constant(shape_of(value)); };
+  const auto holds_symbols = [](mlir::NamedAttribute named) {
+    if (auto list = llvm::dyn_cast<mlir::DenseI64ArrayAttr>(named.getValue())) return !are_constant(as_sizes(list));
+    return named.getName() == "offset" && !Size::from_word(llvm::cast<mlir::IntegerAttr>(named.getValue()).getInt()).is_constant();
+  };
+  const auto visit = [&](mlir::Operation* inner) {
+    const bool found = llvm::any_of(inner->getOperands(), is_symbolic) || llvm::any_of(inner->getResults(), is_symbolic) ||
+                       llvm::any_of(inner->getAttrDictionary(), holds_symbols);
+    return found ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+  };
+  return !SizeScope::symbols().empty() && op->walk(visit).wasInterrupted();
 }
 
 mlir::TypedAttr number_attribute(mlir::Type type, double value) {
@@ -135,32 +114,37 @@ mlir::TypedAttr number_attribute(mlir::Type type, double value) {
   return mlir::IntegerAttr::get(type, static_cast<int64_t>(value));
 }
 
-mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<int64_t> shape,
+mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<Size> shape,
                         const IndexMap& map) {
-  return ViewOp::create(builder, source.getLoc(), mlir::RankedTensorType::get(shape, element_of(source)),
-                        source, to_affine(builder.getContext(), shape.size(), map), nullptr, nullptr);
+  const auto [affine, symbols] = to_affine(builder.getContext(), shape.size(), map);
+  return ViewOp::create(builder, source.getLoc(), tensor_type(shape, element_of(source)), source, affine, nullptr, nullptr, symbols);
 }
 
-mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<int64_t> shape,
+mlir::Value create_iota(mlir::OpBuilder& builder, mlir::Location location, mlir::Type type, const Index& index) {
+  const auto [affine, symbols] = to_affine(builder.getContext(), llvm::cast<mlir::ShapedType>(type).getRank(), {index});
+  return IotaOp::create(builder, location, type, affine, symbols);
+}
+
+mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<Size> shape,
                             mlir::TypedAttr value) {
-  return ConstantOp::create(builder, location, mlir::RankedTensorType::get(shape, value.getType()), value);
+  return ConstantOp::create(builder, location, tensor_type(shape, value.getType()), value);
 }
 
 mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKind kind,
                        mlir::ValueRange inputs) {
-  const auto type = mlir::RankedTensorType::get(shape_of(inputs.back()), map_element(kind, inputs));
+  const auto type = tensor_type(shape_of(inputs.back()), map_element(kind, inputs));
   return MapOp::create(builder, location, type, kind, inputs, nullptr);
 }
 
 mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, ReduceKind kind,
                           mlir::Value input, llvm::ArrayRef<int64_t> axes) {
-  const auto type = mlir::RankedTensorType::get(without_axes(shape_of(input), axes), element_of(input));
+  const auto type = tensor_type(without_axes(shape_of(input), axes), element_of(input));
   return ReduceOp::create(builder, location, type, kind, input, axes, nullptr);
 }
 
 mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element,
-                         int64_t size) {
-  return AllocOp::create(builder, location, mlir::MemRefType::get({size}, element), mlir::ValueRange());
+                         Size size) {
+  return AllocOp::create(builder, location, mlir::MemRefType::get({size.word()}, element), mlir::ValueRange());
 }
 
 KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::ValueRange buffers) {
@@ -171,16 +155,16 @@ KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::
 }
 
 LogicalResult AllocOp::verify() {
-  if (getOffsetAttr() && getOffsetAttr().getInt() < 0) return emitOpError("lies before the arena");
+  if (getOffset().value_or(0).current() < 0) return emitOpError("lies before the arena");
   return success();
 }
 
 LogicalResult ReadOp::verify() {
-  return verify_placement(*this, getResult(), getBuffer(), getOffsetAttr().getInt(), getStrides());
+  return verify_placement(*this, getResult(), getBuffer(), getOffset(), getStrides());
 }
 
 LogicalResult WriteOp::verify() {
-  return verify_placement(*this, getValue(), getBuffer(), getOffsetAttr().getInt(), getStrides());
+  return verify_placement(*this, getValue(), getBuffer(), getOffset(), getStrides());
 }
 
 LogicalResult CallOp::verify() {
@@ -242,12 +226,12 @@ LogicalResult MoveOp::verify() {
   if (getKind() >= MoveKind::Scatter_Add &&
       (!accepts(MapKind::Add, element_of(getSource())) || getSizes().empty()))
     return emitOpError("needs a dim, and elements that can be added");
-  const auto fits = [&](mlir::Value buffer, llvm::ArrayRef<int64_t> placement) {
+  const auto fits = [&](mlir::Value buffer, llvm::ArrayRef<Size> placement) {
     return placement.size() == getSizes().size() + 1 &&
-           Interval{0, size_of(buffer) - 1}.contains(to_linear(placement).range(getSizes()));
+           stays_below(size_of(buffer), to_linear(placement), getSizes());
   };
   if (!fits(getSource(), getFrom()) || !fits(getTarget(), getTo()) ||
-      (is_indexed && !fits(getOffsets(), getBy().value_or(llvm::ArrayRef<int64_t>())))) {
+      (is_indexed && !fits(getOffsets(), getBy().value_or(llvm::ArrayRef<Size>())))) {
     return emitOpError("needs placements of its rank inside its buffers");
   }
   return success();
@@ -283,7 +267,7 @@ LogicalResult ConstantOp::verify() {
 }
 
 LogicalResult IotaOp::verify() {
-  if (getMap().getNumDims() != rank_of(*this) || getMap().getNumResults() != 1 || !from_affine(getMap())) {
+  if (getMap().getNumDims() != rank_of(*this) || getMap().getNumResults() != 1 || !from_affine({getMap(), getSymbolsAttr()})) {
     return emitOpError("needs a map from its position to one index");
   }
   return success();
@@ -294,7 +278,7 @@ LogicalResult ViewOp::verify() {
   if (element_of(*this) != element || (getFillAttr() && getFillAttr().getType() != element)) {
     return emitOpError("needs a result and a fill of the source's element type");
   }
-  const std::optional<IndexMap> map = from_affine(getMap());
+  const std::optional<IndexMap> map = from_affine({getMap(), getSymbolsAttr()});
   if (!map || getMap().getNumDims() != rank_of(*this) || std::ssize(*map) != rank_of(getSource())) {
     return emitOpError("needs a map from its position to the source's, without nested divisions");
   }
@@ -306,7 +290,7 @@ LogicalResult ViewOp::verify() {
   }
   for (const auto [index, size] : llvm::zip(*map, shape_of(getSource()))) {
     if (!getFillAttr() && index.is_linear() &&
-        !Interval{0, size - 1}.contains(index.range(shape_of(*this)))) {
+        !stays_below(size, index.linear, shape_of(*this))) {
       return emitOpError("reaches outside the source and has no fill");
     }
   }
@@ -347,7 +331,7 @@ LogicalResult ReduceOp::verify() {
 }
 
 LogicalResult ContractOp::verify() {
-  const llvm::ArrayRef<int64_t> loops = shape_of(getLhs());
+  const llvm::ArrayRef<Size> loops = shape_of(getLhs());
   if (getLhs().getType() != getRhs().getType() || element_of(*this) != element_of(getLhs()) ||
       !llvm::isa<mlir::FloatType>(element_of(*this))) {
     return emitOpError("needs operands of one shape, and one float type throughout");

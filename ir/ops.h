@@ -7,10 +7,28 @@
 #include <mlir/IR/OpImplementation.h>
 #include <mlir/Interfaces/SideEffectInterfaces.h>
 
+#include "ir/index.h"
+
+namespace braze::ir {
+
+inline llvm::ArrayRef<Size> as_sizes(llvm::ArrayRef<int64_t> words) {
+  return {reinterpret_cast<const Size*>(words.data()), words.size()};
+}
+inline llvm::ArrayRef<int64_t> as_words(llvm::ArrayRef<Size> sizes) {
+  return {reinterpret_cast<const int64_t*>(sizes.data()), sizes.size()};
+}
+inline mlir::IntegerAttr to_attribute(mlir::Builder builder, Size size) {
+  return builder.getI64IntegerAttr(size.word());
+}
+inline mlir::DenseI64ArrayAttr to_attribute(mlir::Builder builder, llvm::ArrayRef<Size> sizes) {
+  return builder.getDenseI64ArrayAttr(as_words(sizes));
+}
+
+}  // namespace braze::ir
+
 #include "ir/dialect_decls.inc"
 #include "ir/enum_decls.inc"
 #define GET_OP_CLASSES
-#include "ir/index.h"
 #include "ir/op_decls.inc"
 
 namespace braze::ir {
@@ -27,11 +45,14 @@ inline constexpr llvm::StringLiteral kSettingsAttribute = "braze.settings";
 /// On a kernel: it shares a GPU's launch with the one before it, and so runs at the same time.
 inline constexpr llvm::StringLiteral kJoinsAttribute = "braze.joins";
 
-inline llvm::ArrayRef<int64_t> shape_of(mlir::Value value) {
-  return llvm::cast<mlir::ShapedType>(value.getType()).getShape();
+inline mlir::RankedTensorType tensor_type(llvm::ArrayRef<Size> shape, mlir::Type element) {
+  return mlir::RankedTensorType::get(as_words(shape), element);
+}
+inline llvm::ArrayRef<Size> shape_of(mlir::Value value) {
+  return as_sizes(llvm::cast<mlir::ShapedType>(value.getType()).getShape());
 }
 inline int64_t rank_of(mlir::Value value) { return std::ssize(shape_of(value)); }
-inline int64_t size_of(mlir::Value value) { return product(shape_of(value)); }
+inline Size size_of(mlir::Value value) { return product(shape_of(value)); }
 inline mlir::Type element_of(mlir::Value value) {
   return llvm::cast<mlir::ShapedType>(value.getType()).getElementType();
 }
@@ -55,38 +76,40 @@ bool continues_step(mlir::Operation* op);
 /// The op, and those after it in its band or its launch.
 llvm::SmallVector<mlir::Operation*> step_from(mlir::Operation* op);
 
-inline int64_t allocated_bytes(AllocOp alloc) {
-  return static_cast<int64_t>(alloc.getPerThread().value_or(size_of(alloc))) * bytes_of(element_of(alloc));
+/// Of a buffer that has been placed.
+inline Size offset_of(AllocOp alloc) { return alloc.getOffset().value_or(0); }
+inline Size allocated_bytes(AllocOp alloc) {
+  return alloc.getPerThread().value_or(size_of(alloc)) * bytes_of(element_of(alloc));
 }
 
 /// An offset followed by strides.
-inline Linear to_linear(llvm::ArrayRef<int64_t> placement) {
+inline Linear to_linear(llvm::ArrayRef<Size> placement) {
   return {placement.front(), placement.drop_front().vec()};
 }
 
 mlir::TypedAttr number_attribute(mlir::Type type, double value);
 
 /// A view without padding.
-mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<int64_t> shape,
+mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<Size> shape,
                         const IndexMap& map);
-mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<int64_t> shape,
+mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<Size> shape,
                             mlir::TypedAttr value);
+mlir::Value create_iota(mlir::OpBuilder& builder, mlir::Location location, mlir::Type type, const Index& index);
 /// Any map but a cast, whose result type the operands do not tell.
 mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKind kind,
                        mlir::ValueRange inputs);
 mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, ReduceKind kind,
                           mlir::Value input, llvm::ArrayRef<int64_t> axes);
-mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element, int64_t size);
+mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element, Size size);
 
 /// A kernel with an empty body.
 KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::ValueRange buffers);
 
-/// Null if the map nests divisions or multiplies dims.
-std::optional<IndexMap> from_affine(mlir::AffineMap map);
-mlir::AffineMap to_affine(mlir::MLIRContext* context, size_t rank, const IndexMap& map);
-
 /// The map of a verified view or iota.
-inline IndexMap map_of(ViewOp view) { return from_affine(view.getMap()).value_or(IndexMap()); }
-inline Index index_of(IotaOp iota) { return from_affine(iota.getMap()).value_or(IndexMap(1)).front(); }
+IndexMap map_of(ViewOp view);
+Index index_of(IotaOp iota);
+
+/// Whether any size that the op or its body mentions is symbolic.
+bool has_symbols(mlir::Operation* op);
 
 }  // namespace braze::ir

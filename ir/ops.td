@@ -6,13 +6,24 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Braze_Dialect : Dialect {
   let name = "braze";
   let cppNamespace = "::braze::ir";
-  let summary = "Tensor values of static shape, read from and written to flat buffers";
+  let summary = "Tensor values, read from and written to flat buffers";
 }
 
 // Nothing computes with an i8 or an i16: it is cast to i32 first or, as the bits of a 16-bit float, widened to f32.
 def Braze_Tensor : StaticShapeTensorOf<[I1, I8, I16, I32, I64, F32, F64]>;
 def Braze_Buffer : ConfinedType<MemRefRankOf<[AnySignlessInteger, F32, F64], [1]>, [HasStaticShapePred],
                                 "flat buffer of static size", "::mlir::MemRefType">;
+
+// A size in a type or in one of these may be the word of a symbolic one; see ir/size.h.
+def Braze_Size : TypedSignlessIntegerAttrBase<I64, "::braze::ir::Size", "64-bit size"> {
+  let constBuilderCall = "::braze::ir::to_attribute($_builder, $0)";
+  let convertFromStorage = "::braze::ir::Size::from_word($_self.getInt())";
+}
+def Braze_Sizes : DenseArrayAttrBase<"DenseI64ArrayAttr", "int64_t", "i64"> {
+  let returnType = "::llvm::ArrayRef<::braze::ir::Size>";
+  let constBuilderCall = "::braze::ir::to_attribute($_builder, $0)";
+  let convertFromStorage = "::braze::ir::as_sizes($_self)";
+}
 
 class Braze_Enum<string name, list<string> names> : I32EnumAttr<name, name,
     !foreach(i, !range(names), I32EnumAttrCase<names[i], i, !tolower(names[i])>)> {
@@ -44,22 +55,22 @@ def Braze_AllocOp : Braze_Op<"alloc"> {
     contents from call to call. Of a buffer that one band uses alone, each thread has its own first `per_thread`
     elements.
   }];
-  let arguments = (ins OptionalAttr<I64Attr>:$offset, UnitAttr:$prepared, OptionalAttr<I64Attr>:$per_thread);
+  let arguments = (ins OptionalAttr<Braze_Size>:$offset, UnitAttr:$prepared, OptionalAttr<Braze_Size>:$per_thread);
   let results = (outs Res<Braze_Buffer, "", [MemAlloc]>:$result);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
 }
 
 def Braze_ReadOp : Braze_Op<"read"> {
   let summary = "What a strided part of a buffer holds at this point of the program";
-  let arguments = (ins Arg<Braze_Buffer, "", [MemRead]>:$buffer, I64Attr:$offset, DenseI64ArrayAttr:$strides);
+  let arguments = (ins Arg<Braze_Buffer, "", [MemRead]>:$buffer, Braze_Size:$offset, Braze_Sizes:$strides);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat = "$buffer `at` $offset `by` $strides attr-dict `:` type($buffer) `->` type($result)";
 }
 
 def Braze_WriteOp : Braze_Op<"write"> {
   let summary = "Stores a value in a strided part of a buffer";
-  let arguments = (ins Braze_Tensor:$value, Arg<Braze_Buffer, "", [MemWrite]>:$buffer, I64Attr:$offset,
-                       DenseI64ArrayAttr:$strides);
+  let arguments = (ins Braze_Tensor:$value, Arg<Braze_Buffer, "", [MemWrite]>:$buffer, Braze_Size:$offset,
+                       Braze_Sizes:$strides);
   let assemblyFormat =
       "$value `,` $buffer `at` $offset `by` $strides attr-dict `:` type($value) `->` type($buffer)";
 }
@@ -83,8 +94,8 @@ def Braze_KernelOp : Braze_Op<"kernel", [IsolatedFromAbove, NoTerminator, Single
     runs each of them for it. `shifts` tells, for each buffer and loop, how many elements a step moves the buffer.
   }];
   let arguments = (ins Variadic<Braze_Buffer>:$buffers, UnitAttr:$conditional, UnitAttr:$prepares,
-                       OptionalAttr<I64Attr>:$band, OptionalAttr<DenseI64ArrayAttr>:$counts,
-                       OptionalAttr<DenseI64ArrayAttr>:$shifts, OptionalAttr<DenseI64ArrayAttr>:$starts);
+                       OptionalAttr<I64Attr>:$band, OptionalAttr<Braze_Sizes>:$counts,
+                       OptionalAttr<Braze_Sizes>:$shifts, OptionalAttr<Braze_Sizes>:$starts);
   let regions = (region SizedRegion<1>:$region);
   let extraClassDeclaration = [{ static ::mlir::OperationName::HasTraitFn getHasTraitFn(); }];
   let assemblyFormat = "`(` $buffers `:` type($buffers) `)` attr-dict-with-keyword $region";
@@ -97,9 +108,9 @@ def Braze_MoveOp : Braze_Op<"move", [HasParent<"KernelOp">, MemoryEffects<[MemRe
     `offsets` to each source address, and a scatter to each target address; the dims along which the target's
     placement stands still are walked in order. A running sum or product is taken along the last dim.
   }];
-  let arguments = (ins Braze_MoveKind:$kind, DenseI64ArrayAttr:$sizes, Braze_Buffer:$source, DenseI64ArrayAttr:$from,
-                       Braze_Buffer:$target, DenseI64ArrayAttr:$to, Optional<Braze_Buffer>:$offsets,
-                       OptionalAttr<DenseI64ArrayAttr>:$by);
+  let arguments = (ins Braze_MoveKind:$kind, Braze_Sizes:$sizes, Braze_Buffer:$source, Braze_Sizes:$from,
+                       Braze_Buffer:$target, Braze_Sizes:$to, Optional<Braze_Buffer>:$offsets,
+                       OptionalAttr<Braze_Sizes>:$by);
   let assemblyFormat = "$kind $sizes $source $from `to` $target $to (`by` $offsets^ $by)? attr-dict `:` type(operands)";
 }
 
@@ -114,7 +125,7 @@ def Braze_ConstantOp : Braze_Op<"constant", [Pure]> {
 
 def Braze_IotaOp : Braze_Op<"iota", [Pure]> {
   let summary = "An integer function of the position";
-  let arguments = (ins AffineMapAttr:$map);
+  let arguments = (ins AffineMapAttr:$map, OptionalAttr<Braze_Sizes>:$symbols);
   let results = (outs StaticShapeTensorOf<[I32, I64]>:$result);
   let assemblyFormat = "$map attr-dict `:` type($result)";
 }
@@ -123,10 +134,10 @@ def Braze_ViewOp : Braze_Op<"view", [Pure]> {
   let summary = "result[i] = source[map(i)]: transposes, slices, broadcasts, windows and padding";
   let description = [{
     A position outside the source gives `fill`. With `dilation`, the map addresses a source whose elements
-    lie that far apart, with `fill` between them.
+    lie that far apart, with `fill` between them. `symbols` are the sizes that the map's symbols stand for.
   }];
   let arguments = (ins Braze_Tensor:$source, AffineMapAttr:$map, OptionalAttr<TypedAttrInterface>:$fill,
-                       OptionalAttr<DenseI64ArrayAttr>:$dilation);
+                       OptionalAttr<DenseI64ArrayAttr>:$dilation, OptionalAttr<Braze_Sizes>:$symbols);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat = "$source `by` $map attr-dict `:` type($source) `->` type($result)";
 }

@@ -38,7 +38,7 @@ class Propagation {
       align_small_operands(map, leader);
     } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
       const llvm::ArrayRef<int64_t> axes = reduce.getAxes();
-      Shape order = order_of(reduce.getInput());
+      Dims order = order_of(reduce.getInput());
       std::erase_if(order, [&](int64_t dim) { return llvm::is_contained(axes, dim); });
       for (int64_t& dim : order) dim -= llvm::lower_bound(axes, dim) - axes.begin();
       reduce.setOrder(llvm::ArrayRef(order));
@@ -50,20 +50,20 @@ class Propagation {
   }
 
  private:
-  static Shape order_of(Value value) { return order_by_stride(access_of(value).address, shape_of(value)); }
+  static Dims order_of(Value value) { return order_by_stride(access_of(value).address, shape_of(value)); }
 
   /// Such as the filters of a depthwise convolution, which would be gathered again for every pixel.
   void align_small_operands(MapOp map, Value leader) const {
     if (rank_of(map) == 0) return;
     const int64_t inner = order_of(leader).back();
-    const int64_t width = shape_of(map)[inner];
-    if (width < kShortestRun || access_of(leader).stride(inner) != 1) return;
+    const int64_t width = shape_of(map)[inner].hint();
+    if (!shape_of(map)[inner].is_constant() || width < kShortestRun || access_of(leader).stride(inner) != 1) return;
     for (mlir::OpOperand& operand : map->getOpOperands()) {
       const Value input = operand.get();
       const Access access = access_of(input);
       const int64_t distinct = say(input).first;
       if (distinct == 0 || !access.is_strided() || access.is_streamed_along(inner) ||
-          kReusesToCopy * distinct > size_of(map)) {
+          kReusesToCopy * distinct > size_of(map).hint()) {
         continue;
       }
       mlir::OpBuilder builder(map);
@@ -84,7 +84,7 @@ class Propagation {
     const Access access = access_of(value);
     int64_t distinct = 1;
     for (int64_t dim = 0; dim < rank_of(value); ++dim) {
-      if (access.depends_on(dim)) distinct *= shape_of(value)[dim];
+      if (access.depends_on(dim)) distinct *= shape_of(value)[dim].hint();
     }
     return {distinct, origin};
   }

@@ -23,7 +23,7 @@ constexpr int64_t kBlocksPerThread = 4;
 constexpr size_t kMostMembers = 32;
 constexpr int kMostPassedOver = 6;
 
-int64_t bytes_in(Value buffer) { return size_of(buffer) * bytes_of(element_of(buffer)); }
+int64_t bytes_in(Value buffer) { return size_of(buffer).hint() * bytes_of(element_of(buffer)); }
 
 class Former {
  public:
@@ -39,7 +39,7 @@ class Former {
     std::optional<Band> best;
     for (const int64_t dim : sliceable(first).dims()) {
       std::optional<Band> band = with_best_count(sliceable(first).domain()[dim], 1,
-                                                 [&](int64_t count) { return grow(first, dim, count); });
+                                                 [&](Size count) { return grow(first, dim, count); });
       if (band && (!best || saved_bytes(*band) > saved_bytes(*best))) best = std::move(band);
     }
     if (!best) return first;
@@ -47,9 +47,9 @@ class Former {
     if (block_bytes(*best) > kBlockBytes || !is_balanced(best->count())) {
       if (std::optional<Band> inner = refine(*best)) loops.push_back(std::move(*inner));
     }
-    const int64_t blocks = loops.size() == 1 ? best->count() : best->count() * loops.back().count();
-    const int64_t bytes = block_bytes(*best) * best->count();
-    if (!is_balanced(blocks) || (bytes / blocks > 2 * kBlockBytes && bytes < kHugeBytes)) return first;
+    const Size blocks = loops.size() == 1 ? best->count() : best->count() * loops.back().count();
+    const int64_t bytes = block_bytes(*best) * best->count().hint();
+    if (!is_balanced(blocks) || (bytes / blocks.hint() > 2 * kBlockBytes && bytes < kHugeBytes)) return first;
     mark_band(loops, bands_++);
     return best->members().back().kernel->kernel();
   }
@@ -57,28 +57,32 @@ class Former {
  private:
   Sliceable& sliceable(KernelOp kernel) { return kernels_.try_emplace(kernel, kernel).first->second; }
 
-  static int64_t saved_bytes(const Band& band) { return llvm::sum_of(band.passed_bytes()) * band.count(); }
+  static int64_t saved_bytes(const Band& band) { return llvm::sum_of(band.passed_bytes()) * band.count().hint(); }
   static int64_t block_bytes(const Band& band) { return std::ranges::max(band.passed_bytes()); }
-  bool is_balanced(int64_t blocks) const {
-    return blocks % threads_ == 0 ? blocks >= 2 * threads_ : blocks >= kBlocksPerThread * threads_;
+  bool is_balanced(Size blocks) const {
+    return blocks.hint() >= (blocks % threads_ == 0 ? 2 : kBlocksPerThread) * threads_;
   }
 
-  /// The fewest blocks that fit the cache and keep the threads busy, or else the most that there can be.
-  std::optional<Band> with_best_count(int64_t size, int64_t outer_blocks,
-                                      llvm::function_ref<Band(int64_t)> make) const {
+  /// The fewest blocks that fit the cache and keep the threads busy, or else the most that there can be. A
+  /// symbolic size has no divisor but itself.
+  std::optional<Band> with_best_count(Size size, Size outer_blocks, llvm::function_ref<Band(Size)> make) const {
     std::optional<Band> best;
-    for (int64_t count = 2; count <= std::min(size, kMostBlocks); ++count) {
-      if (size % count != 0 || (count < size && !is_balanced(outer_blocks * count))) continue;
+    Shape counts;
+    for (int64_t count = 2; size.is_constant() && count < std::min(size.hint(), kMostBlocks + 1); ++count) {
+      if (size % count == 0 && is_balanced(outer_blocks * count)) counts.emplace_back(count);
+    }
+    if (size.hint() <= kMostBlocks) counts.push_back(size);
+    for (const Size count : counts) {
       Band band = make(count);
       if (band.members().empty() || (best && band.members().size() < best->members().size())) break;
-      const int64_t bytes = block_bytes(band) / outer_blocks;
+      const int64_t bytes = block_bytes(band) / outer_blocks.hint();
       if (bytes >= kSmallestBlockBytes) best = std::move(band);
       if (bytes <= kBlockBytes) break;
     }
     return best;
   }
 
-  Band grow(KernelOp first, int64_t dim, int64_t count) {
+  Band grow(KernelOp first, int64_t dim, Size count) {
     Band band(count);
     if (!band.add(sliceable(first), dim)) return band;
     int passed_over = 0;
@@ -100,7 +104,7 @@ class Former {
   std::optional<Band> refine(const Band& outer) const {
     const Band::Member& first = outer.members().front();
     for (const int64_t first_dim : first.kernel->dims()) {
-      const auto cut_all = [&](int64_t count) {
+      const auto cut_all = [&](Size count) {
         Band band(count);
         const bool takes_all = llvm::all_of(outer.members(), [&](const Band::Member& member) {
           return llvm::any_of(member.kernel->dims(), [&](int64_t dim) {

@@ -9,23 +9,23 @@ using namespace ir;
 
 /// The position in the written value of each element that `read` loads, if one linear map gives it.
 std::optional<IndexMap> locate(ReadOp read, WriteOp write) {
-  const llvm::ArrayRef<int64_t> written_shape = shape_of(write.getValue());
+  const llvm::ArrayRef<Size> written_shape = shape_of(write.getValue());
   const Linear written = placement_of(write);
   const Linear wanted = placement_of(read);
-  const std::optional<Shape> dims = nested_dims(written_shape, written);
-  if (!dims || wanted.offset < written.offset) return std::nullopt;
+  const std::optional<Dims> dims = nested_dims(written_shape, written);
+  if (!dims || !is_surely_at_most(written.offset, wanted.offset)) return std::nullopt;
 
   IndexMap map(written_shape.size());
-  const auto add_digits = [&](int64_t distance, const Index& unit) {
+  const auto add_digits = [&](Size distance, const Index& unit) {
     for (const int64_t dim : *dims) {
       map[dim] = map[dim] + unit * (distance / written.step(dim));
-      distance %= written.step(dim);
+      distance = distance % written.step(dim);
     }
     return distance == 0;
   };
   if (!add_digits(wanted.offset - written.offset, 1)) return std::nullopt;
   for (int64_t dim = 0; dim < rank_of(read); ++dim) {
-    if (shape_of(read)[dim] > 1 && !add_digits(wanted.step(dim), Index::dim(dim))) return std::nullopt;
+    if (shape_of(read)[dim] != 1 && !add_digits(wanted.step(dim), Index::dim(dim))) return std::nullopt;
   }
   for (const auto [index, size] : llvm::zip(map, written_shape)) {
     if (!Interval{0, size - 1}.contains(index.range(shape_of(read)))) return std::nullopt;

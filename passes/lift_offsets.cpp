@@ -27,13 +27,15 @@ void fold_slices(KernelOp kernel) {
 }
 
 /// Returns by how many elements the accesses have moved.
-int64_t move_to_start(mlir::Value buffer) {
-  int64_t start = size_of(buffer) - 1;
+Size move_to_start(mlir::Value buffer) {
+  Shape lows;
   for (mlir::Operation* user : buffer.getUsers()) {
     auto read = llvm::dyn_cast<ReadOp>(user);
-    start = std::min(start, (read ? extent_of(read) : extent_of(llvm::cast<WriteOp>(user))).low);
+    lows.push_back((read ? extent_of(read) : extent_of(llvm::cast<WriteOp>(user))).low);
   }
-  const auto move = [&](auto op) { op.setOffset(op.getOffsetAttr().getInt() - start); };
+  const Size start = std::ranges::min(lows, {}, &Size::current);
+  if (!llvm::all_of(lows, [&](Size low) { return is_surely_at_most(start, low); })) return 0;
+  const auto move = [&](auto op) { op.setOffset(op.getOffset() - start); };
   for (mlir::Operation* user : buffer.getUsers()) {
     auto read = llvm::dyn_cast<ReadOp>(user);
     read ? move(read) : move(llvm::cast<WriteOp>(user));
@@ -49,8 +51,8 @@ void lift_offsets(FuncOp function, const Target& /*target*/) {
     fold_slices(kernel);
     Shape starts;
     for (const mlir::Value buffer : kernel.getBody()->getArguments())
-      starts.push_back(buffer.use_empty() ? 0 : move_to_start(buffer));
-    if (std::ranges::max(starts) > 0) kernel.setStarts(llvm::ArrayRef(starts));
+      starts.push_back(buffer.use_empty() ? Size() : move_to_start(buffer));
+    if (starts != Shape(starts.size())) kernel.setStarts(llvm::ArrayRef(starts));
   }
 }
 

@@ -1,6 +1,4 @@
 // alloc -> alloc at an offset, such that buffers that are in use at the same time do not overlap.
-#include <map>
-
 #include "ir/ops.h"
 #include "passes/passes.h"
 
@@ -9,23 +7,28 @@ namespace {
 
 using namespace ir;
 
-/// Hands out the lowest gap that fits, which tends to be memory that is still in cache.
+/// Hands out the lowest gap that fits in every call, which tends to be memory that is still in cache.
 class FirstFit {
  public:
-  int64_t take(int64_t bytes) {
-    int64_t offset = 0;
-    for (const auto& [begin, end] : taken_) {
-      if (begin - offset >= bytes) break;
-      offset = end;
-    }
-    taken_[offset] = offset + bytes;
+  Size take(Size bytes) {
+    Size offset;
+    auto above = taken_.begin();
+    for (; above != taken_.end() && !fits(offset, bytes, above->first); ++above) offset = above->second;
+    taken_.emplace(above, offset, offset + bytes);
     return offset;
   }
 
-  void give_back(int64_t offset) { taken_.erase(offset); }
+  void give_back(Size offset) { taken_.erase(std::ranges::find(taken_, offset, &Range::first)); }
 
  private:
-  std::map<int64_t, int64_t> taken_;
+  using Range = std::pair<Size, Size>;
+
+  static bool fits(Size offset, Size bytes, Size end) {
+    // The first test spares most proofs.
+    return offset != end && offset.current() + bytes.current() <= end.current() && is_surely_at_most(offset + bytes, end);
+  }
+
+  std::vector<Range> taken_;
 };
 
 }  // namespace
@@ -38,7 +41,7 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
   }
   FirstFit shared;
   FirstFit per_thread;
-  int64_t prepared_bytes = 0;
+  Size prepared_bytes;
   llvm::SmallVector<AllocOp> finished;
   for (mlir::Operation& op : function.front()) {
     llvm::SmallVector<AllocOp> used;
@@ -47,18 +50,18 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
     }
     for (AllocOp alloc : used) {
       if (alloc.getOffsetAttr()) continue;
-      const int64_t bytes = round_up(std::max<int64_t>(1, allocated_bytes(alloc)), kBufferAlignment);
+      const Size bytes = round_up(allocated_bytes(alloc) == 0 ? 1 : allocated_bytes(alloc), kBufferAlignment);
       FirstFit& region = alloc.getPerThread() ? per_thread : shared;
       alloc.setOffset(alloc.getPrepared() ? std::exchange(prepared_bytes, prepared_bytes + bytes)
                                           : region.take(bytes));
     }
     for (AllocOp alloc : used) {
       if (--uses_left[alloc] > 0 || alloc.getPrepared()) continue;
-      alloc.getPerThread() ? per_thread.give_back(alloc.getOffsetAttr().getInt()) : finished.push_back(alloc);
+      alloc.getPerThread() ? per_thread.give_back(offset_of(alloc)) : finished.push_back(alloc);
     }
     // Other blocks of a band, or of a launch, may still be at its first kernel.
     if (continues_step(op.getNextNode())) continue;
-    for (AllocOp alloc : std::exchange(finished, {})) shared.give_back(alloc.getOffsetAttr().getInt());
+    for (AllocOp alloc : std::exchange(finished, {})) shared.give_back(offset_of(alloc));
   }
 }
 

@@ -14,7 +14,7 @@ constexpr int64_t kSmallBuffer = 8192;
 
 /// Preparation rearranges weights. It does not remember the results of layers whose inputs happen to repeat.
 bool is_elementwise(KernelOp kernel) {
-  return !kernel.getConditional() &&
+  return !kernel.getConditional() && !has_symbols(kernel) &&
          llvm::none_of(*kernel.getBody(), llvm::IsaPred<ContractOp, ReduceOp, MoveOp>);
 }
 
@@ -67,7 +67,7 @@ void prepare_weights(FuncOp function, const Target& /*target*/) {
   llvm::DenseSet<Value> needed;
   const auto is_wanted = [&](mlir::OpOperand& use) {
     return writes(use) &&
-           (is_steady(use.get()) || needed.contains(use.get()) || size_of(use.get()) <= kSmallBuffer);
+           (is_steady(use.get()) || needed.contains(use.get()) || size_of(use.get()).hint() <= kSmallBuffer);
   };
   for (Operation& op : llvm::reverse(function.front())) {
     if (!kernels.contains(&op)) continue;

@@ -15,7 +15,7 @@ struct Future {
 };
 
 bool is_gapless(WriteOp write) {
-  const llvm::ArrayRef<int64_t> shape = shape_of(write.getValue());
+  const llvm::ArrayRef<Size> shape = shape_of(write.getValue());
   const Index address(placement_of(write));
   return same_over(
       shape, address,
@@ -23,7 +23,7 @@ bool is_gapless(WriteOp write) {
 }
 
 bool covers(WriteOp later, WriteOp earlier) {
-  const llvm::ArrayRef<int64_t> shape = shape_of(earlier.getValue());
+  const llvm::ArrayRef<Size> shape = shape_of(earlier.getValue());
   if (shape == shape_of(later.getValue()) &&
       same_over(shape, Index(placement_of(later)), Index(placement_of(earlier)))) {
     return true;

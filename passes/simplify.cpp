@@ -4,6 +4,7 @@
 #include <mlir/Transforms/GreedyPatternRewriteDriver.h>
 
 #include "ir/access.h"
+#include "ir/affine.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -68,10 +69,10 @@ LogicalResult compose_views(ViewOp outer, PatternRewriter& rewriter) {
   const std::optional<IndexMap> map = substitute(map_of(inner), map_of(outer));
   if (!map || (inner.getFillAttr() && !is_linear(map_of(outer)))) return failure();
   ViewOp padded = outer.getFillAttr() ? outer : inner;
+  const auto [affine, symbols] = to_affine(outer.getContext(), rank_of(outer), *map);
   return replace(rewriter, outer,
-                 ViewOp::create(rewriter, outer.getLoc(), outer.getType(), inner.getSource(),
-                                to_affine(outer.getContext(), rank_of(outer), *map), padded.getFillAttr(),
-                                padded.getDilationAttr()));
+                 ViewOp::create(rewriter, outer.getLoc(), outer.getType(), inner.getSource(), affine, padded.getFillAttr(),
+                                padded.getDilationAttr(), symbols));
 }
 
 // view(constant) -> constant;  view(iota) -> iota
@@ -85,15 +86,14 @@ LogicalResult fold_view_of_generated(ViewOp view, PatternRewriter& rewriter) {
   const std::optional<Index> index = iota ? substitute(index_of(iota), map_of(view)) : std::nullopt;
   if (!index) return failure();
   return replace(rewriter, view,
-                 IotaOp::create(rewriter, iota.getLoc(), view.getType(),
-                                to_affine(view.getContext(), rank_of(view), {*index})));
+                 create_iota(rewriter, iota.getLoc(), view.getType(), *index));
 }
 
 // view(f(a, b)) -> f(view(a), view(b)), where that repeats no work: f can then fuse with the view's users
 LogicalResult push_view_through_map(ViewOp view, PatternRewriter& rewriter) {
   auto map = view.getSource().getDefiningOp<MapOp>();
   if (!map || !is_strided(view) || feeds_contraction(view)) return failure();
-  const bool no_repeats = map->hasOneUse() && size_of(view) <= size_of(map) && !follows_contraction(map);
+  const bool no_repeats = map->hasOneUse() && size_of(view).hint() <= size_of(map).hint() && !follows_contraction(map);
   if (!no_repeats && !is_uniform(map)) return failure();
   llvm::SmallVector<Value> inputs;
   for (const Value input : map.getInputs()) {

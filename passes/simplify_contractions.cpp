@@ -29,8 +29,9 @@ void trim_dead_taps(ContractOp op) {
   Shape loops = full;
   IndexMap slice = identity_map(std::ssize(loops));
   for (int64_t dim = rank_of(op); dim < std::ssize(loops); ++dim) {
+    if (!full[dim].is_constant()) continue;
     int64_t first = 0;
-    int64_t last = full[dim] - 1;
+    int64_t last = full[dim].pinned() - 1;
     while (first < last && !may_be_inside(lhs, full, dim, first)) ++first;
     while (first < last && !may_be_inside(lhs, full, dim, last)) --last;
     loops[dim] = last - first + 1;
@@ -45,13 +46,13 @@ void trim_dead_taps(ContractOp op) {
 /// A register tile pays only if both operands are reused, and there is something to sum.
 bool suits_register_tiles(ContractOp op) {
   if (!can_resolve(op.getLhs()) || !can_resolve(op.getRhs())) return false;
-  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  const llvm::ArrayRef<Size> loops = shape_of(op.getLhs());
   const Access lhs = access_of(op.getLhs());
   const Access rhs = access_of(op.getRhs());
   const int64_t lane = op.getChannels()[0];
-  const auto reuses_rhs = [&](int64_t dim) { return dim != lane && loops[dim] > 1 && !rhs.depends_on(dim); };
+  const auto reuses_rhs = [&](int64_t dim) { return dim != lane && loops[dim] != 1 && !rhs.depends_on(dim); };
   const bool pads_with_zero = lhs.guards.empty() || lhs.fill == number_attribute(element_of(op), 0);
-  return product(loops) > size_of(op) && loops[lane] > 1 && !lhs.depends_on(lane) && rhs.is_strided() &&
+  return product(loops) != size_of(op) && loops[lane] != 1 && !lhs.depends_on(lane) && rhs.is_strided() &&
          pads_with_zero && llvm::any_of(sequence(rank_of(op)), reuses_rhs);
 }
 
@@ -61,14 +62,15 @@ void split_long_sum(ContractOp op) {
   const int64_t kept = rank_of(op);
   Shape loops = shape_of(op.getLhs()).vec();
   const int64_t dim =
-      std::find_if(loops.begin() + kept, loops.end(), [](int64_t size) { return size > 1; }) - loops.begin();
+      std::find_if(loops.begin() + kept, loops.end(), [](Size size) { return size != 1; }) - loops.begin();
   const bool sums_images = op.getBatchAttr() && op.getBatchAttr().getInt() >= kept;
-  if (size_of(op) > kFewResults || std::ranges::max(shape_of(op)) > kNarrow || op.getTriangle() ||
+  if (!loops[dim].is_constant() || size_of(op).hint() > kFewResults || std::ranges::max(hints(shape_of(op))) > kNarrow || op.getTriangle() ||
       (op.getBatchAttr() && !sums_images))
     return;
-  int64_t pieces = std::min(loops[dim], ceil_div(product(loops) / size_of(op), kPieceTerms));
-  const int64_t most = std::min(loops[dim], 2 * pieces);
-  while (pieces <= most && loops[dim] % pieces != 0) ++pieces;
+  const int64_t length = loops[dim].pinned();
+  int64_t pieces = std::min(length, ceil_div((product(loops) / size_of(op)).hint(), kPieceTerms));
+  const int64_t most = std::min(length, 2 * pieces);
+  while (pieces <= most && length % pieces != 0) ++pieces;
   if (pieces > most || pieces < kFewestPieces) return;
 
   loops[dim] /= pieces;
@@ -83,11 +85,11 @@ void split_long_sum(ContractOp op) {
     operand.set(create_view(builder, operand.get(), loops, position));
   }
   partial.getResult().setType(
-      mlir::RankedTensorType::get(llvm::ArrayRef(loops).take_front(kept + 1), element_of(op)));
-  partial.setChannels(Shape{op.getChannels()[0] + 1, op.getChannels()[1] + 1});
+      tensor_type(llvm::ArrayRef(loops).take_front(kept + 1), element_of(op)));
+  partial.setChannels(Dims{op.getChannels()[0] + 1, op.getChannels()[1] + 1});
   if (sums_images) partial.setBatch(op.getBatchAttr().getInt() + 1);
   builder.setInsertionPoint(op);
-  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, partial, Shape{0}));
+  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, partial, Dims{0}));
   op.erase();
 }
 
@@ -96,7 +98,7 @@ void split_long_sum(ContractOp op) {
 // contract(a, b) -> reduce(a * b)
 void expand_contraction(ContractOp op) {
   mlir::OpBuilder builder(op);
-  Shape axes = sequence(rank_of(op.getLhs()));
+  Dims axes = sequence(rank_of(op.getLhs()));
   axes.erase(axes.begin(), axes.begin() + rank_of(op));
   const mlir::Value products = create_map(builder, op.getLoc(), MapKind::Mul, op->getOperands());
   op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, products, axes));

@@ -15,6 +15,8 @@ constexpr double kCyclesPerRowStream = 0.1;
 constexpr double kFmaLatency = 4;
 constexpr double kLoopCycles = 0.3;
 constexpr int64_t kMaxRows = 16;
+// Each row may need a register for its address.
+constexpr int64_t kMaxSymbolicRows = 8;
 constexpr int64_t kMaxVectors = 8;
 // A short last tile doubles the code, so it has to gain something.
 constexpr double kTailPenalty = 1.01;
@@ -27,7 +29,9 @@ double step_cycles(int64_t rows, int64_t vectors) {
                    width * kCyclesPerStreamedVector, kFmaLatency});
 }
 
-double cycles_for_rows(int64_t row_count, int64_t rows, int64_t vectors) {
+double cycles_for_rows(ir::Size count, int64_t rows, int64_t vectors) {
+  const int64_t row_count = count.hint();
+  if (!count.is_constant()) return static_cast<double>(row_count) / static_cast<double>(rows) * step_cycles(rows, vectors);
   const int64_t full_tiles = row_count / rows;
   const double cycles = static_cast<double>(full_tiles) * step_cycles(rows, vectors);
   return row_count % rows == 0 ? cycles : (cycles + step_cycles(row_count % rows, vectors)) * kTailPenalty;
@@ -37,18 +41,18 @@ constexpr Tiling kNoTiling{.cycles = std::numeric_limits<double>::infinity()};
 
 }  // namespace
 
-Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors) {
+Tiling choose_rows(const Target& target, ir::Size row_count, int64_t vectors) {
   // The loaded vectors and one broadcast need registers too.
   const int64_t fitting = (target.vector_registers - vectors - 1) / vectors;
   Tiling best = kNoTiling;
-  for (int64_t rows = std::min({fitting, row_count, kMaxRows}); rows > 0; --rows) {
+  for (int64_t rows = std::min(fitting, row_count.is_constant() ? std::min(row_count.hint(), kMaxRows) : kMaxSymbolicRows); rows > 0; --rows) {
     const double cycles = cycles_for_rows(row_count, rows, vectors);
     if (cycles < best.cycles) best = {rows, vectors, cycles};
   }
   return best;
 }
 
-Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors,
+Tiling choose_tiling(const Target& target, ir::Size row_count, int64_t vector_count, int64_t max_vectors,
                      int64_t wanted) {
   Tiling best = kNoTiling;
   for (int64_t vectors = std::min({vector_count, max_vectors, kMaxVectors}); vectors > 0; --vectors) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/size.h"
 #include "passes/target.h"
 
 // Estimates the speed of register tiles. A tile holds `rows` by `vectors` accumulators; each step of its
@@ -12,12 +13,15 @@ struct Tiling {
   double cycles = 0;  ///< For one step of the sum over all tiles.
 };
 
+/// Where the count of rows is symbolic, the last tile has a height that is a multiple of this, or `rows`.
+inline int64_t height_step(int64_t rows) { return ir::ceil_div(rows, 3); }
+
 /// The best tile height for covering `row_count` rows.
-Tiling choose_rows(const Target& target, int64_t row_count, int64_t vectors);
+Tiling choose_rows(const Target& target, ir::Size row_count, int64_t vectors);
 
 /// The best tile for covering `row_count` rows of `vector_count` vectors. It has the `wanted` width, unless
 /// that is zero or does not fit.
-Tiling choose_tiling(const Target& target, int64_t row_count, int64_t vector_count, int64_t max_vectors,
+Tiling choose_tiling(const Target& target, ir::Size row_count, int64_t vector_count, int64_t max_vectors,
                      int64_t wanted = 0);
 
 }  // namespace braze::passes

@@ -1,4 +1,4 @@
-set(cpu_sources affinity.cpp arena.cpp cpu/executor.cpp resources.cpp)
+set(cpu_sources affinity.cpp arena.cpp cpu/executor.cpp resources.cpp sizes.cpp)
 braze_layer(braze_runtime ${cpu_sources})
 target_link_libraries(braze_runtime PRIVATE ${CMAKE_DL_LIBS})
 # This check reads a tag from before each function that is called, which generated kernels lack.

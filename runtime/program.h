@@ -4,10 +4,12 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/formula.h"
+
 namespace braze::runtime {
 
 /// Runs tasks [begin, end) of a kernel. Tasks are independent of each other.
-using KernelFunction = void (*)(void* const* operands, int64_t begin, int64_t end);
+using KernelFunction = void (*)(void* const* operands, int64_t begin, int64_t end, const int64_t* symbols);
 
 /// One kernel of a band, which runs whole for each block.
 struct BandKernel {
@@ -21,7 +23,7 @@ struct BandKernel {
 struct Step {
   KernelFunction kernel = nullptr;  ///< Null for a band or a call.
   int64_t tasks = 0;
-  bool parallel = false;          ///< Whether the work repays sharing it among threads.
+  int64_t parallel = 0;  ///< Above zero if the work repays sharing it among threads.
   int64_t call = -1;              ///< The host's name for the call.
   std::vector<int32_t> operands;  ///< Buffer numbers: the arguments come first, then the temporaries.
   std::vector<int64_t> starts;    ///< For each operand, in bytes; empty if all are zero.
@@ -31,6 +33,7 @@ struct Step {
   std::vector<int64_t> band_loops;
   std::vector<BandKernel> band;
 
+  bool is_parallel() const { return parallel > 0; }
   bool is_call() const { return kernel == nullptr && band.empty(); }
 };
 
@@ -46,6 +49,9 @@ struct Program {
   int64_t prepared_bytes = 0;
   std::vector<Step> preparation;
   std::vector<std::shared_ptr<const void>> code;  ///< Keeps the kernels loaded.
+  /// If there are any, each count, offset and size of the steps and the arena is the place of its formula. See sizes.h.
+  std::vector<Formula> formulas;
+  std::vector<int64_t> symbols;  ///< What the kernels get.
 
   int64_t arena_size(int threads) const { return arena_bytes + (threads * bytes_per_thread); }
 };

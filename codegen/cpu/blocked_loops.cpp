@@ -2,27 +2,34 @@
 
 namespace braze::codegen {
 
-BlockedLoops::BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps, int64_t unroll)
+BlockedLoops::BlockedLoops(ir::Dims dims, ir::Shape sizes, int64_t max_steps, int64_t unroll)
     : dims_(std::move(dims)), sizes_(std::move(sizes)) {
-  int64_t inner_steps = 1;
+  ir::Size inner_steps = 1;
   for (size_t level = dims_.size(); level-- > 0;) {
-    const int64_t size = sizes_[dims_[level]];
-    if (inner_steps * size > max_steps) {
+    const ir::Size size = sizes_[dims_[level]];
+    const ir::Size steps = inner_steps * size;
+    if (steps.hint() > max_steps || (level == 0 && !steps.is_constant())) {
       cut_ = level;
-      pieces_ = ir::ceil_div(size, max_steps / inner_steps);
+      const ir::Size length = larger(1, max_steps / inner_steps);
+      if (!steps.is_constant()) piece_length_ = length;
+      pieces_ = ir::ceil_div(size, length);
       runs_ = pieces_ * ir::product(ir::select(sizes_, ir::Ints(dims_).first(level)));
       break;
     }
-    inner_steps *= size;
+    inner_steps = steps;
   }
   if (!dims_.empty() && sizes_[dims_.back()] % (unroll * (cut_ + 1 == dims_.size() ? pieces_ : 1)) == 0)
     unroll_ = unroll;
 }
 
 std::pair<Value, Value> BlockedLoops::bounds_of(Emitter& emit, Value run) const {
-  const int64_t size = sizes_[dims_[cut_]];
+  const ir::Size size = sizes_[dims_[cut_]];
   if (pieces_ == 1) return {emit.index(0), emit.index(size)};
-  const Value piece = emit.remainder(run, pieces_);
+  const Value piece = runs_ == pieces_ && !runs_.is_constant() ? run : emit.remainder(run, pieces_);
+  if (piece_length_ != 0) {
+    const Value first = emit.multiply(piece, piece_length_);
+    return {first, emit.min(emit.add(first, piece_length_), size)};
+  }
   return {emit.divide(emit.multiply(piece, size), pieces_),
           emit.divide(emit.multiply(emit.add(piece, 1), size), pieces_)};
 }

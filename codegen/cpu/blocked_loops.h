@@ -5,14 +5,14 @@
 namespace braze::codegen {
 
 /// The loops of a sum, cut into runs of a bounded number of steps. Each run is summed from zero, which bounds
-/// both the rounding error and the data in use. The cuts depend on the sizes alone.
+/// both the rounding error and the data in use. The cuts depend on the sizes alone. A symbolic loop inside the one that is cut runs whole, however long.
 class BlockedLoops {
  public:
   /// `dims` go from outermost to innermost, and index `sizes`. The innermost loop is unrolled `unroll` times,
   /// if that divides its length in every run.
-  BlockedLoops(ir::Shape dims, ir::Shape sizes, int64_t max_steps, int64_t unroll = 1);
+  BlockedLoops(ir::Dims dims, ir::Shape sizes, int64_t max_steps, int64_t unroll = 1);
 
-  int64_t runs() const { return runs_; }
+  ir::Size runs() const { return runs_; }
 
   /// Continues with the loops inside and returns what they carry.
   using Continue = llvm::function_ref<Values(const Values&)>;
@@ -28,11 +28,12 @@ class BlockedLoops {
                   Wrapper wrapper = {}) const;
 
  private:
-  ir::Shape dims_;
+  ir::Dims dims_;
   ir::Shape sizes_;
   size_t cut_ = 0;  ///< The dims before this one are fixed in a run; this one is cut into pieces.
-  int64_t pieces_ = 1;
-  int64_t runs_ = 1;
+  ir::Size pieces_ = 1;
+  ir::Size piece_length_;  ///< Of all but the last. Zero if the pieces are cut evenly.
+  ir::Size runs_ = 1;
   int64_t unroll_ = 1;
 };
 

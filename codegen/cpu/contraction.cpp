@@ -8,18 +8,20 @@
 #include "codegen/cpu/kernel.h"
 #include "codegen/cpu/tile.h"
 #include "codegen/scalar_rules.h"
+#include "passes/tile_model.h"
 
 namespace braze::codegen {
 namespace {
 
 using ir::ceil_div;
 using ir::Shape;
+using ir::Size;
 
 constexpr int64_t kSweptAhead = 64;
 
 /// Part `number` of `count` things cut into `parts`.
 struct Range {
-  Range(Emitter& emit, Value number, int64_t count, int64_t parts)
+  Range(Emitter& emit, Value number, Size count, Size parts)
       : first(emit.divide(emit.multiply(number, count), parts)),
         end(emit.divide(emit.multiply(emit.add(number, 1), count), parts)) {}
 
@@ -40,17 +42,17 @@ class Task {
         position_(std::move(position)),
         tiles_(emit_, block, plan.tiles, plan.blocks),
         panels_(emit_, group, plan.panels, plan.groups),
-        block_tiles_(ceil_div(plan.tiles, plan.blocks)) {}
+        block_tiles_(plan.most_tiles) {}
 
   void emit() {
-    const int64_t kept_tiles = loops_.runs() == 1 ? 1 : block_tiles_ * ceil_div(plan_.panels, plan_.groups);
+    const int64_t kept_tiles = loops_.runs() == 1 ? 1 : block_tiles_ * plan_.most_panels;
     sums_ = emit_scratch(emit_, element_, tile_size() * kept_tiles);
     if (plan_.stages) stage_ = emit_scratch(emit_, element_, staged_size() * block_tiles_);
     emit_.loop(emit_.index(0), emit_.index(loops_.runs()), 1, [&](Value run) {
       if (plan_.stages) stage_rows(run);
       emit_.loop(panels_.first, panels_.end, 1, [&](Value panel) {
         const Value column = position_[plan_.column_dim] = emit_.multiply(panel, plan_.columns);
-        emit_.for_piece(column, plan_.sizes[plan_.column_dim], plan_.columns, [&](int64_t columns) {
+        emit_.for_piece(column, plan_.sizes[plan_.column_dim], plan_.columns, [&](const Piece& columns) {
           emit_.loop(tiles_.first, tiles_.end, 1, [&](Value tile) { emit_tile(run, panel, tile, columns); });
         });
       });
@@ -72,8 +74,8 @@ class Task {
   /// Copies the block's part of lhs so that each tile reads it in one line.
   void stage_rows(Value run) {
     const auto width = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(plan_.rows)));
-    const int64_t size = plan_.sizes[plan_.row_dim];
-    const Value whole_end = emit_.min(tiles_.end, size < width ? 0 : ((size - width) / plan_.rows) + 1);
+    const Size size = plan_.sizes[plan_.row_dim];
+    const Value whole_end = emit_.min(tiles_.end, larger(0, ((size - width) / plan_.rows) + 1));
     Position position = position_;
     loops_.walk(emit_, run, position, {}, [&](Value number, const Values&) {
       const Pointer start = address(body_.factors[0], position);
@@ -96,15 +98,15 @@ class Task {
   /// panel.
   Pointer upcoming(Value run, Value tile_in_block) const {
     if (plan_.prefetched == 0) return {};
-    const int64_t panel_size = ir::product(ir::select(plan_.steps, plan_.summed)) * plan_.columns;
-    const int64_t share = plan_.prefetched * ceil_div(panel_size / plan_.columns, loops_.runs());
+    const Size panel_size = ir::product(ir::select(plan_.steps, plan_.summed)) * plan_.columns;
+    const Size share = plan_.prefetched * ceil_div(panel_size / plan_.columns, loops_.runs());
     const Value next_run = plan_.stages ? emit_.add(run, loops_.runs()) : emit_.add(run, 1);
     return address(body_.factors[1], position_)
         .plus(emit_, emit_.add(emit_.divide(emit_.multiply(next_run, panel_size), loops_.runs()),
                                emit_.multiply(tile_in_block, share)));
   }
 
-  void emit_tile(Value run, Value panel, Value tile, int64_t columns) {
+  void emit_tile(Value run, Value panel, Value tile, const Piece& columns) {
     const bool one_run = loops_.runs() == 1;
     const auto in_last_run = [&](llvm::function_ref<void()> work) {
       one_run ? work() : emit_.when(emit_.equals(run, loops_.runs() - 1), work);
@@ -120,10 +122,24 @@ class Task {
                         upcoming(run, tile_in_block),
                         run,
                         position_};
-    in_last_run([&] { prefetch_epilogue(columns); });
-    emit_.for_piece(row, plan_.sizes[plan_.row_dim], plan_.rows,
-                    [&](int64_t rows) { loops_.emit_tile(emit_, work, rows, columns); });
+    in_last_run([&] { prefetch_epilogue(columns.length); });
+    const Size size = plan_.sizes[plan_.row_dim];
+    if ((size % plan_.rows).is_constant()) {
+      emit_.for_piece(row, size, plan_.rows, [&](const Piece& rows) { loops_.emit_tile(emit_, work, {rows, rows.length, columns}); });
+    } else {
+      emit_tile_of_some_height(work, {plan_.rows, emit_.subtract(emit_.index(size), row)}, columns);
+    }
     in_last_run([&] { emit_epilogue(work.sums, columns); });
+  }
+
+  /// Code for every height would take long to compile, so the last tile repeats a row or two.
+  void emit_tile_of_some_height(const TileWork& work, const Piece& rows, const Piece& columns) const {
+    const int64_t step = passes::height_step(plan_.rows);
+    const int64_t lower = (rows.length - 1) / step * step;
+    const auto at_this_height = [&] { loops_.emit_tile(emit_, work, {rows, lower + 1, columns}); };
+    if (lower == 0) return at_this_height();
+    emit_.when(emit_.compare(mlir::arith::CmpIPredicate::sgt, rows.count, lower), at_this_height,
+               [&] { emit_tile_of_some_height(work, {lower, rows.count}, columns); });
   }
 
   /// Calls `body(position, row within the tile)` for each row of the current tile.
@@ -167,21 +183,24 @@ class Task {
     return emit_.make<mlir::vector::FromElementsOp>(mlir::VectorType::get({plan_.width}, element_), dots);
   }
 
-  void emit_epilogue(const Pointer& sums, int64_t columns) const {
-    const bool doubles = body_.has_long_chains() && !plan_.is_dot && columns % (2 * plan_.width) == 0;
+  void emit_epilogue(const Pointer& sums, const Piece& piece) const {
+    const int64_t columns = piece.length;
+    const bool doubles = body_.has_long_chains() && !plan_.is_dot && !piece.count && columns % (2 * plan_.width) == 0;
     const int64_t width = plan_.width * (doubles ? 2 : 1);
     for_each_row([&](Position& position, Value row) {
       const Pointer row_sums =
           sums.plus(emit_, emit_.multiply(row, plan_.vectors_for(columns) * plan_.width));
-      for_each_vector(emit_, plan_.column_dim, columns, width, emit_.index(0), emit_.index(columns),
-                      [&](Value column, const Lanes& lanes) {
-                        position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
-                        Frame::Known known;
-                        known[ir::ContractOp(body_.contraction)] =
-                            plan_.is_dot ? gather_dots(row_sums, columns)
-                                         : load_vector(emit_, row_sums.plus(emit_, column), width);
-                        frame_.perform(body_.stores, position, lanes, known);
-                      });
+      const auto finish = [&](Value column, const Lanes& lanes) {
+        position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
+        Frame::Known known;
+        known[ir::ContractOp(body_.contraction)] =
+            plan_.is_dot ? gather_dots(row_sums, columns) : load_vector(emit_, row_sums.plus(emit_, column), width);
+        frame_.perform(body_.stores, position, lanes, known);
+      };
+      if (!piece.count) return for_each_vector(emit_, plan_.column_dim, columns, width, emit_.index(0), emit_.index(columns), finish);
+      emit_.loop(emit_.index(0), piece.count, width, [&](Value column) {
+        finish(column, {plan_.column_dim, width, width, emit_.subtract(piece.count, column)});
+      });
     });
   }
 
@@ -204,9 +223,9 @@ class Task {
 void write_contraction(KernelWriter& writer) {
   const Body& body = writer.body();
   const TilePlan plan(body, writer.target());
-  const int64_t batches = ir::product(ir::select(plan.sizes, plan.batched));
+  const Size batches = ir::product(ir::select(plan.sizes, plan.batched));
   writer.add_phase(
-      batches * plan.blocks * plan.groups, body.is_worth_threads(), [&](const Frame& frame, Value task) {
+      batches * plan.blocks * plan.groups, body.worth_of_threads(), [&](const Frame& frame, Value task) {
         Emitter& emit = frame.emit();
         Values counters =
             emit.unflatten(task, plan.panels_outermost ? Shape{batches, plan.groups, plan.blocks}

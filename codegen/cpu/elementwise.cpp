@@ -7,6 +7,7 @@ namespace braze::codegen {
 namespace {
 
 using ir::ceil_div;
+using ir::Dims;
 using ir::Shape;
 
 constexpr int64_t kTaskElements = 4096;
@@ -19,7 +20,7 @@ class ElementwiseKernel {
  public:
   explicit ElementwiseKernel(KernelWriter& writer)
       : writer_(writer), body_(writer.body()), width_(writer.float_lanes()) {
-    sizes_ = body_.loop_sizes(Shape(body_.domain.size()));
+    sizes_ = body_.loop_sizes(Dims(body_.domain.size()));
     lane_ = body_.choose_lane(sizes_, width_);
     outer_ = body_.dims_by_stride(sizes_);
     std::erase(outer_, lane_);
@@ -31,26 +32,29 @@ class ElementwiseKernel {
       sizes_.push_back(1);
     }
     if (sizes_[lane_] == 1) width_ = 1;
-    if (body_.has_long_chains() && sizes_[lane_] >= 4 * width_) width_ *= 2;
+    const bool has_fixed_lanes = sizes_[lane_].is_constant();
+    const int64_t lanes = sizes_[lane_].hint();
+    if (body_.has_long_chains() && lanes >= (has_fixed_lanes ? 4 : 16) * width_) width_ *= 2;
     std::erase(outer_, row_);
 
     const bool stages = !staged_loads_.empty() || !staged_stores_.empty();
     const int64_t streams = std::ssize(body_.loads) + std::ssize(body_.stores);
     const int64_t elements = stages ? kTaskElements : kTaskElements / ceil_div(streams, kUsualStreams);
-    const int64_t lane_blocks = ceil_div(sizes_[lane_], stages ? kStagedLanes : elements);
-    block_lanes_ = ir::round_up(ceil_div(sizes_[lane_], lane_blocks), width_);
+    const int64_t lane_blocks = ceil_div(lanes, stages ? kStagedLanes : elements);
+    block_lanes_ = ir::round_up(ceil_div(lanes, lane_blocks), width_);
     block_rows_ = std::max<int64_t>(1, elements / block_lanes_);
     if (stages) block_rows_ = std::max(width_, block_rows_ / width_ * width_);
-    block_rows_ = std::min(block_rows_, sizes_[row_]);
+    if (sizes_[row_].is_constant()) block_rows_ = std::min(block_rows_, sizes_[row_].pinned());
+    if (!has_fixed_lanes && !stages) block_lanes_ = ir::round_up(elements, width_);
   }
 
   void write() {
     Shape counts = sizes_;
     counts[lane_] = ceil_div(sizes_[lane_], block_lanes_);
     counts[row_] = ceil_div(sizes_[row_], block_rows_);
-    Shape dims = outer_;
+    Dims dims = outer_;
     dims.insert(dims.end(), {row_, lane_});
-    writer_.add_phase(ir::product(counts), body_.is_worth_threads(), [&](const Frame& frame, Value task) {
+    writer_.add_phase(ir::product(counts), body_.worth_of_threads(), [&](const Frame& frame, Value task) {
       Emitter& emit = frame.emit();
       const auto corner_of = [&](Value number) {
         Position corner(sizes_.size());
@@ -85,7 +89,7 @@ class ElementwiseKernel {
     for (const Transfer& t : llvm::concat<const Transfer>(staged_loads_, staged_stores_)) {
       if (!is_worth_prefetching(t)) continue;
       const Pointer start = frame.pointer(t).plus(emit, emit.evaluate(t.access.address, corner));
-      emit.loop(emit.index(0), emit.index(std::min(block_lanes_, sizes_[lane_])), 1, [&](Value lane) {
+      emit.loop(emit.index(0), emit.index(smaller(block_lanes_, sizes_[lane_])), 1, [&](Value lane) {
         prefetch(emit, start.plus(emit, emit.multiply(lane, t.access.stride(lane_))), block_rows_);
       });
     }
@@ -137,7 +141,7 @@ class ElementwiseKernel {
   Shape sizes_;
   int64_t lane_ = -1;
   int64_t row_ = -1;
-  Shape outer_;
+  Dims outer_;
   int64_t block_lanes_ = 0;
   int64_t block_rows_ = 0;
   std::vector<Transfer> staged_loads_;

@@ -10,14 +10,14 @@ namespace braze::codegen {
 /// One generated function; a barrier follows it.
 struct Phase {
   std::string symbol;
-  int64_t tasks = 0;
-  bool parallel = false;
+  ir::Size tasks;
+  ir::Size parallel;  ///< Above zero if the tasks are shared among threads.
 };
 
 struct KernelPlan {
   std::vector<Phase> phases;
   /// Memory in which one phase leaves results for the next. If there is any, it is the last operand.
-  int64_t workspace_bytes = 0;
+  ir::Size workspace_bytes;
 };
 
 /// Adds the functions of one kernel to a module.
@@ -34,8 +34,8 @@ class KernelWriter {
   int64_t float_lanes() const { return target_.vector_bytes / 4; }
 
   /// Defines a runtime::KernelFunction that does `task` for each number in its range.
-  void add_phase(int64_t tasks, bool parallel, llvm::function_ref<void(const Frame&, Value)> task);
-  void need_workspace(int64_t bytes) { plan_.workspace_bytes = bytes; }
+  void add_phase(ir::Size tasks, ir::Size parallel, llvm::function_ref<void(const Frame&, Value)> task);
+  void need_workspace(ir::Size bytes) { plan_.workspace_bytes = bytes; }
 
   KernelPlan write();
 

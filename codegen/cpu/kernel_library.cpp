@@ -69,15 +69,14 @@ void compile_batch(llvm::ArrayRef<Distinct*> batch, const Machine& machine, cons
   }
 }
 
-void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, const Dump& dump) {
+void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, const Dump& dump, bool uses_one_core) {
   mlir::MLIRContext& context = *kernels.front()->op.getContext();
   load_kernel_dialects(context);
   // This only makes the context lock its tables. Its own pool starts no thread unless it is given work.
   context.enableMultithreading();
 
   const runtime::Processors processors = runtime::processors_for_helpers();
-  const int64_t threads =
-      runtime::within_cpu_quota(std::min<int64_t>(machine.target().threads, std::ssize(processors)));
+  const int64_t threads = uses_one_core ? 1 : runtime::within_cpu_quota(std::min<int64_t>(machine.target().threads, std::ssize(processors)));
   std::vector<std::vector<Distinct*>> batches(std::min(std::ssize(kernels), threads * kBatchesPerThread));
   for (const auto [number, kernel] : llvm::enumerate(kernels))
     batches[number % batches.size()].push_back(kernel);
@@ -89,7 +88,8 @@ void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, cons
   };
   std::vector<std::future<void>> helpers;
   for (int64_t i = 1; i < std::min(threads, std::ssize(batches)); ++i) {
-    helpers.push_back(std::async(std::launch::async, [&] {
+    helpers.push_back(std::async(std::launch::async, [&, hints = ir::SizeScope::symbols()] {
+      const ir::SizeScope scope(hints);
       runtime::run_on(processors);
       work();
     }));
@@ -116,7 +116,9 @@ bool restore(const DiskCache& disk, const std::string& entry, llvm::ArrayRef<Dis
 }
 
 std::string digest_of(const Machine& machine, ir::KernelOp kernel) {
-  const std::string text = machine.key() + (kernel.getBand() ? " band " : " ") + text_of(kernel);
+  std::string text = machine.key() + (kernel.getBand() ? " band " : " ") + text_of(kernel);
+  // The emitters choose tiles by them.
+  for (const int64_t hint : ir::has_symbols(kernel) ? ir::SizeScope::symbols() : ir::Ints()) text += " " + std::to_string(hint);
   return llvm::toStringRef(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(text))).str();
 }
 
@@ -128,7 +130,9 @@ LoadedKernel::LoadedKernel(KernelPlan written, std::shared_ptr<const LoadedObjec
 }
 
 LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
-                           const DiskCache& disk, bool reuses) {
+                           const DiskCache& disk, bool reuses, bool uses_one_core) {
+  // Kernels outlive their graph in the caches, so they may assume nothing of its sizes.
+  const ir::SizeScope scope(ir::SizeScope::symbols());
   // A dump should hold the code of every kernel.
   reuses = reuses && !dump.enabled();
   Cache::instance().drop_expired();
@@ -152,7 +156,7 @@ LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& 
   const bool uses_disk = disk.enabled() && reuses && !distinct.empty();
   const std::string entry = uses_disk ? DiskCache::name_for(all_keys) : "";
   if (uses_disk && !missing.empty() && restore(disk, entry, distinct)) missing.clear();
-  if (!missing.empty()) compile_all(missing, machine, dump);
+  if (!missing.empty()) compile_all(missing, machine, dump, uses_one_core);
   const auto loaded = [](llvm::ArrayRef<Distinct*> list) {
     KernelList result;
     for (const Distinct* kernel : list) result.push_back(kernel->loaded);

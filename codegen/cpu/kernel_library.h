@@ -24,7 +24,7 @@ struct LoadedKernels {
 /// Compiles each distinct kernel once, on the machine's threads. Unless it `reuses` earlier code, the objects
 /// hold no other kernels, and no two share a symbol.
 LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
-                           const DiskCache& disk, bool reuses = true);
+                           const DiskCache& disk, bool reuses = true, bool uses_one_core = false);
 
 /// The code of the distinct kernels, as one file of text.
 std::string print_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, CodeForm form);

@@ -6,6 +6,7 @@ namespace braze::codegen {
 namespace {
 
 using ir::MoveKind;
+using ir::Dims;
 using ir::Shape;
 
 constexpr int64_t kTaskLanes = 256;
@@ -28,13 +29,13 @@ class MoveKernel {
     width_ = sizes_[lane_] == 1 ? 1 : writer.float_lanes();
     // A running sum keeps its total in registers.
     task_lanes_ =
-        is_running() ? width_ : std::min(kTaskLanes, ir::round_up(ir::ceil_div(sizes_[lane_], 2), width_));
+        is_running() ? width_ : std::min(kTaskLanes, ir::round_up(ir::ceil_div(sizes_[lane_].hint(), 2), width_));
   }
 
   void write() {
     Shape counts = sizes_;
     counts[lane_] = ir::ceil_div(sizes_[lane_], task_lanes_);
-    writer_.add_phase(ir::product(ir::select(counts, shared_)), writer_.body().is_worth_threads(),
+    writer_.add_phase(ir::product(ir::select(counts, shared_)), writer_.body().worth_of_threads(),
                       [&](const Frame& frame, Value task) {
                         Position position(sizes_.size());
                         frame.emit().unflatten_into(position, task, shared_, counts);
@@ -45,7 +46,7 @@ class MoveKernel {
 
  private:
   bool is_running() const { return kind_ >= MoveKind::Running_Sum; }
-  int64_t ordered_steps() const { return ir::product(ir::select(sizes_, ordered_)); }
+  ir::Size ordered_steps() const { return ir::product(ir::select(sizes_, ordered_)); }
 
   void for_each_run(Emitter& emit, Position& position, llvm::function_ref<void(const Lanes&)> body) const {
     const Value first = position[lane_];
@@ -63,7 +64,7 @@ class MoveKernel {
                   bool is_indexed) const {
     Emitter& emit = frame.emit();
     Pointer pointer = frame.pointer(transfer).plus(emit, emit.evaluate(transfer.access.address, position));
-    const int64_t stride = transfer.access.stride(lane_);
+    const ir::Size stride = transfer.access.stride(lane_);
     Value spread = emit.multiply(emit.lane_numbers(width_), stride);
     if (is_indexed) {
       const Transfer& offsets = transfers_[2];
@@ -119,8 +120,8 @@ class MoveKernel {
   MoveKind kind_;
   const std::vector<Transfer>& transfers_;
   Shape sizes_;
-  Shape shared_;
-  Shape ordered_;
+  Dims shared_;
+  Dims ordered_;
   int64_t lane_ = 0;
   int64_t width_ = 1;
   int64_t task_lanes_ = 1;

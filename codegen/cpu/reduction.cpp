@@ -11,7 +11,9 @@ namespace {
 
 using ir::ceil_div;
 using ir::ReduceOp;
+using ir::Dims;
 using ir::Shape;
+using ir::Size;
 
 constexpr int64_t kRunSteps = 64;
 constexpr int64_t kChunkElements = 16384;
@@ -30,18 +32,19 @@ class ReductionKernel {
  public:
   explicit ReductionKernel(KernelWriter& writer)
       : writer_(writer), body_(writer.body()), reductions_(body_.reductions) {
-    Shape is_reduced(body_.domain.size());
+    Dims is_reduced(body_.domain.size());
     for (const int64_t axis : reductions_.front().getAxes()) is_reduced[axis] = 1;
     sizes_ = body_.loop_sizes(is_reduced);
     lane_ = body_.choose_lane(sizes_, writer.float_lanes());
     steps_ = sizes_;
-    Shape dims = body_.dims_by_stride(sizes_);
+    Dims dims = body_.dims_by_stride(sizes_);
     if (lane_ >= 0) {
       // Several registers for each accumulator hide the latency of the additions.
       const int64_t spare =
           std::max<int64_t>(1, writer.target().vector_registers / (4 * std::ssize(reductions_)));
-      const int64_t registers =
-          std::clamp<int64_t>(sizes_[lane_] / writer.float_lanes(), 1, std::min<int64_t>(4, spare));
+      // A symbolic size may leave most of a wide last step empty.
+      const int64_t vectors = sizes_[lane_].hint() / writer.float_lanes() / (sizes_[lane_].is_constant() ? 1 : 4);
+      const int64_t registers = std::clamp<int64_t>(vectors, 1, std::min<int64_t>(4, spare));
       width_ = writer.float_lanes() * static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(registers)));
       steps_[lane_] = ceil_div(sizes_[lane_], width_);
       across_lanes_ = is_reduced[lane_] != 0;
@@ -55,11 +58,12 @@ class ReductionKernel {
   void write() {
     const BlockedLoops loops(reduced_, steps_, kRunSteps);
     // With lanes along a kept dim, a chunk also keeps a task from striding through all of memory.
-    if (results_ < kEnoughResults || !across_lanes_) {
-      chunks_ = std::max<int64_t>(1, std::min({loops.runs(), ir::product(sizes_) / kChunkElements, kMaxChunks,
-                                               kMaxPartials / (results_ * result_width())}));
+    if (results_.hint() < kEnoughResults || !across_lanes_) {
+      const int64_t most = std::min(kMaxChunks, kMaxPartials / (results_.hint() * result_width()));
+      chunks_ = smaller(loops.runs(), larger(1, smaller(ir::product(sizes_) / kChunkElements, most)));
+      if (chunks_.current() == 1) chunks_ = 1;
     }
-    writer_.add_phase(chunks_ * results_, body_.is_worth_threads(), [&](const Frame& frame, Value task) {
+    writer_.add_phase(chunks_ * results_, body_.worth_of_threads(), [&](const Frame& frame, Value task) {
       const Values counters = frame.emit().unflatten(task, Shape{chunks_, results_});
       for_result(frame.emit(), counters[1], [&](Position& position, const Lanes& lanes) {
         const Values totals = reduce_chunk(frame, loops, counters[0], position, lanes);
@@ -68,7 +72,7 @@ class ReductionKernel {
           store_vector(frame.emit(), partial(frame, task, i), total);
       });
     });
-    if (chunks_ > 1) write_second_phase();
+    if (chunks_ != 1) write_second_phase();
   }
 
  private:
@@ -79,7 +83,7 @@ class ReductionKernel {
                    llvm::function_ref<Values(Position&, const Lanes&)> body) const {
     position[lane_] = emit.multiply(position[lane_], width_);
     return emit.choose_piece(position[lane_], sizes_[lane_], width_,
-                             [&](int64_t active) { return body(position, {lane_, width_, active}); });
+                             [&](const Piece& piece) { return body(position, {lane_, width_, piece.length, piece.count}); });
   }
 
   void for_result(Emitter& emit, Value number, llvm::function_ref<void(Position&, const Lanes&)> body) const {
@@ -169,9 +173,9 @@ class ReductionKernel {
   }
 
   void write_second_phase() {
-    const int64_t partials = chunks_ * results_ * result_width() * std::ssize(reductions_);
+    const Size partials = chunks_ * results_ * result_width() * std::ssize(reductions_);
     writer_.need_workspace(partials * static_cast<int64_t>(sizeof(double)));
-    writer_.add_phase(results_, partials >= kChunkElements, [&](const Frame& frame, Value number) {
+    writer_.add_phase(results_, partials / kChunkElements, [&](const Frame& frame, Value number) {
       Emitter& emit = frame.emit();
       const auto add_chunk = [&](Value chunk, const Values& so_far) {
         const Value task = emit.add(emit.multiply(chunk, results_), number);
@@ -193,13 +197,13 @@ class ReductionKernel {
   llvm::SmallVector<ReduceOp> reductions_;
   Shape sizes_;
   Shape steps_;  ///< Like the sizes, but counting vectors along the lane dim.
-  Shape kept_;
-  Shape reduced_;
+  Dims kept_;
+  Dims reduced_;
   int64_t lane_ = -1;
   int64_t width_ = 1;
   bool across_lanes_ = false;
-  int64_t results_ = 1;  ///< In vectors, unless the lanes are reduced.
-  int64_t chunks_ = 1;
+  Size results_ = 1;  ///< In vectors, unless the lanes are reduced.
+  Size chunks_ = 1;
 };
 
 }  // namespace

@@ -11,20 +11,22 @@ constexpr int64_t kStepsWorthCall = 24;
 /// One step of the sum: every row times every vector of the panel.
 class Step {
  public:
-  Step(Emitter& emit, const Body& body, const TilePlan& plan, const TileWork& work, int64_t columns)
+  Step(Emitter& emit, const Body& body, const TilePlan& plan, const TileWork& work, const TileShape& shape)
       : emit_(emit),
         lhs_(body.factors[0].access),
         rhs_(body.factors[1].access),
         plan_(plan),
         work_(work),
-        columns_(columns) {}
+        shape_(shape),
+ columns_(shape.columns.length) {}
 
   Values along_columns(Value number, const Values& tile) const {
     const int64_t width = plan_.width;
     const Pointer rhs = work_.rhs.plus(emit_, emit_.evaluate(rhs_.address, work_.position));
     Values panel;
     for (int64_t lane = 0; lane < columns_; lane += width) {
-      const Value mask = emit_mask(emit_, {plan_.lane_dim, width, std::min(width, columns_ - lane)});
+      const Value count = shape_.columns.count ? emit_.add(shape_.columns.count, -lane) : Value();
+      const Value mask = emit_mask(emit_, {plan_.lane_dim, width, std::min(width, columns_ - lane), count});
       panel.push_back(load_vector(emit_, rhs.plus(emit_, lane), width, mask));
     }
     if (plan_.prefetched > 0)
@@ -41,8 +43,8 @@ class Step {
     Position position = work_.position;
     position[plan_.lane_dim] = emit_.multiply(position[plan_.lane_dim], width);
     return emit_.choose_piece(
-        position[plan_.lane_dim], plan_.sizes[plan_.lane_dim], width, [&](int64_t active) {
-          const Value mask = emit_mask(emit_, {plan_.lane_dim, width, active});
+        position[plan_.lane_dim], plan_.sizes[plan_.lane_dim], width, [&](const Piece& piece) {
+          const Value mask = emit_mask(emit_, {plan_.lane_dim, width, piece.length, piece.count});
           const auto load = [&](const Pointer& pointer) { return load_vector(emit_, pointer, width, mask); };
           const Pointer first_column = work_.rhs.plus(emit_, emit_.evaluate(rhs_.address, position));
           Values panel;
@@ -58,7 +60,9 @@ class Step {
     const int64_t vectors = std::ssize(panel);
     const Pointer start = work_.lhs.plus(emit_, first_row);
     for (int64_t row = 0; row < std::ssize(tile) / vectors; ++row) {
-      const Value factor = load_row(start.plus(emit_, row * lhs_.stride(plan_.row_dim)));
+      const ir::Size stride = lhs_.stride(plan_.row_dim);
+      const Value offset = row < shape_.sure_rows ? emit_.index(row * stride) : emit_.multiply(emit_.min(emit_.add(shape_.rows.count, -1), row), stride);
+      const Value factor = load_row(start.plus(emit_, offset));
       for (int64_t vector = 0; vector < vectors; ++vector) {
         Value& accumulator = tile[(row * vectors) + vector];
         accumulator = emit_.make<mlir::math::FmaOp>(factor, panel[vector], accumulator);
@@ -72,6 +76,7 @@ class Step {
   const ir::Access& rhs_;
   const TilePlan& plan_;
   const TileWork& work_;
+  const TileShape& shape_;
   int64_t columns_;
 };
 
@@ -131,9 +136,9 @@ Values TileLoops::walk_triangle(Emitter& emit, Value run, Position& position, co
   });
 }
 
-void TileLoops::emit_inline(Emitter& emit, TileWork work, int64_t rows, int64_t columns) const {
-  const Step step(emit, body_, plan_, work, columns);
-  const Values zeros(rows * plan_.vectors_for(columns),
+void TileLoops::emit_inline(Emitter& emit, TileWork work, const TileShape& shape) const {
+  const Step step(emit, body_, plan_, work, shape);
+  const Values zeros(shape.rows.length * plan_.vectors_for(shape.columns.length),
                      emit.number(mlir::VectorType::get({plan_.width}, work.sums.element), 0));
   const auto add_term = [&](Value number, const Values& sums) {
     return plan_.is_dot ? step.along_sum(sums) : step.along_columns(number, sums);
@@ -153,23 +158,26 @@ void TileLoops::emit_inline(Emitter& emit, TileWork work, int64_t rows, int64_t 
 
 /// In a function of its own, the tile has all registers. Inline, LLVM may give some to the epilogue's
 /// constants, and spill sums instead.
-void TileLoops::emit_tile(Emitter& emit, const TileWork& work, int64_t rows, int64_t columns) const {
-  if (ir::product(ir::select(plan_.steps, plan_.summed)) < kStepsWorthCall)
-    return emit_inline(emit, work, rows, columns);
+void TileLoops::emit_tile(Emitter& emit, const TileWork& work, const TileShape& shape) const {
+  if (ir::product(ir::select(plan_.steps, plan_.summed)).hint() < kStepsWorthCall)
+    return emit_inline(emit, work, shape);
   TileWork inside = work;
+  TileShape inside_shape = shape;
+  Value symbols = emit.symbols();
   llvm::SmallVector<Value*> parameters = {&inside.lhs.address, &inside.rhs.address, &inside.sums.address,
-                                          &inside.upcoming.address, &inside.run};
+                                          &inside.upcoming.address, &inside.run, &inside_shape.rows.count, &inside_shape.columns.count, &symbols};
   llvm::append_range(parameters, llvm::make_pointer_range(inside.position));
   llvm::erase_if(parameters, [](const Value* value) { return !*value; });
   const Values arguments = llvm::map_to_vector(parameters, [](const Value* value) { return *value; });
 
   const std::string name =
-      emit.function().getName().str() + "_tile" + std::to_string(rows) + "x" + std::to_string(columns);
+      emit.function().getName().str() + "_tile" + std::to_string(shape.rows.length) + "x" + std::to_string(shape.columns.length) + (shape.columns.count ? "_masked" : "");
   Emitter callee(emit.module(), name, mlir::ValueRange(arguments).getTypes());
   callee.make_internal();
   for (const auto [parameter, argument] : llvm::zip(parameters, callee.function().getArguments()))
     *parameter = argument;
-  emit_inline(callee, inside, rows, columns);
+  callee.set_symbols(symbols);
+  emit_inline(callee, inside, inside_shape);
   emit.make<mlir::func::CallOp>(callee.function(), arguments);
 }
 

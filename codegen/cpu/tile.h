@@ -15,25 +15,32 @@ struct TileWork {
   Position position;
 };
 
+/// Of the rows, at least `sure_rows` exist; the missing ones repeat the last.
+struct TileShape {
+  Piece rows;
+  int64_t sure_rows = 0;
+  Piece columns;
+};
+
 /// The loops of a contraction's sum.
 class TileLoops {
  public:
   TileLoops(const Body& body, const TilePlan& plan)
       : body_(body), plan_(plan), sum_(plan.summed, plan.steps, plan.run_steps, plan.unroll) {}
 
-  int64_t runs() const { return sum_.runs(); }
+  ir::Size runs() const { return sum_.runs(); }
 
   /// Calls `step` for the terms of a run that are no padding, with their number and the carried values.
   Values walk(Emitter& emit, Value run, Position& position, Values carried,
               llvm::function_ref<Values(Value number, const Values&)> step) const;
 
-  void emit_tile(Emitter& emit, const TileWork& work, int64_t rows, int64_t columns) const;
+  void emit_tile(Emitter& emit, const TileWork& work, const TileShape& shape) const;
 
  private:
   /// The same, for only those terms that lie in the triangle at some place of the tile.
   Values walk_triangle(Emitter& emit, Value run, Position& position, const Values& carried,
                        llvm::function_ref<Values(Value number, const Values&)> step) const;
-  void emit_inline(Emitter& emit, TileWork work, int64_t rows, int64_t columns) const;
+  void emit_inline(Emitter& emit, TileWork work, const TileShape& shape) const;
 
   const Body& body_;
   const TilePlan& plan_;

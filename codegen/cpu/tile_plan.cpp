@@ -39,7 +39,7 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   columns = op.getColumnsAttr().getInt();
   for (const Transfer& factor : body.factors) llvm::append_range(guards, factor.access.guards);
 
-  ir::Shape kinds(body.domain.size(), 1);
+  ir::Dims kinds(body.domain.size(), 1);
   std::fill_n(kinds.begin(), ir::rank_of(op), 0);
   kinds[column_dim] = 2;
   if (op.getTriangle()) triangle = op.getTriangleAttr().asArrayRef();
@@ -49,7 +49,7 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   order_sum(body, target);
   if (is_dot || summed.size() != 1 || !guards.empty()) triangle.clear();
   panels = ceil_div(sizes[column_dim], columns);
-  sweeps = !is_dot && ir::product(ir::select(sizes, summed)) <= kFewTerms;
+  sweeps = !is_dot && is_surely_at_most(ir::product(ir::select(sizes, summed)), kFewTerms);
   // A guard is emitted once, and so cannot be on an unrolled loop.
   if (!is_dot && !sweeps && !is_guarded(summed.back())) unroll = knob_of(op, Knob::Unroll, kUnroll);
   choose_staging(body);
@@ -70,7 +70,7 @@ void TilePlan::choose_rows(const Body& body, const passes::Target& target) {
     (rhs.depends_on(dim) ? batched : tiled).push_back(dim);
     if (rhs.depends_on(dim) || lhs.is_irregular_along(dim)) continue;
     const passes::Tiling tiling = passes::choose_rows(target, sizes[dim], vectors_for(columns));
-    const double cycles = tiling.cycles / static_cast<double>(sizes[dim]);
+    const double cycles = tiling.cycles / static_cast<double>(sizes[dim].hint());
     if (cycles <= best) std::tie(best, row_dim, rows) = std::tuple(cycles, dim, tiling.rows);
   }
   if (row_dim < 0) {
@@ -87,10 +87,10 @@ void TilePlan::choose_rows(const Body& body, const passes::Target& target) {
 /// Guarded dims go outside, so that one test covers the loops within. The rest follow rhs through memory.
 void TilePlan::order_sum(const Body& body, const passes::Target& target) {
   for (int64_t dim = ir::rank_of(ir::ContractOp(body.contraction)); dim < std::ssize(sizes); ++dim) {
-    if (sizes[dim] > 1) summed.push_back(dim);
+    if (sizes[dim] != 1) summed.push_back(dim);
   }
   std::ranges::sort(summed, {}, [&](int64_t dim) {
-    return std::tuple(dim == lane_dim, !is_guarded(dim), -std::abs(body.factors[1].access.stride(dim)), dim);
+    return std::tuple(dim == lane_dim, !is_guarded(dim), -std::abs(body.factors[1].access.stride(dim).hint()), dim);
   });
   if (is_dot) steps[lane_dim] = ceil_div(sizes[lane_dim], width);
   run_steps = std::min(kMaxRunSteps,
@@ -100,8 +100,10 @@ void TilePlan::order_sum(const Body& body, const passes::Target& target) {
 void TilePlan::choose_staging(const Body& body) {
   const ir::Access& lhs = body.factors[0].access;
   if (is_dot || sweeps || summed.empty() || lhs.stride(row_dim) != 1 || panels == 1) return;
+  // Only then is a run sure to fit the stage.
+  if (!ir::are_constant(ir::select(sizes, ir::Ints(summed).subspan(1)))) return;
   const bool pays =
-      panels >= kPanelsWorthStaging && std::abs(lhs.stride(summed.back())) >= kStrideWorthStaging;
+      panels.hint() >= kPanelsWorthStaging && std::abs(lhs.stride(summed.back()).hint()) >= kStrideWorthStaging;
   stages = pays != (knob_of(body.contraction, Knob::FlipStaging) != 0);
   if (!stages) return;
   // A block then spans the row dim alone.
@@ -113,21 +115,29 @@ void TilePlan::choose_staging(const Body& body) {
 void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   run_steps = std::min(kMaxRunSteps, knob_of(body.contraction, Knob::RunSteps, run_steps));
   int64_t block_rows = knob_of(body.contraction, Knob::BlockRows,
-                               sweeps ? std::max<int64_t>(1, kSweptResults / sizes[column_dim]) : kBlockRows);
+                               sweeps ? std::max<int64_t>(1, kSweptResults / sizes[column_dim].hint()) : kBlockRows);
   if (stages) block_rows = std::min(block_rows, kStagedRows);
-  blocks = ceil_div(tiles, std::max<int64_t>(1, block_rows / rows));
-  groups = panels;
-  if (stages || sweeps) groups = ceil_div(panels, std::max<int64_t>(1, kGroupColumns / columns));
-  const auto tasks = [&] { return ir::product(ir::select(sizes, batched)) * blocks * groups; };
+  most_tiles = std::max<int64_t>(1, block_rows / rows);
+  most_panels = stages || sweeps ? std::max<int64_t>(1, kGroupColumns / columns) : 1;
+  blocks = ceil_div(tiles, most_tiles);
+  groups = ceil_div(panels, most_panels);
+  // A symbolic count may be far below its hint.
+  int64_t fewest_blocks = tiles.is_constant() ? blocks.pinned() : 1;
+  int64_t fewest_groups = groups.hint();
   const auto is_balanced = [&] {
-    return target.threads == 1 ||
-           tasks() >=
-               target.threads * (tasks() % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
+    const int64_t tasks = ir::product(ir::select(sizes, batched)).hint() * fewest_blocks * fewest_groups;
+    return target.threads == 1 || tasks >= target.threads * (tasks % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
   };
-  while (blocks < tiles && !is_balanced()) ++blocks;
-  while (groups < panels && !is_balanced()) ++groups;
+  while (!is_surely_at_most(tiles, fewest_blocks) && !is_balanced()) ++fewest_blocks;
+  while (fewest_groups < panels.hint() && !is_balanced()) ++fewest_groups;
+  if (fewest_blocks > 1) blocks = smaller(tiles, larger(blocks, fewest_blocks));
+  if (tiles.is_constant()) most_tiles = ceil_div(tiles, blocks).pinned();
+  if (panels.is_constant()) {
+    groups = fewest_groups;
+    most_panels = ceil_div(panels, groups).pinned();
+  }
   // The larger operand should come from memory only once.
-  panels_outermost = ir::size_of(body.factors[1].access.source) > ir::size_of(body.factors[0].access.source);
+  panels_outermost = ir::size_of(body.factors[1].access.source).hint() > ir::size_of(body.factors[0].access.source).hint();
   panels_outermost = panels_outermost && !sweeps;
   if (knob_of(body.contraction, Knob::FlipOrder) != 0) panels_outermost = !panels_outermost;
 }
@@ -135,13 +145,13 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
 /// The first tile to meet a panel would otherwise wait for memory, and the others leave it idle.
 void TilePlan::choose_prefetching(const Body& body) {
   const ir::Access& rhs = body.factors[1].access;
-  int64_t packed_stride = columns;
+  ir::Size packed_stride = columns;
   for (const int64_t dim : llvm::reverse(summed)) {
     if (is_dot || sweeps || rhs.stride(dim) != packed_stride) return;
     packed_stride *= sizes[dim];
   }
-  if (ir::size_of(body.factors[1].buffer) >= kPrefetchedElements)
-    prefetched = ceil_div(columns, tiles / blocks);
+  if (ir::size_of(body.factors[1].buffer).hint() >= kPrefetchedElements)
+    prefetched = ceil_div(columns, tiles.current() / blocks.current());
 }
 
 }  // namespace braze::codegen

@@ -24,14 +24,14 @@ struct TilePlan {
   int64_t columns;
   int64_t rows = 1;
   std::vector<ir::Guard> guards;
-  ir::Shape triangle;  ///< That of the contraction, if tiles can make use of it.
+  ir::Dims triangle;  ///< That of the contraction, if tiles can make use of it.
 
   ir::Shape sizes;
   ir::Shape
       steps;  ///< Like the sizes, but counting tiles along the rows and vectors along a summed lane dim.
-  ir::Shape batched;  ///< Dims along which rhs changes.
-  ir::Shape tiled;    ///< Dims along which only lhs changes, the row dim last.
-  ir::Shape summed;   ///< From the outermost loop to the innermost.
+  ir::Dims batched;  ///< Dims along which rhs changes.
+  ir::Dims tiled;    ///< Dims along which only lhs changes, the row dim last.
+  ir::Dims summed;   ///< From the outermost loop to the innermost.
   int64_t run_steps = 0;
   int64_t unroll = 1;
 
@@ -43,10 +43,12 @@ struct TilePlan {
   int64_t prefetched = 0;  ///< The elements of rhs that each step fetches ahead.
 
   // A task is one block of tiles in one group of panels.
-  int64_t tiles = 1;
-  int64_t blocks = 1;
-  int64_t panels = 1;
-  int64_t groups = 1;
+  ir::Size tiles = 1;
+  ir::Size blocks = 1;
+  ir::Size panels = 1;
+  ir::Size groups = 1;
+  int64_t most_tiles = 1;  ///< In a block.
+  int64_t most_panels = 1;  ///< In a group.
   bool panels_outermost = false;
 
  private:

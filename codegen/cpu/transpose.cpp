@@ -13,8 +13,8 @@ using mlir::func::FuncOp;
 void transpose_registers(Emitter& emit, Values& rows) {
   const int64_t side = std::ssize(rows);
   for (int64_t bit = 1; bit < side; bit *= 2) {
-    ir::Shape low;
-    ir::Shape high;
+    ir::Dims low;
+    ir::Dims high;
     for (int64_t lane = 0; lane < side; ++lane) {
       low.push_back((lane & bit) == 0 ? lane : side + lane - bit);
       high.push_back(low.back() + bit);

@@ -7,7 +7,7 @@ namespace braze::codegen {
 /// Rows of consecutive elements, `stride` elements apart.
 struct Matrix {
   Pointer start;
-  int64_t stride = 0;
+  ir::Size stride;
 };
 
 /// Copies the transpose of `from`, which is `height` by `width`, to `to`, by shuffling square tiles in

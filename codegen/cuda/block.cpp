@@ -11,7 +11,7 @@ Pointer Block::shared(mlir::Type element, int64_t bytes_before) const {
   return {Pointer{shared_, emit.getI8Type()}.plus(emit, bytes_before).address, element};
 }
 
-void Block::for_own_item(int64_t count, llvm::function_ref<void(Value)> work) const {
+void Block::for_own_item(ir::Size count, llvm::function_ref<void(Value)> work) const {
   const Value item = emit.add(emit.multiply(number, kThreads), thread);
   emit.when(is_below(emit, item, count), [&] { work(item); });
 }
@@ -38,7 +38,7 @@ Value Block::exchange(Value scalar, int64_t bits) const {
   return emit.make<arith::BitcastOp>(type, emit.make<arith::OrIOp>(low, half(32)));
 }
 
-Value is_below(Emitter& emit, Value index, int64_t limit) {
+Value is_below(Emitter& emit, Value index, ir::Size limit) {
   return emit.compare(arith::CmpIPredicate::ult, index, limit);
 }
 

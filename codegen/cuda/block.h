@@ -28,7 +28,7 @@ class Block {
   Pointer shared(mlir::Type element, int64_t bytes_before = 0) const;
 
   /// Runs `work(item)` in one thread for each of `count` items.
-  void for_own_item(int64_t count, llvm::function_ref<void(Value)> work) const;
+  void for_own_item(ir::Size count, llvm::function_ref<void(Value)> work) const;
 
   // All threads of the block must reach these two.
   void barrier() const;
@@ -66,7 +66,7 @@ KernelPlan plan_elementwise(const Body& body, Grain grain);
 KernelPlan plan_reduction(const Body& body, Grain grain);
 KernelPlan plan_move(const Body& body);
 
-Value is_below(Emitter& emit, Value index, int64_t limit);
+Value is_below(Emitter& emit, Value index, ir::Size limit);
 /// Frames compute vectors, here of one lane.
 Value only_lane(Emitter& emit, Value vector);
 void store_scalar(Emitter& emit, const Pointer& pointer, Value scalar);

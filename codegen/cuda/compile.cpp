@@ -33,7 +33,7 @@ class Assembler {
       if (!alloc.getOffsetAttr() || alloc.getPerThread()) continue;
       int64_t& bytes = alloc.getPrepared() ? result_.prepared_bytes : temporary_bytes_;
       bytes = std::max(
-          bytes, ir::round_up(alloc.getOffsetAttr().getInt() + ir::allocated_bytes(alloc), kRegionAlignment));
+          bytes, ir::round_up(ir::offset_of(alloc).pinned() + ir::allocated_bytes(alloc).pinned(), kRegionAlignment));
     }
     workspace_ = result_.program.arena_bytes = temporary_bytes_ + result_.prepared_bytes;
     for (mlir::Operation& op : function.front()) {
@@ -53,7 +53,7 @@ class Assembler {
       auto alloc = buffer.getDefiningOp<ir::AllocOp>();
       Operand& operand = operands.emplace_back();
       if (alloc) {
-        operand.offset = alloc.getOffsetAttr().getInt() + (alloc.getPrepared() ? temporary_bytes_ : 0);
+        operand.offset = ir::offset_of(alloc).pinned() + (alloc.getPrepared() ? temporary_bytes_ : 0);
         continue;
       }
       operand.argument = llvm::cast<mlir::BlockArgument>(buffer).getArgNumber();
@@ -84,12 +84,12 @@ class Assembler {
     launches.emplace_back(first, Grain::Usual);
     for (const Grain grain : {Grain::Fine, Grain::Coarse}) {
       if (!result_.program.tunes || first.getPrepares()) break;
-      const ir::Shape shape = launches.emplace_back(first, grain).shape();
+      const ir::Dims shape = launches.emplace_back(first, grain).shape();
       if (std::ranges::count(launches, shape, &Launch::shape) > 1) launches.pop_back();
     }
 
     Step step{.operands = operands_of(launches.front().buffers())};
-    ir::Shape alignments;
+    ir::Dims alignments;
     for (const Operand& operand : step.operands) alignments.push_back(operand.alignment);
     const int64_t workspace_bytes =
         std::ranges::max_element(launches, {}, &Launch::workspace_bytes)->workspace_bytes();

@@ -6,6 +6,7 @@ namespace braze::codegen::cuda {
 namespace {
 
 using ir::ceil_div;
+using ir::Dims;
 using ir::Shape;
 
 // Fewer are better spread over more threads.
@@ -25,14 +26,14 @@ int64_t lanes_for(const Body& body, const Shape& sizes, int64_t lane, Grain grai
       lanes = std::max(lanes, runtime::cuda::kWidestAccess / (bytes == 1 ? 4 : bytes));
   }
   if (grain == Grain::Fine || ir::product(sizes) < kElementsWorthVectors) return 1;
-  return std::gcd(lanes, sizes[lane]);
+  return std::gcd(lanes, sizes[lane].pinned());
 }
 
-Phase in_a_row(const Body& body, const Shape& sizes, const Shape& dims, Grain grain) {
+Phase in_a_row(const Body& body, const Shape& sizes, const Dims& dims, Grain grain) {
   const int64_t width = dims.empty() ? 1 : lanes_for(body, sizes, dims.back(), grain);
   Shape steps = sizes;
   if (width > 1) steps[dims.back()] /= width;
-  return {ceil_div(ir::product(steps), kThreads), 0, [&body, steps, dims, width](const Block& block) {
+  return {ceil_div(ir::product(steps).pinned(), kThreads), 0, [&body, steps, dims, width](const Block& block) {
             block.for_own_item(ir::product(steps), [&](Value item) {
               Position position(steps.size());
               block.emit.unflatten_into(position, item, dims, steps);
@@ -48,7 +49,7 @@ Phase in_a_row(const Body& body, const Shape& sizes, const Shape& dims, Grain gr
 /// `along`.
 class Tiles {
  public:
-  Tiles(const Body& body, Shape sizes, Shape dims, int64_t across)
+  Tiles(const Body& body, Shape sizes, Dims dims, int64_t across)
       : body_(body),
         sizes_(std::move(sizes)),
         dims_(std::move(dims)),
@@ -63,7 +64,7 @@ class Tiles {
     }
   }
 
-  Phase phase() const { return {ir::product(steps_), shared_bytes_, *this}; }
+  Phase phase() const { return {ir::product(steps_).pinned(), shared_bytes_, *this}; }
 
   void operator()(const Block& block) const {
     Emitter& emit = block.emit;
@@ -108,7 +109,7 @@ class Tiles {
 
   const Body& body_;
   Shape sizes_;
-  Shape dims_;
+  Dims dims_;
   int64_t along_;
   int64_t across_;
   Shape steps_;
@@ -119,8 +120,8 @@ class Tiles {
 }  // namespace
 
 KernelPlan plan_elementwise(const Body& body, Grain grain) {
-  const Shape sizes = body.loop_sizes(Shape(body.domain.size()));
-  const Shape dims = body.dims_by_stride(sizes);
+  const Shape sizes = body.loop_sizes(Dims(body.domain.size()));
+  const Dims dims = body.dims_by_stride(sizes);
   for (const Transfer& load : body.loads) {
     const int64_t across = dims.empty() ? -1 : transposable_dim(load, sizes, dims.back());
     if (across >= 0 && std::min(sizes[across], sizes[dims.back()]) >= kShortestTiledSide)

@@ -53,16 +53,16 @@ struct Launch::Function {
 Launch::Member::Member(ir::KernelOp kernel, Grain grain) : body(kernel), plan(plan_for(body, grain)) {}
 
 Launch::Launch(ir::KernelOp first, Grain grain)
-    : grain_(grain), band_loops_(first.getCounts().value_or(llvm::ArrayRef<int64_t>())) {
+    : grain_(grain), band_loops_(first.getCounts().value_or(llvm::ArrayRef<ir::Size>())) {
   llvm::DenseMap<Value, int64_t> numbers;
   for (mlir::Operation* op : ir::step_from(first)) {
     Member& member = members_.emplace_back(llvm::cast<ir::KernelOp>(op), grain);
     for (const Value buffer : op->getOperands()) {
       if (auto alloc = buffer.getDefiningOp<ir::AllocOp>(); alloc && alloc.getPerThread()) {
-        const int64_t offset = alloc.getOffsetAttr().getInt();
+        const int64_t offset = ir::offset_of(alloc).pinned();
         member.places.push_back(~offset);
         private_bytes_ =
-            std::max(private_bytes_, ir::round_up(offset + ir::allocated_bytes(alloc), kWidestAccess));
+            std::max(private_bytes_, ir::round_up(offset + ir::allocated_bytes(alloc).pinned(), kWidestAccess));
       } else {
         member.places.push_back(numbers.try_emplace(buffer, buffers_.size()).first->second);
         buffers_.insert(buffer);
@@ -72,14 +72,14 @@ Launch::Launch(ir::KernelOp first, Grain grain)
 }
 
 int64_t Launch::blocks(size_t phase) const {
-  if (!band_loops_.empty()) return ir::product(band_loops_);
+  if (!band_loops_.empty()) return ir::product(band_loops_).pinned();
   int64_t total = 0;
   for (const Member& member : members_) total += member.plan.phases[phase].blocks;
   return total;
 }
 
-ir::Shape Launch::shape() const {
-  ir::Shape blocks;
+ir::Dims Launch::shape() const {
+  ir::Dims blocks;
   for (const Member& member : members_) {
     for (const Phase& phase : member.plan.phases) blocks.push_back(phase.blocks);
   }
@@ -114,7 +114,7 @@ void Launch::write(mlir::ModuleOp module, const std::string& name, size_t phase,
     promises.push_back(known.getDictionary(emit.getContext()));
   };
   for (const auto [buffer, alignment] : llvm::zip(buffers_, alignments))
-    promise(alignment, ir::size_of(buffer) * ir::bytes_of(ir::element_of(buffer)));
+    promise(alignment, ir::size_of(buffer).pinned() * ir::bytes_of(ir::element_of(buffer)));
   if (workspace_bytes() > 0) promise(kWidestAccess, workspace_bytes());
   emit.function().setAllArgAttrs(promises);
 
@@ -150,7 +150,7 @@ void Launch::write_band(const Function& function) const {
   for (const Member& member : members_) {
     ir::KernelOp kernel = member.body.kernel;
     Values operands = operands_of(function, member);
-    llvm::ArrayRef<int64_t> shifts = kernel.getShiftsAttr();
+    llvm::ArrayRef<ir::Size> shifts = ir::as_sizes(kernel.getShiftsAttr());
     for (auto [operand, buffer] : llvm::zip(operands, kernel.getBuffers())) {
       const ir::Index shift(ir::Linear{0, shifts.take_front(position.size()).vec()});
       operand = Pointer{operand, ir::element_of(buffer)}.plus(emit, emit.evaluate(shift, position)).address;

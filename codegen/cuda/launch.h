@@ -21,7 +21,7 @@ class Launch {
   size_t phases() const { return members_.front().plan.phases.size(); }
   int64_t blocks(size_t phase) const;
   /// The blocks of each phase of each kernel.
-  ir::Shape shape() const;
+  ir::Dims shape() const;
 
   /// Equal for launches that get the same functions, given the alignment in bytes of each buffer.
   std::string key(ir::Ints alignments) const;
@@ -34,7 +34,7 @@ class Launch {
     Body body;
     KernelPlan plan;
     /// For each of its buffers: the parameter or, as its complement, the offset in shared memory.
-    ir::Shape places;
+    ir::Dims places;
   };
   struct Function;
 
@@ -48,7 +48,7 @@ class Launch {
                           Value block);
 
   Grain grain_;
-  llvm::ArrayRef<int64_t> band_loops_;  ///< Empty unless they are a band.
+  llvm::ArrayRef<ir::Size> band_loops_;  ///< Empty unless they are a band.
   int64_t private_bytes_ = 0;           ///< Of a band's buffers, at the start of the shared memory.
   std::deque<Member> members_;
   llvm::SetVector<Value> buffers_;

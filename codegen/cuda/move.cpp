@@ -48,8 +48,8 @@ class Move {
   }
 
  private:
-  int64_t positions() const { return ir::product(ir::select(body_.domain, dims_.shared)); }
-  int64_t steps() const { return ir::product(ir::select(body_.domain, dims_.ordered)); }
+  int64_t positions() const { return ir::product(ir::select(body_.domain, dims_.shared)).pinned(); }
+  int64_t steps() const { return ir::product(ir::select(body_.domain, dims_.ordered)).pinned(); }
 
   Pointer address_of(const Frame& frame, size_t which, const Position& position) const {
     const Transfer& moved = body_.moved[which];

@@ -11,6 +11,7 @@ namespace {
 
 using ir::ceil_div;
 using ir::ReduceOp;
+using ir::Dims;
 using ir::Shape;
 
 struct Shares {
@@ -123,17 +124,17 @@ class Reducer {
 class Reduction {
  public:
   explicit Reduction(const Body& body) : body_(body) {
-    Shape is_reduced(body.domain.size());
+    Dims is_reduced(body.domain.size());
     for (const int64_t axis : ReduceOp(body.reductions.front()).getAxes()) is_reduced[axis] = 1;
     sizes_ = body.loop_sizes(is_reduced);
-    const Shape dims = body.dims_by_stride(sizes_);
+    const Dims dims = body.dims_by_stride(sizes_);
     for (const int64_t dim : dims) (is_reduced[dim] != 0 ? reduced_ : kept_).push_back(dim);
     terms_are_adjacent_ = dims.empty() || is_reduced[dims.back()] != 0;
   }
 
   KernelPlan plan(const Shares& shares) const {
-    const int64_t results = ir::product(ir::select(sizes_, kept_));
-    const Division first(results, ir::product(ir::select(sizes_, reduced_)), terms_are_adjacent_,
+    const int64_t results = ir::product(ir::select(sizes_, kept_)).pinned();
+    const Division first(results, ir::product(ir::select(sizes_, reduced_)).pinned(), terms_are_adjacent_,
                          /*may_cut=*/!ir::KernelOp(body_.kernel).getBand(), shares);
     KernelPlan plan{{{first.groups * first.chunks, first.shared_bytes(),
                       std::bind_front(&Reduction::emit_first, *this, first)}}};
@@ -202,8 +203,8 @@ class Reduction {
 
   const Body& body_;
   Shape sizes_;
-  Shape kept_;
-  Shape reduced_;
+  Dims kept_;
+  Dims reduced_;
   bool terms_are_adjacent_ = true;
 };
 

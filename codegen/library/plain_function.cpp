@@ -51,15 +51,15 @@ class Wrapper {
     std::vector<runtime::TensorType>& tensors = is_input ? interface_.inputs : interface_.outputs;
     interface_.arguments.push_back({kind, std::ssize(tensors)});
     tensors.push_back({(is_input ? "input_" : "output_") + std::to_string(tensors.size()),
-                       dtype_of(ir::element_of(like)), ir::shape_of(like)});
-    return body_.addArgument(mlir::MemRefType::get({ir::size_of(like)}, ir::element_of(like)), like.getLoc());
+                       dtype_of(ir::element_of(like)), ir::pinned(ir::shape_of(like))});
+    return body_.addArgument(mlir::MemRefType::get({ir::size_of(like).pinned()}, ir::element_of(like)), like.getLoc());
   }
 
   Value read_input(Value like) {
     auto builder = mlir::OpBuilder::atBlockBegin(&body_);
-    const auto type = mlir::RankedTensorType::get(ir::shape_of(like), ir::element_of(like));
+    const auto type = ir::tensor_type(ir::shape_of(like), ir::element_of(like));
     return ir::ReadOp::create(builder, like.getLoc(), type, add(Source::Kind::Input, like), 0,
-                              ir::dense_strides(type.getShape()));
+                              ir::dense_strides(ir::shape_of(like)));
   }
 
   static void write(mlir::OpBuilder builder, Value value, Value buffer) {

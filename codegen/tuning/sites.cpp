@@ -15,7 +15,7 @@ std::string describe(ir::ContractOp op) {
     std::vector<ir::Linear> forms;
     ir::access_of(operand).list_forms(forms);
     out << (ir::is_steady(operand) ? " steady " : " ");
-    for (const ir::Linear& form : forms) llvm::interleaveComma(form.steps, out << '/');
+    for (const ir::Linear& form : forms) llvm::interleaveComma(ir::current(form.steps), out << '/');
   }
   return text;
 }

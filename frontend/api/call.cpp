@@ -11,13 +11,15 @@
 namespace braze::internal {
 namespace {
 
-size_t hash_shapes(const Flat& arguments) {
-  size_t hash = 0;
+/// Each tensor's sizes end with a -1.
+ir::Dims sizes_of(const Flat& arguments) {
+  ir::Dims sizes;
   for (const at::Tensor& tensor : arguments.tensors) {
     if (!tensor.defined() || !is_plain(tensor)) continue;
-    for (const int64_t size : tensor.sizes()) hash = c10::twang_mix64(hash + size + 1);
+    sizes.insert(sizes.end(), tensor.sizes().begin(), tensor.sizes().end());
+    sizes.push_back(-1);
   }
-  return hash;
+  return sizes;
 }
 
 }  // namespace
@@ -42,7 +44,7 @@ Call::Call(const std::shared_ptr<Function>& function, c10::function_ref<Flat()> 
   if (c10::impl::tls_is_dispatch_key_included(kRecorderKey) || !records.is_enabled()) return;
   Observer* observer = attempt != nullptr ? attempt->observer_.get() : nullptr;
   const auto [is_admitted, shapes] =
-      records.admit([&] { return hash_shapes(arguments()); }, /*is_observed=*/observer != nullptr);
+      records.admit([&] { return sizes_of(arguments()); }, /*is_observed=*/observer != nullptr);
   if (!is_admitted) return;
   function_ = function;
   first_autograd_node_ = at::sequence_number::peek();

@@ -27,7 +27,7 @@ Function::Function(const Options& options, Traits traits)
     : traits(traits),
       watchlist(checked_watchlist(options)),
       records(
-          std::make_shared<Records>(options.mode, std::bind_front(&Watchlist::step_count_of, watchlist))) {
+          std::make_shared<Records>(options.mode, options.dynamic, std::bind_front(&Watchlist::step_count_of, watchlist))) {
   if (const char* problem = records->is_enabled() ? install_data_hooks() : nullptr) records->disable(problem);
 }
 
@@ -41,9 +41,11 @@ std::shared_ptr<Function> create_function(const Options& options) {
   return std::make_shared<Function>(options, Function::Traits());
 }
 
-std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks) {
-  return std::make_shared<Function>(Options{mode}, Function::Traits{forbids_breaks, /*is_guarded=*/true});
+std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks, std::optional<bool> dynamic) {
+  return std::make_shared<Function>(Options{.mode = mode, .dynamic = dynamic}, Function::Traits{forbids_breaks, /*is_guarded=*/true});
 }
+
+void wait(const std::shared_ptr<Function>& function) { require(function).records->wait(); }
 
 Stats stats(const std::shared_ptr<Function>& function) { return stats_of(ledger_of(function)); }
 

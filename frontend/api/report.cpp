@@ -38,8 +38,9 @@ std::string text_of(const Ledger& ledger) {
   if (ledger.replayed_calls > 0) out << counted(ledger.replayed_calls, "call") << " skipped the host code.\n";
   if (ledger.unrecorded_calls > 0) {
     out << counted(ledger.unrecorded_calls, "call")
-        << " ran eagerly, because shapes or constants kept changing. Shapes are compiled once they are "
-           "steady, or have come often enough to repay it. Padding inputs to a few sizes would help.\n";
+        << " ran eagerly, because shapes or constants kept changing in ways that no graph covers. They are "
+           "compiled once they are steady, or have come often enough to repay it. Pad inputs to a few sizes, keep "
+           "the number of ops the same, and pass changing integers as tensors.\n";
   }
   if (ledger.declined_compiles > 0) {
     out << "LibTorch ran repeated ops " << counted(ledger.declined_compiles, "time")
@@ -50,14 +51,15 @@ std::string text_of(const Ledger& ledger) {
         << " that ran longest ago.\n";
   for (const std::string& note : ledger.notes) out << note << '\n';
   if (ledger.graph_count == 0) {
-    out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same "
-           "shapes.\n";
+    out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same shapes, or a third time with others.\n";
   }
   for (const auto& [number, graph] : ledger.graphs) {
     out << "Graph " << number << ": " << counted(graph.ops, "op") << " in "
         << counted(graph.kernels, "kernel") << " and " << counted(std::ssize(graph.fallbacks), "fallback")
         << ", " << static_cast<double>(graph.arena_bytes) / kMebibyte << " MiB of temporaries, compiled in "
         << graph.compile_seconds << " s.\n";
+    if (!graph.cause.empty()) out << "  It was made because " << graph.cause << ".\n";
+    if (!graph.symbols.empty()) out << "  Its sizes are symbolic: " << graph.symbols << ".\n";
     if (graph.prepared_bytes > 0)
       out << "  It uses " << static_cast<double>(graph.prepared_bytes) / kMebibyte
           << " MiB of prepared weights.\n";
@@ -69,8 +71,12 @@ std::string text_of(const Ledger& ledger) {
     if (!graph.tuning_note.empty()) out << "  " << graph.tuning_note << '\n';
     if (graph.best_times) graph.best_times->print(out);
   }
-  for (const std::string& description : ledger.breaks) out << "Graph break " << description << ".\n";
-  if (const int64_t unlisted = ledger.break_count - std::ssize(ledger.breaks); unlisted > 0)
+  int64_t unlisted = ledger.break_count;
+  for (const auto& [description, records] : ledger.breaks) {
+    out << "Graph break " << description << (records > 1 ? c10::str(" (in ", records, " records)") : "") << ".\n";
+    unlisted -= records;
+  }
+  if (unlisted > 0)
     out << "And " << counted(unlisted, "further graph break") << ".\n";
   for (const auto& [key, times] : all_fallbacks(ledger)) {
     out << "LibTorch computes " << key.first << " in " << counted(times, "place") << ": " << key.second

@@ -11,6 +11,10 @@ constexpr int kFreeLosses = 4;
 constexpr int kMaxPauseDoublings = 6;
 /// For what most programs have: a few phases, graph breaks, a short last batch.
 constexpr int64_t kFreeGraphs = 16;
+/// Calls that have made a pattern count as no loss, up to this many.
+constexpr int64_t kFreePatterns = 48;
+/// Symbolic graphs may serve shapes that nobody has seen, which only a try can tell.
+constexpr int64_t kCallsPerTry = 8;
 constexpr int kSteadyRuns = 3;
 /// A low guess at the share of eager's time that a program saves, and that following loses without one.
 constexpr double kGain = 0.3;
@@ -44,7 +48,8 @@ bool Account::admits(size_t shapes, bool is_exact) {
   const bool is_repeat = std::exchange(last_shapes_, shapes) == shapes;
   if (!is_wary()) return true;
   if (!is_exact) grant_if_due(these);
-  if (!is_repeat && !(is_exact ? these.calls > 1 : these.is_worth_programs)) return false;
+  if (!is_repeat && !(is_exact ? these.calls > 1 : these.is_worth_programs))
+    return has_symbolic_graphs_ && ++refusals_ % kCallsPerTry == 0;
   // Known records that come in a row are about to be compiled.
   if (these.pause == 0 || (is_repeat && !these.was_new)) return true;
   --these.pause;
@@ -55,6 +60,7 @@ void Account::note_call(std::optional<size_t> shapes, const Effort& effort, bool
   ++calls_;
   const bool is_loss = has_lost(effort, is_exact);
   if (is_loss) last_loss_ = effort;
+  if (is_loss && (effort.awaits_program || (effort.made_pattern && ++excused_patterns_ <= kFreePatterns))) return;
   if (const auto entry = shapes ? by_hash_.find(*shapes) : by_hash_.end(); entry != by_hash_.end()) {
     Shapes& these = entry->second;
     these.is_worth_programs = these.is_worth_programs || !is_loss;
@@ -70,8 +76,9 @@ bool Account::affords_compile(int64_t runs_in_a_row, bool is_exact) const {
   return is_exact || runs_in_a_row >= kSteadyRuns || balance_ >= 0 || (!is_wary() && graphs_ < kFreeGraphs);
 }
 
-void Account::note_compile(double seconds, size_t ops) {
+void Account::note_compile(double seconds, size_t ops, bool is_symbolic) {
   ++graphs_;
+  has_symbolic_graphs_ = has_symbolic_graphs_ || is_symbolic;
   balance_ -= seconds;
   compile_seconds_per_op_ = seconds / static_cast<double>(ops);
 }

@@ -13,6 +13,12 @@ struct Effort {
   double libtorch_seconds = 0;
   int64_t libtorch_ops = 0;
   bool recorded = false;  ///< Whether it met an op that no record had.
+  /// Whether it has made a pattern, or LibTorch stood in for a program that is being compiled.
+  bool made_pattern = false;
+  bool awaits_program = false;
+  int64_t ops = 0;
+  size_t kind = 0;  ///< A hash of its ops and their sizes.
+  bool has_sizes_from_values = false;
 };
 
 /// Weighs the time that a function spends on recording and compiling against the time that its programs save.
@@ -34,7 +40,7 @@ class Account {
 
   /// `runs_in_a_row` counts the record's runs since the last call that did without it.
   bool affords_compile(int64_t runs_in_a_row, bool is_exact) const;
-  void note_compile(double seconds, size_t ops);
+  void note_compile(double seconds, size_t ops, bool is_symbolic = false);
   void note_programs(double seconds);
 
  private:
@@ -59,6 +65,9 @@ class Account {
   int doubt_ = 0;
   int64_t calls_ = 0;
   int64_t graphs_ = 0;
+  bool has_symbolic_graphs_ = false;
+  int64_t refusals_ = 0;
+  int64_t excused_patterns_ = 0;
   double balance_ = 0;  ///< In seconds.
   /// The last compile, and the last call that lost, stand for the next.
   double compile_seconds_per_op_ = 1e-3;

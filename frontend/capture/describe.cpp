@@ -64,6 +64,8 @@ bool is_variable(const OpInfo& info, Arguments arguments, size_t position, const
 }
 
 bool sign_tensor(const at::Tensor& tensor, SlotTable& slots, Signature& signature) {
+  // Only a tensor without elements can have sizes that would pass for symbolic.
+  if (tensor.numel() == 0 && std::ranges::any_of(tensor.sizes(), [](int64_t size) { return size > INT64_MAX / 2; })) return false;
   int32_t number = TensorRef::kEmpty;
   int64_t offset = 0;
   if (tensor.numel() > 0) {
@@ -90,6 +92,7 @@ bool sign_value(const c10::IValue& value, bool is_size, SlotTable& slots, Signat
                                       : append({kTensor, TensorRef::kUndefined});
   }
   if (value.isInt() && is_size) {
+    if (!ir::Size::from_word(value.toInt()).is_constant()) return false;
     signature.sizes.push_back(value.toInt());
     return append({kSize});
   }
@@ -120,8 +123,7 @@ TensorRef reference_to(const c10::IValue& value, SlotTable& slots) {
   const at::Tensor& tensor = value.toTensor();
   TensorRef reference{TensorRef::kEmpty,
                       tensor.scalar_type(),
-                      tensor.sizes().vec(),
-                      {0, tensor.strides().vec()},
+                      ir::to_shape(tensor.sizes()), {0, ir::to_shape(tensor.strides())},
                       tensor.device()};
   if (tensor.numel() > 0) {
     reference.slot = slots.find(storage_of(tensor));
@@ -203,6 +205,10 @@ RecordedOp describe_call(const OpInfo& info, Arguments arguments, SlotTable& slo
     if (is_variable(info, arguments, i, value)) {
       item.kind = Item::Kind::Number;
       item.position = first_number++;
+    } else if (has_bit(info.sizes, i)) {
+      for (const c10::IValue& size : value.isList() ? value.toListRef() : Arguments(value)) {
+        if (size.isInt()) item.sizes.emplace_back(size.toInt());
+      }
     }
   }
   return op;
@@ -238,7 +244,7 @@ const char* describe_results(RecordedOp& op, Arguments arguments, Arguments resu
         problem = "its result shares memory with another tensor";
       } else if (tensor.numel() > 0) {
         slots.add_result(tensor);
-        op.result_bytes.push_back(storage_of(tensor)->nbytes());
+        op.result_bytes.emplace_back(storage_of(tensor)->nbytes());
       }
     });
     if (problem != nullptr) break;
@@ -251,9 +257,8 @@ void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable
   auto next_bytes = op.result_bytes.begin();
   const auto placeholder = [&](const TensorRef& reference) {
     if (reference.slot == TensorRef::kUndefined) return at::Tensor();
-    c10::Storage storage = own({nullptr, reference.device}, reference.has_data() ? *next_bytes++ : 0);
-    at::Tensor tensor = tensor_on(std::move(storage), reference.dtype, reference.sizes,
-                                  reference.placement.steps, reference.placement.offset);
+    c10::Storage storage = own({nullptr, reference.device}, reference.has_data() ? next_bytes++->current() : 0);
+    at::Tensor tensor = reference.on(std::move(storage), 0);
     if (reference.has_data()) slots.add_result(tensor);
     return tensor;
   };

@@ -30,7 +30,9 @@ struct Ledger {
   double compile_seconds = 0;
   FallbackCounts graph_fallbacks;
   int64_t break_count = 0;
-  std::vector<std::string> breaks;  ///< The first ones.
+  /// With the number of records that end there.
+  using Break = std::pair<std::string, int64_t>;
+  std::vector<Break> breaks;  ///< The first ones.
   std::set<std::string> notes;
   /// Of the ops that ran at once: the most that any call had.
   FallbackCounts immediate_fallbacks;

@@ -192,6 +192,7 @@ OpInfo describe(const c10::OperatorHandle& op) {
     if (type->kind() == c10::TypeKind::DeviceObjType) info.device_argument = i;
   }
   const std::string_view name = std::string_view(info.name).substr(info.name.find("::") + 2);
+  if (name == "arange") info.sizes = info.scalars;
   info.may_take_masks = name == "index" || name == "_unsafe_index";
   info.has_value_dependent_shape =
       contains(kValueDependentShape, name) || op.hasTag(at::Tag::dynamic_output_shape);

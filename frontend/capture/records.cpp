@@ -1,34 +1,22 @@
 #include "frontend/capture/records.h"
 
+#include "frontend/capture/patterns/generalize.h"
 #include "frontend/capture/steadiness.h"
-#include "frontend/execution/cpu/cpu_executable.h"
-#include "frontend/execution/gpu/driver.h"
-#include "frontend/support/heap.h"
+#include "frontend/execution/arenas.h"
 #include "frontend/support/interpreter.h"
-#include "runtime/resources.h"
-#include "runtime/stopwatch.h"
 
 namespace braze::internal {
 namespace {
 
 constexpr size_t kMaxRecordedOps = 200000;
 constexpr size_t kEvictedOps = kMaxRecordedOps / 4;
-constexpr size_t kMaxGraphs = 256;
+
 constexpr size_t kMaxListedBreaks = 256;
 constexpr int kMaxBreaksByOtherThreads = 8;
 
-bool is_exact() { return at::globalContext().deterministicAlgorithms(); }
-
-/// Whether a program that stores the slots of `stored` can serve when those of `needed` are live.
-bool serves(const Liveness& stored, const Liveness& needed) {
-  return std::ranges::equal(stored, needed,
-                            [](bool is_stored, bool is_needed) { return is_stored || !is_needed; });
-}
-
 }  // namespace
 
-Records::Records(Mode mode, StepCountOf step_count_of)
-    : mode_(mode), step_count_of_(std::move(step_count_of)), arenas_(std::make_shared<ArenaPool>()) {
+Records::Records(Mode mode, std::optional<bool> dynamic, StepCountOf step_count_of) : mode_(mode), dynamic_(dynamic), step_count_of_(std::move(step_count_of)), arenas_(std::make_shared<ArenaPool>()) {
   if (!settings_.disabled) return;
   is_enabled_ = false;
   add_note("BRAZE_DISABLE is set, so every call runs eagerly.");
@@ -51,10 +39,24 @@ bool Records::is_wary() {
   return account_.is_wary();
 }
 
-Records::Admission Records::admit(c10::function_ref<size_t()> hash_shapes, bool is_observed) {
-  if (!with_ledger([&](Ledger&) { return account_.has_doubts(); })) return {};
-  const size_t shapes = hash_shapes();
+bool Records::is_restless() {
+  if (!has_patterns_) return false;
   const std::scoped_lock lock(mutex_);
+  if (dynamic_ == true) return variety_.repeats_in_a_row() == 0;
+  return !variety_.has_settled() && variety_.repeats_in_a_row() < 2 && variety_.has_many_kinds();
+}
+
+bool Records::is_repeating() {
+  const std::scoped_lock lock(mutex_);
+  return variety_.repeats_in_a_row() > 0;
+}
+
+Records::Admission Records::admit(c10::function_ref<ir::Dims()> sizes, bool is_observed) {
+  if (dynamic_ != true && !with_ledger([&](Ledger&) { return account_.has_doubts(); })) return {};
+  ir::Dims given = sizes();
+  const size_t shapes = hash_of(given);
+  const std::scoped_lock lock(mutex_);
+  if (dynamic_ == true) argument_sizes_ = std::move(given);
   const bool is_admitted = account_.admits(shapes, is_exact()) || is_observed;
   if (!is_admitted) ++ledger_.unrecorded_calls;
   return {is_admitted, shapes};
@@ -63,6 +65,7 @@ Records::Admission Records::admit(c10::function_ref<size_t()> hash_shapes, bool 
 void Records::note_outcome(std::optional<size_t> shapes, const Effort& effort) {
   const std::scoped_lock lock(mutex_);
   account_.note_call(shapes, effort, is_exact());
+  variety_.note_call(effort);
 }
 
 void Records::note_programs(double seconds) {
@@ -100,13 +103,71 @@ void Records::evict_records() {
       " ops, so those used longest ago are dropped. Shapes or constants seem to change from call to call."));
 }
 
-bool Records::note_run(Node* end, std::span<const SlotMemory> memory) {
+bool Records::note_run(const std::shared_ptr<Node>& end, std::span<const SlotMemory> memory) {
   const std::scoped_lock lock(mutex_);
   const int64_t last_call = std::exchange(end->last_call, account_.calls());
   end->runs_in_a_row = account_.calls() - last_call <= 1 ? end->runs_in_a_row + 1 : 1;
   if (end->first_inputs) return false;
   end->first_inputs = std::make_shared<FirstInputs>(memory);
   return true;
+}
+
+std::vector<Fit> Records::start_fits() {
+  std::vector<Fit> fits;
+  if (!has_patterns_) return fits;
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<Pattern>& pattern : families_.patterns()) fits.push_back({pattern});
+  return fits;
+}
+
+/// A size that a weight has too is most likely a number of channels.
+std::set<int64_t> Records::freed_sizes(const Node& end) {
+  std::set<int64_t> sizes = with_ledger([&](Ledger&) { return std::set(argument_sizes_.begin(), argument_sizes_.end()); });
+  if (sizes.empty()) return sizes;
+  const Record record = end.path();
+  const std::set<int32_t> weights = weight_slots(record);
+  for (const RecordedOp* op : record) {
+    op->for_each_tensor([&](const TensorRef& tensor) {
+      for (const ir::Size size : weights.contains(tensor.slot) ? tensor.sizes : ir::Shape()) sizes.erase(size.pinned());
+    });
+  }
+  return sizes;
+}
+
+bool Records::generalize(const std::shared_ptr<Node>& end) {
+  if (dynamic_ == false || !end->op.device.is_cpu()) return false;
+  const size_t family = family_of(*end);
+  const auto samples = with_ledger([&](Ledger&) { return families_.add_sample(family, end); });
+  if (samples.size() < (dynamic_ == true ? 1U : 2U)) return false;
+  // Symbolic sizes take a lock of the compiler's, as does unloading code.
+  const InterpreterUnlocked unlocked;
+  const auto no_fork = delay_forks();
+  const std::shared_ptr<Pattern> pattern = internal::generalize(samples, freed_sizes(*end));
+  if (!pattern) return false;
+  pattern->family = family;
+  pattern->is_needed = dynamic_ == true || samples.size() > 2;
+  Patterns dropped;
+  const std::scoped_lock lock(mutex_);
+  if (pattern->steps.size() == end->depth) pattern->steps.back().node.first_inputs = end->first_inputs;
+  dropped = families_.add(pattern);
+  for (const std::shared_ptr<Pattern>& old : dropped) {
+    for (const Pattern::Step& step : old->steps) {
+      for (const CompiledGraph& graph : step.node.graphs) ledger_.graphs.erase(graph.number);
+    }
+  }
+  has_patterns_ = true;
+  return true;
+}
+
+std::shared_ptr<Node> Records::make_exact(const Fit& fit, size_t depth) {
+  std::shared_ptr<Node> end = root();
+  while (end && end->depth < depth) {
+    auto [signature, node] = instantiate(fit, *end);
+    end = add(signature, std::move(node));
+  }
+  const std::scoped_lock lock(mutex_);
+  if (end && !end->first_inputs) end->first_inputs = fit.node_at(depth)->first_inputs;
+  return end;
 }
 
 Gpus Records::gpus() {
@@ -125,7 +186,11 @@ void Records::note_break(Node* end, c10::function_ref<std::string()> describe) {
   std::string description = describe();
   with_ledger([&](Ledger& ledger) {
     ++ledger.break_count;
-    if (ledger.breaks.size() < kMaxListedBreaks) ledger.breaks.push_back(std::move(description));
+    if (const auto same = std::ranges::find(ledger.breaks, description, &Ledger::Break::first); same != ledger.breaks.end()) {
+      ++same->second;
+    } else if (ledger.breaks.size() < kMaxListedBreaks) {
+      ledger.breaks.emplace_back(std::move(description), 1);
+    }
   });
 }
 
@@ -144,84 +209,6 @@ void Records::note_immediate_fallbacks(std::span<const Fallback> fallbacks) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [key, times] : counts)
     ledger_.immediate_fallbacks[key] = std::max(ledger_.immediate_fallbacks[key], times);
-}
-
-std::shared_ptr<Executable> Records::find_executable(Node* end, const Liveness& liveness) {
-  const std::scoped_lock lock(mutex_);
-  CompiledGraph* serving = nullptr;
-  for (CompiledGraph& graph : end->graphs) {
-    if (graph.liveness == liveness) return tree_.use(graph).executable;
-    if (serves(graph.liveness, liveness)) serving = &graph;
-  }
-  return serving != nullptr ? tree_.use(*serving).executable : nullptr;
-}
-
-bool Records::affords_compile(const Node* end) {
-  const std::scoped_lock lock(mutex_);
-  if (end->is_left_to_libtorch) return false;
-  const bool affords = account_.affords_compile(end->runs_in_a_row, is_exact());
-  if (!affords) ++ledger_.declined_compiles;
-  return affords;
-}
-
-std::shared_ptr<Executable> Records::executable_for(Node* end, std::span<const SlotMemory> memory,
-                                                    std::span<Number> numbers) {
-  Liveness liveness(memory.size());
-  for (size_t slot = 0; slot < memory.size(); ++slot) liveness[slot] = memory[slot].is_live;
-  if (auto known = find_executable(end, liveness)) return known;
-  if (note_run(end, memory)) return nullptr;
-
-  const auto no_fork = delay_forks();
-  const std::scoped_lock one_at_a_time(compile_mutex_);
-  if (auto known = find_executable(end, liveness)) return known;
-  return affords_compile(end) ? compile(end, memory, numbers, liveness) : nullptr;
-}
-
-std::shared_ptr<Executable> Records::compile(Node* end, std::span<const SlotMemory> memory,
-                                             std::span<Number> numbers, const Liveness& liveness) {
-  const runtime::Stopwatch stopwatch;
-  std::shared_ptr<Executable> executable;
-  try {
-    const Record record = end->path();
-    const CompileRequest request{record, memory,    numbers, end->first_inputs->find_steady(record, memory),
-                                 mode_,  settings_, arenas_};
-    executable = end->op.device.is_cuda() ? compile_for_gpu(request) : compile_for_cpu(request);
-  } catch (const std::exception& error) {
-    const std::string why = c10::str("compiling failed: ", error.what());
-    const bool is_news = leave_to_libtorch(end, "LibTorch runs a graph, because " + why + ".");
-    TORCH_CHECK(!settings_.strict, "Braze: ", why, ". This is an error because BRAZE_STRICT is set.");
-    if (is_news) {
-      TORCH_WARN("Braze: ", why, ". LibTorch runs this graph from now on.");
-    }
-    return nullptr;
-  }
-  GraphSummary summary = executable->summary();
-  summary.compile_seconds = stopwatch.elapsed();
-  release_heap_after_compile();
-  if (end->op.device.is_cpu() && summary.arena_bytes > runtime::memory_limit() / 2) {
-    leave_to_libtorch(end,
-                      "LibTorch runs a graph whose temporaries would pass their limit, half of the memory.");
-    return nullptr;
-  }
-  std::optional<CompiledGraph> evicted;
-  const std::scoped_lock lock(mutex_);
-  if (ledger_.graphs.size() >= kMaxGraphs) evicted = tree_.evict_graph();
-  if (evicted) ledger_.graphs.erase(evicted->number);
-  account_.note_compile(summary.compile_seconds, end->depth);
-  end->graphs.push_back({liveness, executable, ledger_.add_graph(std::move(summary))});
-  tree_.use(end->graphs.back());
-  return executable;
-}
-
-bool Records::is_left_to_libtorch(const Node& end) {
-  const std::scoped_lock lock(mutex_);
-  return end.is_left_to_libtorch;
-}
-
-bool Records::leave_to_libtorch(Node* end, const std::string& note) {
-  const std::scoped_lock lock(mutex_);
-  end->is_left_to_libtorch = true;
-  return ledger_.notes.insert(note).second;
 }
 
 }  // namespace braze::internal

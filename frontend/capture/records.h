@@ -4,13 +4,15 @@
 
 #include "frontend/capture/account.h"
 #include "frontend/capture/ledger.h"
-#include "frontend/capture/tree.h"
+#include "frontend/capture/patterns/families.h"
+#include "frontend/capture/variety.h"
 #include "frontend/support/fork.h"
 #include "frontend/support/settings.h"
 
 namespace braze::internal {
 
 class ArenaPool;
+struct Order;
 
 /// What the sessions of one compiled function share: records, their programs and the ledger. Safe to use from
 /// any thread.
@@ -19,7 +21,11 @@ class Records {
   /// Gives the step count of a parameter whose optimizer keeps that outside tensors, or null.
   using StepCountOf = std::function<int64_t*(const at::Tensor& parameter)>;
 
-  explicit Records(Mode mode, StepCountOf step_count_of = nullptr);
+  /// For `dynamic`, see Options.
+  explicit Records(Mode mode, std::optional<bool> dynamic = std::nullopt, StepCountOf step_count_of = nullptr);
+  Records(const Records&) = delete;
+  Records& operator=(const Records&) = delete;
+  ~Records();
 
   Mode mode() const { return mode_; }
   int64_t* step_count_of(const at::Tensor& parameter) const {
@@ -33,11 +39,16 @@ class Records {
 
   /// Whether recent calls have mostly had no programs.
   bool is_wary();
+  /// Whether shapes change so much that observing a call for a replay would most likely be in vain.
+  bool is_restless();
+  /// Whether the last call was like the one before.
+  bool is_repeating();
   struct Admission {
     bool is_admitted = true;  ///< Whether the call is recorded or followed, rather than run eagerly.
     std::optional<size_t> shapes;
   };
-  Admission admit(c10::function_ref<size_t()> hash_shapes, bool is_observed);
+  /// `sizes` gives those of the call's arguments.
+  Admission admit(c10::function_ref<ir::Dims()> sizes, bool is_observed);
   void note_outcome(std::optional<size_t> shapes, const Effort& effort);
   void note_programs(double seconds);
 
@@ -46,12 +57,33 @@ class Records {
   /// Null if the tree is full of records that are in use.
   std::shared_ptr<Node> add(const Signature& signature, Node node);
   /// Notes a record's first run. Returns false if it has run before.
-  bool note_run(Node* end, std::span<const SlotMemory> memory);
+  bool note_run(const std::shared_ptr<Node>& end, std::span<const SlotMemory> memory);
 
-  /// The program for the record that ends at `end`, compiled now if it has been seen before and that is
-  /// likely to pay. Null if LibTorch should run the ops.
-  std::shared_ptr<Executable> executable_for(Node* end, std::span<const SlotMemory> memory,
-                                             std::span<Number> numbers);
+  /// The patterns, before their first op.
+  std::vector<Fit> start_fits();
+  /// Takes a new record as a sample of its family. Returns whether that gave a pattern.
+  bool generalize(const std::shared_ptr<Node>& end);
+  /// Adds the first ops of a pattern to the tree, with the fit's sizes. Null if that is full.
+  std::shared_ptr<Node> make_exact(const Fit& fit, size_t depth);
+
+  /// Pending ops that are about to run.
+  struct Ending {
+    std::shared_ptr<Node> end;  ///< In the tree if they have matched there, or else in the first fit.
+    std::span<const Fit> fits;
+    std::span<const SlotMemory> memory;
+    std::span<Number> numbers;
+    bool is_observed = false;
+  };
+  struct Choice {
+    std::shared_ptr<Executable> executable;  ///< Null if LibTorch should run the ops.
+    std::shared_ptr<Node> end;
+    ir::Ints symbols;
+    bool is_awaited = false;  ///< Whether a program is on its way.
+  };
+  /// Has one compiled if the ops have been seen before and that is likely to pay.
+  Choice choose_program(const Ending& ending);
+  /// Until the programs that are on their way have come.
+  void wait();
 
   /// Whether the record will never have a program.
   bool is_left_to_libtorch(const Node& end);
@@ -73,25 +105,49 @@ class Records {
   }
 
  private:
-  std::shared_ptr<Executable> find_executable(Node* end, const Liveness& liveness);
-  bool affords_compile(const Node* end);
+  /// Compiled code rounds differently from eager's, so nothing may then go by the clock.
+  static bool is_exact() { return at::globalContext().deterministicAlgorithms(); }
   void evict_records();
-  std::shared_ptr<Executable> compile(Node* end, std::span<const SlotMemory> memory,
-                                      std::span<Number> numbers, const Liveness& liveness);
+  std::set<int64_t> freed_sizes(const Node& end);
+
+  // These three need the lock.
+  const CompiledGraph* find_graph(Node& end, const Liveness& liveness, ir::Ints symbols = {}, int64_t weight = 0);
+  bool should_wait() const;
+  std::string tell_apart(const Order& order) const;
+
+  std::shared_ptr<Executable> find_exact(Node& end, const Liveness& liveness);
+  Choice find_symbolic(const Ending& ending, const Liveness& liveness, bool& is_far_heavier);
+  /// No caller waits for a program that `is_optional`.
+  Choice choose_exact(const Ending& ending, const std::shared_ptr<Node>& end, const Liveness& liveness, bool is_optional);
+  Choice choose_symbolic(const Ending& ending, const Liveness& liveness);
+  bool affords_compile(const Node& end);
+  /// Returns whether it is left in progress.
+  bool place(const Order& wanted, std::span<const SlotMemory> memory, bool waits);
+  void collect_orders();
+  void install(const Order& order);
   /// Returns false if the note was there already.
-  bool leave_to_libtorch(Node* end, const std::string& note);
+  bool leave_to_libtorch(Node& end, const std::string& note);
 
   const Mode mode_;
+  const std::optional<bool> dynamic_;
   const StepCountOf step_count_of_;
   const Settings settings_ = Settings::from_environment(mode_ == Mode::MaxAutotune);
   bool is_enabled_ = true;
   std::shared_ptr<ArenaPool> arenas_;
   std::mutex compile_mutex_;
+  std::mutex collect_mutex_;
+  std::atomic<bool> has_orders_ = false;
+  std::atomic<bool> has_patterns_ = false;
   ForkSafeMutex mutex_;  ///< Guards all below, and the parts of the nodes that change.
   RecordTree tree_;
+  Families families_;
+  ir::Dims argument_sizes_;  ///< Of the last call, if all sizes are to be symbolic.
+  std::vector<std::shared_ptr<Order>> orders_;
+  std::deque<std::pair<int64_t, std::weak_ptr<const Node>>> recent_graphs_;
   Gpus gpus_;
   Ledger ledger_;
   Account account_;
+  Variety variety_;
   int breaks_by_other_threads_ = 0;
 };
 

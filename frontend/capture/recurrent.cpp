@@ -30,13 +30,13 @@ struct Lstm {
   bool has_ordinary_shapes() const {
     if (input.dim() != 3 || state.size() != 2 || state[0].dim() != 3 || layers < 1) return false;
     const int64_t width = state[0].size(2);
-    const ir::Shape of_state = {layers * directions, input.size(is_batch_first ? 0 : 1), width};
+    const ir::Dims of_state = {layers * directions, input.size(is_batch_first ? 0 : 1), width};
     if (state[0].sizes() != of_state || state[1].sizes() != of_state ||
         std::ssize(weights) != layers * directions * weights_of_layer)
       return false;
     for (int64_t i = 0; i < std::ssize(weights); ++i) {
       const int64_t features = i < directions * weights_of_layer ? input.size(2) : directions * width;
-      ir::Shape shape = {4 * width};
+      ir::Dims shape = {4 * width};
       if (i % weights_of_layer < 2) shape.push_back(i % weights_of_layer == 0 ? features : width);
       if (weights[i].sizes() != shape) return false;
     }

@@ -9,6 +9,7 @@
 #include "frontend/execution/gpu/driver.h"
 #include "frontend/support/heap.h"
 #include "frontend/support/interpreter.h"
+#include "frontend/support/threads.h"
 #include "runtime/stopwatch.h"
 
 namespace braze::internal {
@@ -100,7 +101,9 @@ Session::Match Session::match(const Dispatch& call) {
     return {Outcome::RunsAtOnce};
   }
 
-  std::shared_ptr<Node> next = records_->find(*node_, signature_);
+  ++effort_.ops;
+  effort_.kind = c10::hash_combine(effort_.kind ^ std::hash<const OpInfo*>()(&op), hash_of(signature_.sizes));
+  std::shared_ptr<Node> next = find_next();
   if (next != nullptr && next->depth == 1 && std::atomic_ref(next->precedes_gpu).load()) {
     omen_ = next;
     flush(nullptr);
@@ -114,8 +117,37 @@ Session::Match Session::match(const Dispatch& call) {
     follow(call, std::move(next));
     return {};
   }
+  // Steady shapes are worth a record of their own, in which the op is no break.
+  if (const char* reason = find_stop(fits_, node_->depth, signature_); reason != nullptr && !forbids_breaks_ && !records_->is_repeating()) {
+    flush(reason, &op);
+    return {Outcome::RunsAtOnce, reason};
+  }
+  if (!leave_patterns()) {
+    flush(nullptr);
+    return {Outcome::RunsAtOnce};
+  }
+  signature_.form.front() = reinterpret_cast<int64_t>(node_.get());
   if (!recording_) catch_up();
   return record(call, first_number, std::move(*checked_indices));
+}
+
+std::shared_ptr<Node> Session::find_next() {
+  std::shared_ptr<Node> next = node_->is_symbolic ? nullptr : records_->find(*node_, signature_);
+  if (recording_ || (next && next->runs_at_once != nullptr)) return next;
+  if (node_->depth == 0) fits_ = records_->start_fits();
+  if (advance_fits(fits_, node_->depth, signature_)) return next ? next : fits_.front().node_at(node_->depth + 1);
+  if (next) fits_.clear();
+  return next;
+}
+
+bool Session::leave_patterns() {
+  if (node_->is_symbolic) {
+    std::shared_ptr<Node> exact = records_->make_exact(fits_.front(), node_->depth);
+    if (!exact) return false;
+    node_ = std::move(exact);
+  }
+  fits_.clear();
+  return true;
 }
 
 void Session::follow(const Dispatch& call, std::shared_ptr<Node> next) {
@@ -123,6 +155,8 @@ void Session::follow(const Dispatch& call, std::shared_ptr<Node> next) {
     if (int64_t* count = records_->step_count_of(call.arguments().front().toTensor()))
       counters_.note_increment(count, node_->depth);
   }
+  std::optional<ir::SizeScope> scope;
+  if (next->is_symbolic) scope.emplace(fits_.front().symbols);
   push_placeholders(next->op, call.stack, slots_);
   take_draw(next->op, call.stack, numbers_, listener_);
   advance(std::move(next));
@@ -137,7 +171,7 @@ void Session::advance(std::shared_ptr<Node> node) {
     if (is_new && !recording_) mark_pending(*slot.storage._unsafe_get_target(), *this, access);
   };
   node->op.for_each_written([&](const TensorRef& tensor) { note_use(tensor.slot, Access::Write); });
-  node->op.for_each_result([&](int32_t slot, size_t) {
+  node->op.for_each_result([&](int32_t slot, ir::Size) {
     note_use(slot, Access::Write);
     if (listener_ != nullptr) listener_->note_result(slots_[slot].storage._unsafe_get_target());
   });
@@ -156,7 +190,8 @@ Session::Match Session::record(const Dispatch& call, size_t first_number,
   const runtime::Stopwatch stopwatch;
   ending_record_on_error([&] {
     unlocked([&] {
-      call.device.is_cuda() ? record_on_gpu(call, node.op, numbers_, listener_)
+      const CoreLeftFree core;
+ call.device.is_cuda() ? record_on_gpu(call, node.op, numbers_, listener_)
                             : call_kernel(call.op.handle, call.keys, call.stack);
     });
   });
@@ -166,10 +201,15 @@ Session::Match Session::record(const Dispatch& call, size_t first_number,
   node.runs_at_once =
       describe_results(node.op, arguments, Arguments(call.stack).slice(first_result), slots_, numbers_);
   node.slot_count = slots_.size();
-  std::ranges::for_each(node.op.result_bytes, note_recorded_bytes);
+  for (const ir::Size bytes : node.op.result_bytes) note_recorded_bytes(bytes.pinned());
   const std::shared_ptr<Node> added = records_->add(signature_, std::move(node));
   if (added == nullptr) return {Outcome::TreeIsFull};
-  added->runs_at_once != nullptr ? flush(nullptr) : advance(added);
+  if (added->runs_at_once == nullptr) {
+    advance(added);
+    return {};
+  }
+  flush(nullptr);
+  records_->generalize(added);
   return {};
 }
 
@@ -181,6 +221,7 @@ void Session::unmark() {
 void Session::run_in_libtorch(const Node& end, std::span<const SlotMemory> memory,
                               void (*note_result_bytes)(size_t)) {
   const runtime::Stopwatch stopwatch;
+  const CoreLeftFree core;
   interpret(end.path(), memory, numbers_, counters_, note_result_bytes);
   // A failed compile costs its graph, and not the function.
   if (records_->is_left_to_libtorch(end)) return;
@@ -206,7 +247,7 @@ void Session::run_before(const c10::StorageImpl* storage, Access access) {
   try {
     const OwnAccess own;
     const c10::OptionalStreamGuard on_its_stream(stream_);
-    if (!stream_ && !records_->admits_break_by_other_thread(node_.get())) return catch_up();
+    if (!stream_ && !records_->admits_break_by_other_thread(node_.get()) && leave_patterns()) return catch_up();
     run_record("another thread uses one of its tensors", nullptr);
   } catch (...) {
     // The error is this call's, and not the other thread's.
@@ -257,6 +298,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   const OwnAccess own;
   const bool is_pending = is_following();
   const std::shared_ptr<Node> end = std::exchange(node_, records_->root());
+  const std::vector<Fit> fits = std::exchange(fits_, {});
   recording_ = false;
   // The marks stay until the values are there, so that other threads wait for them.
   const auto reset = c10::make_scope_exit([&] {
@@ -268,23 +310,31 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (end->depth == 0) return;
   const std::vector<SlotMemory> memory = slots_.hold(end->slot_count);
   if (!is_pending) {
-    records_->note_run(end.get(), memory);
+    if (records_->note_run(end, memory) && records_->generalize(end)) effort_.made_pattern = true;
     return;
   }
   if (cause != nullptr) records_->note_break(end.get(), [&] { return describe_break(*end, cause, op); });
   const InterpreterUnlocked unlocked;
-  std::shared_ptr<Executable> executable;
-  try {
-    executable = records_->executable_for(end.get(), memory, numbers_);
-  } catch (...) {
+  const auto leave_to_libtorch = [&] {
+    const ir::SizeScope scope(end->is_symbolic ? ir::Ints(fits.front().symbols) : ir::Ints());
     run_in_libtorch(*end, memory);
+  };
+  Records::Choice choice;
+  try {
+    choice = records_->choose_program({end, fits, memory, numbers_, listener() != nullptr});
+  } catch (...) {
+    leave_to_libtorch();
     throw;
   }
-  if (!executable) return run_in_libtorch(*end, memory);
-  if (listener() != nullptr) listener_->note_program(end->path(), executable, memory, numbers_);
-  ran_kernels_ = ran_kernels_ || executable->kernels() > 0;
+  effort_.awaits_program = effort_.awaits_program || choice.is_awaited;
+  if (!choice.executable) return leave_to_libtorch();
+  if (listener() != nullptr && !choice.end->is_symbolic) listener_->note_program(choice.end->path(), choice.executable, memory, numbers_);
+  ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0;
+  std::optional<ir::SizeScope> scope;
+  if (choice.end->is_symbolic) scope.emplace(choice.symbols);
   const runtime::Stopwatch stopwatch;
-  executable->run(memory, numbers_, counters_);
+  const CoreLeftFree core;
+  choice.executable->run(memory, numbers_, counters_);
   effort_.program_seconds += stopwatch.elapsed();
 }
 

@@ -23,7 +23,7 @@ struct Dispatch {
 
 /// Matches the ops of one call against its function's records, and flushes them.
 ///
-/// It follows the records op by op, handing out placeholders and leaving the work pending. From the first op
+/// It follows the records and the patterns op by op, handing out placeholders and leaving the work pending. From the first op
 /// that no record has, it runs the ops for real and records them. A flush ends either kind of run, and the
 /// next op starts again from the root of the tree.
 ///
@@ -67,6 +67,8 @@ class Session final : public PendingWork {
   /// Later calls will run this record's ops at once, since a GPU's op follows them.
   void note_gpu_follows();
 
+  void note_size_from_values() { effort_.has_sizes_from_values = true; }
+
   bool ran_kernels() const { return ran_kernels_; }
   const Effort& effort() const { return effort_; }
   /// Whether another thread has run its pending ops.
@@ -75,6 +77,10 @@ class Session final : public PendingWork {
  private:
   bool is_following() const { return !recording_ && node_->depth > 0; }
   void make_room();
+  /// The node that follows for the signature: in the tree if it has one, or else in a pattern.
+  std::shared_ptr<Node> find_next();
+  /// Moves from a pattern to the tree. Returns false if that is full.
+  bool leave_patterns();
   void follow(const Dispatch& call, std::shared_ptr<Node> next);
   Match record(const Dispatch& call, size_t first_number, std::vector<IndexRange> checked_indices);
   void advance(std::shared_ptr<Node> node);
@@ -97,6 +103,7 @@ class Session final : public PendingWork {
   std::recursive_mutex mutex_;
 
   std::shared_ptr<Node> node_;
+  std::vector<Fit> fits_;  ///< If the node is symbolic, it belongs to the first.
   bool recording_ = false;
   SlotTable slots_;
   std::vector<Number> numbers_;

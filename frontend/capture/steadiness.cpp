@@ -3,9 +3,7 @@
 #include "frontend/execution/cpu/prepared_weights.h"
 
 namespace braze::internal {
-namespace {
 
-/// The slots that convolutions and linear layers take as their weights.
 std::set<int32_t> weight_slots(const Record& record) {
   std::set<int32_t> slots;
   for (const RecordedOp* op : record) {
@@ -26,8 +24,6 @@ std::set<int32_t> weight_slots(const Record& record) {
   }
   return slots;
 }
-
-}  // namespace
 
 FirstInputs::FirstInputs(std::span<const SlotMemory> memory) {
   for (size_t slot = 0; slot < memory.size(); ++slot) {

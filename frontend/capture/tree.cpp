@@ -49,9 +49,9 @@ std::vector<std::shared_ptr<Node>> RecordTree::evict_nodes(size_t size) {
 
   std::vector<std::shared_ptr<Node>> evicted;
   while (nodes_.size() > size && !leaves.empty()) {
-    const Node* leaf = leaves.top();
+    Node* leaf = leaves.top();
     leaves.pop();
-    evicted.push_back(std::move(nodes_.extract(leaf->entry->first).mapped()));
+    evicted.push_back(std::move(nodes_.extract(std::exchange(leaf->entry, nullptr)->first).mapped()));
     leaf->parent->last_child = nullptr;
     --leaf->parent->children;
     offer(*leaf->parent);

@@ -14,6 +14,7 @@ struct CompiledGraph {
   Liveness liveness;
   std::shared_ptr<Executable> executable;
   int64_t number = 0;  ///< In the ledger.
+  int64_t weight = 0;  ///< Of the call that it is tuned for; see Pattern.
   int64_t last_use = 0;
 
   /// Whether a plan or a running call has it. They count on the ops of its record.
@@ -28,10 +29,11 @@ struct Node {
   RecordedOp op;
   size_t depth = 0;
   size_t slot_count = 0;
+  bool is_symbolic = false;  ///< Whether it belongs to a pattern, and not to the tree.
   /// Set if the op turned out not to be deferrable, which ends the record at the parent.
   const char* runs_at_once = nullptr;
 
-  const Entry* entry = nullptr;
+  const Entry* entry = nullptr;  ///< Null once it is evicted.
   const Entry* last_child = nullptr;
   size_t children = 0;
   int64_t last_use = 0;
@@ -45,6 +47,7 @@ struct Node {
   bool counted_as_break = false;
   bool is_left_to_libtorch = false;
   std::vector<CompiledGraph> graphs;
+  std::vector<size_t> recent_symbols;  ///< Hashes, of calls that found no graph.
 
   Record path() const;
 };

@@ -39,7 +39,7 @@ bool Executable::try_to_run(std::span<const SlotMemory> memory, std::span<Number
       const SlotMemory& slot = memory[binding.position];
       const SlotBuffer& buffer = lowering_.slots[binding.position];
       if (!slot.is_input) {
-        c10::DataPtr data = allocate_result(buffer.result_bytes);
+        c10::DataPtr data = allocate_result(buffer.result_bytes.current());
         slot.storage ? give_memory(slot.storage, std::move(data)) : unwanted.push_back(std::move(data));
       }
       arguments.push_back(
@@ -69,11 +69,11 @@ void Executable::perform(const CallSite& site, std::span<void* const> operands,
   c10::SmallVector<c10::Storage, 8> storages;
   for (size_t i = 0; i < site.slots.size(); ++i) {
     const SlotBuffer& buffer = lowering_.slots[site.slots[i]];
-    storages.push_back(borrow(operands[i], buffer.size() * buffer.item_bytes, buffer.device));
+    storages.push_back(borrow(operands[i], buffer.bytes(), buffer.device));
   }
   const auto memory_of = [&](int32_t slot) {
     const auto position = std::ranges::find(site.slots, slot) - site.slots.begin();
-    return SlotMemory{storages[position], -lowering_.slots[slot].extent.low};
+    return SlotMemory{storages[position], -lowering_.slots[slot].first()};
   };
   run_op(*record_[site.op], memory_of, numbers);
 }

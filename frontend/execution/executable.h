@@ -19,6 +19,11 @@ struct CompileRequest {
   Mode mode;
   const Settings& settings;
   std::shared_ptr<ArenaPool> arenas;
+  int threads = 1;
+  ir::Ints hints;  ///< For the record's symbols.
+  /// Otherwise `memory` has no storages, and there are no numbers.
+  bool may_tune = true;
+  bool is_in_background = false;
 };
 
 /// A compiled record: a program, and how to bind it to the tensors of a call.
@@ -29,7 +34,10 @@ class Executable {
   GraphSummary summary() const;
   int64_t kernels() const { return summary_.kernels; }
 
-  /// On a GPU, it only puts the work on the current stream.
+  /// Whether it is right for these values of its record's symbols.
+  bool fits(ir::Ints symbols) const { return ir::hold(assumptions_, symbols); }
+
+  /// It takes the symbols from the thread's scope. On a GPU, it only puts the work on the current stream.
   void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters) const;
 
  protected:
@@ -44,6 +52,7 @@ class Executable {
   std::shared_ptr<ArenaPool> arenas_;
   Lowering lowering_;
   GraphSummary summary_;
+  ir::Assumptions assumptions_;
 
  private:
   virtual c10::DataPtr allocate_result(size_t bytes) const = 0;

@@ -6,8 +6,10 @@ namespace {
 template <typename Integer>
 bool all_in(const IndexRange& range, const at::Tensor& indices) {
   const at::Tensor dense = indices.contiguous();
+  const int64_t lowest = range.lowest.current();
+  const int64_t size = range.size.current();
   return std::ranges::all_of(std::span(dense.const_data_ptr<Integer>(), dense.numel()), [&](int64_t value) {
-    return (value >= range.lowest && value < range.size) || value == range.ignored;
+    return (value >= lowest && value < size) || value == range.ignored;
   });
 }
 

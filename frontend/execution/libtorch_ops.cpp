@@ -11,11 +11,10 @@ using MemoryOf = c10::function_ref<SlotMemory(int32_t)>;
 at::Tensor tensor_for(const TensorRef& reference, MemoryOf memory_of) {
   if (reference.slot == TensorRef::kUndefined) return {};
   if (!reference.has_data())
-    return at::empty_strided(reference.sizes, reference.placement.steps,
+    return at::empty_strided(current_dims(reference.sizes), current_dims(reference.placement.steps),
                              at::dtype(reference.dtype).device(reference.device));
   SlotMemory memory = memory_of(reference.slot);
-  return tensor_on(std::move(memory.storage), reference.dtype, reference.sizes, reference.placement.steps,
-                   memory.origin + reference.placement.offset);
+  return reference.on(std::move(memory.storage), memory.origin);
 }
 
 c10::IValue value_for(const Item& item, MemoryOf memory_of, std::span<const Number> numbers) {
@@ -33,7 +32,7 @@ c10::IValue value_for(const Item& item, MemoryOf memory_of, std::span<const Numb
     }
     return list;
   }
-  c10::IValue value = item.constant;
+  c10::IValue value = item.current();
   if (item.kind == Item::Kind::Number) {
     value = value.isDouble() ? c10::IValue(numbers[item.position].real)
                              : c10::IValue(numbers[item.position].integer);
@@ -44,9 +43,9 @@ c10::IValue value_for(const Item& item, MemoryOf memory_of, std::span<const Numb
 void store_result(const RecordedOp& op, const TensorRef& reference, const at::Tensor& result,
                   MemoryOf memory_of) {
   if (reference.slot == TensorRef::kUndefined) return;
-  TORCH_CHECK(
-      result.defined() && result.sizes() == reference.sizes && result.scalar_type() == reference.dtype,
-      "Braze: ", op.info->name, " was recorded with a result of shape ", c10::IntArrayRef(reference.sizes),
+  const c10::DimVector sizes = current_dims(reference.sizes);
+  TORCH_CHECK(result.defined() && result.sizes() == sizes && result.scalar_type() == reference.dtype,
+      "Braze: ", op.info->name, " was recorded with a result of shape ", c10::IntArrayRef(sizes),
       " and now gives another for inputs of the same shapes. Move it out of the compiled function.");
   if (!reference.has_data()) return;
   at::Tensor target = tensor_for(reference, memory_of);
@@ -100,7 +99,8 @@ void interpret(const Record& record, std::span<const SlotMemory> memory, std::sp
 
   for (size_t i = 0; i < record.size(); ++i) {
     try {
-      record[i]->for_each_result([&](int32_t slot, size_t bytes) {
+      record[i]->for_each_result([&](int32_t slot, ir::Size size) {
+        const size_t bytes = size.current();
         if (note_result_bytes != nullptr) note_result_bytes(bytes);
         c10::DataPtr data = allocate_on(record[i]->device, bytes);
         if (const c10::Storage& placeholder = memory[slot].storage) {
@@ -132,7 +132,7 @@ void invalidate_results(const Record& record, size_t first, std::span<const Slot
       slot.storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(message);
   };
   for (const RecordedOp* op : std::span(record).subspan(first)) {
-    op->for_each_result([&](int32_t slot, size_t) { invalidate(memory[slot]); });
+    op->for_each_result([&](int32_t slot, ir::Size) { invalidate(memory[slot]); });
   }
   for (const SlotMemory& slot : memory) {
     if (slot.ops_before > first) invalidate(slot);

@@ -6,7 +6,7 @@ namespace {
 /// An expanded example lends no strides, since the library's input may differ where the example repeats.
 at::Tensor with_strides_of(const at::Tensor& example, const at::Tensor& dense) {
   if (dense.numel() == 0 || dense.strides() == example.strides() ||
-      !ir::nested_dims(example.sizes().vec(), {0, example.strides().vec()}))
+      !ir::nested_dims(ir::to_shape(example.sizes()), {0, ir::to_shape(example.strides())}))
     return dense;
   if (example.is_contiguous()) return dense.as_strided(example.sizes(), example.strides());
   return at::empty_strided(example.sizes(), example.strides(), dense.options()).copy_(dense);
@@ -49,8 +49,8 @@ void Examples::require_no_use_of_gaps(const Trace& trace) const {
     for (const RecordedOp* op : trace.record) {
       op->for_each_tensor([&](const TensorRef& used) {
         if (used.slot != slot) return;
-        const int64_t offset = trace.slots[slot].origin + used.placement.offset;
-        if (!is_element.as_strided(used.sizes, used.placement.steps, offset).all().item<bool>())
+        const int64_t offset = trace.slots[slot].origin + used.placement.offset.pinned();
+        if (!is_element.as_strided(current_dims(used.sizes), current_dims(used.placement.steps), offset).all().item<bool>())
           throw std::runtime_error("as_strided reaches memory between the elements of input '" +
                                    examples_[i].name + "'. Pass the whole tensor that it is cut from.");
       });

@@ -56,7 +56,7 @@ class Packer {
   /// An input with one number for each parameter group.
   void add_setting(const std::string& name, double example) {
     const int64_t groups = std::ssize(capture_.holdings.groups);
-    const at::Tensor values = at::full(groups == 1 ? ir::Shape() : ir::Shape{groups}, example, c10::kDouble);
+    const at::Tensor values = at::full(groups == 1 ? ir::Dims() : ir::Dims{groups}, example, c10::kDouble);
     package_.interface.inputs.push_back(type_of(name, values));
     package_.example_inputs.push_back(contents_of(*storage_of(values)));
   }
@@ -109,8 +109,8 @@ class Packer {
 
   /// Binds the graph's next argument to what the slot holds at the start or, for an output, at the end.
   void bind(size_t slot, const SlotBuffer& buffer, bool is_written) {
-    const int64_t first = (trace_.slots[slot].origin + buffer.extent.low) * buffer.item_bytes;
-    const int64_t end = first + (buffer.size() * buffer.item_bytes);
+    const int64_t first = (trace_.slots[slot].origin + buffer.first()) * buffer.item_bytes;
+    const int64_t end = first + buffer.bytes();
     c10::Storage storage = trace_.slots[slot].input;
     if (const auto found = ends_.find(trace_.storage_in(slot)); found != ends_.end()) {
       package_.interface.arguments.push_back({found->second.kind, found->second.number, first});
@@ -120,7 +120,7 @@ class Packer {
       storage = borrow(const_cast<char*>(constant->second.data()), constant->second.size());
     } else if (!named_.contains(storage.unsafeGetStorageImpl())) {
       add_state(c10::str("state_", unnamed_state_++),
-                tensor_on(storage, buffer.dtype, {buffer.size()}, {1}, first / buffer.item_bytes));
+                tensor_on(storage, buffer.dtype, {buffer.size().pinned()}, {1}, first / buffer.item_bytes));
     }
     blocks_.add_argument(storage, first, end, is_written);
   }
@@ -192,7 +192,7 @@ class Packer {
     memory.add_ops(trace_.record);
     graph_.set_origin("optimizer braze::step");
     if (!capture_.counted.empty())
-      graph_.write(graph_.read(counts, counts_.sizes(), {0, {1}}) + 1, counts, {0, {1}});
+      graph_.write(graph_.read(counts, ir::to_shape(counts_.sizes()), {0, {1}}) + 1, counts, {0, {1}});
   }
 
   ir::Value number(size_t position, Element element) {

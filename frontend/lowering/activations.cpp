@@ -11,7 +11,7 @@ Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 Value exact_gelu(Value x) { return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
 
 /// From the distance to the largest score, which cannot overflow.
-Value softmax(Value x, const Shape& axes) {
+Value softmax(Value x, const Dims& axes) {
   const Value weights = exp(x - spread(max(x, axes), x.shape(), axes));
   return weights * spread(1 / sum(weights, axes), x.shape(), axes);
 }
@@ -76,7 +76,7 @@ Value log_sigmoid_backward(Op& op) {
 
 Value log_softmax(Op& op) {
   const Value x = op.as_result(0);
-  const Shape axes = op.axes(1);
+  const Dims axes = op.axes(1);
   const Value shifted = x - spread(max(x, axes), x.shape(), axes);
   return shifted - spread(log(sum(exp(shifted), axes)), x.shape(), axes);
 }
@@ -85,7 +85,7 @@ Value softmax_backward(Op& op, bool logarithm) {
   // On a GPU, both may be wider than the result.
   const Value gradient = number(op, 0);
   const Value output = number(op, 1);
-  const Shape axes = op.axes(2);
+  const Dims axes = op.axes(2);
   const Value total = spread(sum(logarithm ? gradient : gradient * output, axes), output.shape(), axes);
   return logarithm ? gradient - exp(output) * total : (gradient - total) * output;
 }
@@ -134,7 +134,7 @@ Value softshrink(Op& op) {
 
 std::pair<Value, Value> halves(Op& op, size_t position) {
   const int64_t dim = op.dim(position + 1, position);
-  const int64_t half = op.shape(position)[dim] / 2;
+  const Size half = op.shape(position)[dim] / 2;
   return {narrowed(op.value(position), dim, 0, half), narrowed(op.value(position), dim, half, half)};
 }
 

@@ -8,6 +8,6 @@ Value relu(Value x);
 Value sigmoid(Value x);
 Value exact_gelu(Value x);
 Value approximate_gelu(Value x);
-Value softmax(Value x, const Shape& axes);
+Value softmax(Value x, const Dims& axes);
 
 }  // namespace braze::internal

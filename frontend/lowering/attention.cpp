@@ -34,7 +34,7 @@ struct Positions {
 
 void require_few_scores(const Op& op, const Shape& shape) {
   require(ir::product(shape) <= (op.is_on_gpu() ? kMaxScoresOnGpu : kMaxScores) &&
-              ir::product(std::span(shape).last(2)) <= kMaxScoresOfHead,
+              ir::product(ir::Sizes(shape).last(2)) <= kMaxScoresOfHead,
           "its scores would take too much memory");
 }
 
@@ -51,11 +51,11 @@ class Attention {
     query = grouped(at.query);
     key = grouped(at.query + 1);
     value = grouped(at.query + 2);
-    scale = op.has(at.scale) ? op.real(at.scale) : 1 / std::sqrt(static_cast<double>(shape.back()));
+    scale = op.has(at.scale) ? op.real(at.scale) : 1 / std::sqrt(static_cast<double>(fixed(shape.back())));
     shape.back() = key.shape()[3];
     require_few_scores(op, shape);
     // Written as in the forward pass, the product would be shared with it.
-    const bool recomputes = at.query > 0 && ir::product(shape) > kMaxKeptScores && !op.is_on_gpu();
+    const bool recomputes = at.query > 0 && ir::product(shape).hint() > kMaxKeptScores && !op.is_on_gpu();
     scores = recomputes ? multiply(query * scale, transposed(key), Triangle::LowerResult)
                         : multiply(query, transposed(key), Triangle::LowerResult) * scale;
     if (op.has(at.mask)) {
@@ -89,7 +89,7 @@ class Attention {
   }
 
   static Value along_rows(Value per_row, const Value& model) {
-    return spread(per_row, model.shape(), Shape{4});
+    return spread(per_row, model.shape(), Dims{4});
   }
 
   Value query;
@@ -99,7 +99,7 @@ class Attention {
   double scale = 1;
 
  private:
-  int64_t key_heads_;
+  Size key_heads_;
   bool is_causal_;
   Op& op_;
 };
@@ -110,7 +110,7 @@ void set_logarithms(Op& op, Value logarithms) {
   Shape shape = op.shape(0);
   shape.pop_back();
   logarithms = reshape(logarithms, shape);
-  const int64_t queries = std::exchange(shape[2], op.result(1).sizes[2]);
+  const Size queries = std::exchange(shape[2], op.result(1).sizes[2]);
   op.set(1, shape[2] == queries ? logarithms : padded_view(logarithms, shape, ir::identity_map(3), HUGE_VAL));
 }
 
@@ -123,7 +123,7 @@ Value read_logarithms(Op& op, const Positions& at) {
 Value attend(Op& op, const Positions& at) {
   const Attention attention(op, at);
   op.leave_unset(2);
-  const Shape keys = {4};
+  const Dims keys = {4};
   // A row that is masked throughout gives zeros.
   const Value largest = max(attention.scores, keys);
   const Value shift = where(equal(largest, -HUGE_VAL), 0, largest);
@@ -142,12 +142,12 @@ Value attend_backward(Op& op, const Positions& at) {
   const Value weights = exp(
       attention.scores - Attention::along_rows(attention.grouped(read_logarithms(op, at)), attention.scores));
   const Value expected =
-      Attention::along_rows(sum(gradient * attention.grouped(at.output), Shape{4}), weights);
+      Attention::along_rows(sum(gradient * attention.grouped(at.output), Dims{4}), weights);
   const Value of_scores = attention.as_factor(
       weights *
       (attention.multiply(gradient, transposed(attention.value), Triangle::LowerResult) - expected) *
       attention.scale);
-  const auto over_heads = [](Value x) { return x.shape()[2] == 1 ? x : sum(x, Shape{2}); };
+  const auto over_heads = [](Value x) { return x.shape()[2] == 1 ? x : sum(x, Dims{2}); };
   op.set(2, over_heads(attention.multiply(transposed(attention.as_factor(weights)), gradient,
                                           Triangle::UpperFactor)));
   op.set(1, over_heads(attention.multiply(transposed(of_scores), attention.query, Triangle::UpperFactor)));

@@ -10,13 +10,13 @@ Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
 /// Numbers the loops of a contraction in the order in which they are added.
 class Loops {
  public:
-  int64_t add(int64_t size) {
+  int64_t add(Size size) {
     sizes_.push_back(size);
     return std::ssize(sizes_) - 1;
   }
-  Shape add(const Shape& sizes) {
-    Shape dims;
-    for (const int64_t size : sizes) dims.push_back(add(size));
+  Dims add(const Shape& sizes) {
+    Dims dims;
+    for (const Size size : sizes) dims.push_back(add(size));
     return dims;
   }
   const Shape& sizes() const { return sizes_; }
@@ -53,9 +53,9 @@ class Convolution {
     const int64_t n = loops.add(output_[0]);
     const Index group = add_group(loops);
     const int64_t o = loops.add(outputs_per_group());
-    const Shape pixels = loops.add(spatial(output_));
+    const Dims pixels = loops.add(spatial(output_));
     const int64_t kept = std::ssize(loops.sizes());
-    const Shape taps = loops.add(spatial(weight_));
+    const Dims taps = loops.add(spatial(weight_));
     const int64_t c = loops.add(weight_[1]);
     const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
     return reshape(
@@ -69,16 +69,16 @@ class Convolution {
     const int64_t n = loops.add(input_[0]);
     const Index group = add_group(loops);
     const int64_t c = loops.add(weight_[1]);
-    const Shape pixels = loops.add(spatial(input_));
+    const Dims pixels = loops.add(spatial(input_));
     const int64_t kept = std::ssize(loops.sizes());
-    const Shape taps = loops.add(spatial(weight_));
+    const Dims taps = loops.add(spatial(weight_));
     const int64_t o = loops.add(outputs_per_group());
     // Spread out by the stride, the output lines up with the input again.
     IndexMap output_pixel;
     for (size_t d = 0; d < pixels.size(); ++d) {
       output_pixel.push_back(Index::dim(pixels[d]) + padding_[d] - Index::dim(taps[d]) * dilation_[d]);
     }
-    Shape gaps = stride_;
+    Dims gaps = stride_;
     gaps.insert(gaps.begin(), {1, 1});
     const IndexMap read = tensor_map(Index::dim(n), output_channel(group, o), output_pixel);
     return reshape(contract(padded_view(gradient, loops.sizes(), read, 0, gaps),
@@ -92,9 +92,9 @@ class Convolution {
     const Index group = add_group(loops);
     const int64_t o = loops.add(outputs_per_group());
     const int64_t c = loops.add(weight_[1]);
-    const Shape taps = loops.add(spatial(weight_));
+    const Dims taps = loops.add(spatial(weight_));
     const int64_t kept = std::ssize(loops.sizes());
-    const Shape pixels = loops.add(spatial(output_));
+    const Dims pixels = loops.add(spatial(output_));
     const int64_t n = loops.add(input_[0]);
     const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
     const IndexMap upstream = tensor_map(Index::dim(n), output_channel(group, o), ir::dims_map(pixels));
@@ -105,14 +105,14 @@ class Convolution {
   }
 
  private:
-  Shape settings(ir::ConvolutionResult result) const {
-    Shape numbers = {static_cast<int64_t>(result), groups_};
+  Dims settings(ir::ConvolutionResult result) const {
+    Dims numbers = {static_cast<int64_t>(result), groups_};
     for (size_t d = 0; d < stride_.size(); ++d)
       numbers.insert(numbers.end(), {stride_[d], padding_[d], dilation_[d]});
     return numbers;
   }
 
-  int64_t outputs_per_group() const { return weight_[0] / groups_; }
+  Size outputs_per_group() const { return weight_[0] / groups_; }
   Index add_group(Loops& loops) const { return groups_ == 1 ? Index() : Index::dim(loops.add(groups_)); }
   Index input_channel(const Index& group, int64_t c) const { return group * weight_[1] + Index::dim(c); }
   Index output_channel(const Index& group, int64_t o) const {
@@ -120,12 +120,12 @@ class Convolution {
   }
 
   Value weights(Value weight, const Loops& loops, const Index& group, int64_t o, int64_t c,
-                const Shape& taps) const {
+                const Dims& taps) const {
     return view(weight, loops.sizes(),
                 tensor_map(output_channel(group, o), Index::dim(c), ir::dims_map(taps)));
   }
 
-  IndexMap input_pixel(const Shape& output_pixels, const Shape& taps) const {
+  IndexMap input_pixel(const Dims& output_pixels, const Dims& taps) const {
     IndexMap pixel;
     for (size_t d = 0; d < taps.size(); ++d) {
       pixel.push_back(Index::dim(output_pixels[d]) * stride_[d] + Index::dim(taps[d]) * dilation_[d] -
@@ -138,9 +138,9 @@ class Convolution {
   Shape weight_;
   Shape output_;
   int64_t groups_;
-  Shape stride_;
-  Shape padding_;
-  Shape dilation_;
+  Dims stride_;
+  Dims padding_;
+  Dims dilation_;
 };
 
 Value convolution(Op& op) {

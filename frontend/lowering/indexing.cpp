@@ -31,18 +31,18 @@ void raise_runtime_error(bool valid) { TORCH_CHECK(valid, "an index is out of bo
 
 Value with_dims(Value x) { return x.rank() == 0 ? with_unit_dims(x, Shape{1}) : x; }
 
-Value checked(Op& op, Value index, int64_t size, Check raise, bool wraps = false, size_t item = 0) {
+Value checked(Op& op, Value index, Size limit, Check raise, bool wraps = false, size_t item = 0) {
   require(index.element() == Element::I64 || index.element() == Element::I32, "it takes a mask");
   index = cast(index, Element::I64);
-  const auto limit = static_cast<double>(size);
-  if (!op.indices_checked(item)) op.check((index < (wraps ? -limit : 0)) | (index >= limit), raise);
+  
+  if (!op.indices_checked(item)) op.check((index < (wraps ? -limit : Size())) | (index >= limit), raise);
   return wraps ? where(index < 0, index + limit, index) : index;
 }
 
 Value scatter_into_self(Op& op, Value updates, const Indexing& indexing, bool adds) {
   const Value target = with_dims(op.value(0));
   require(!op.is_in_place() ||
-              ir::product(target.shape()) <= std::max(kMaxCopiedElements, 8 * ir::product(indexing.loops)),
+              ir::product(target.shape()).hint() <= std::max(kMaxCopiedElements, 8 * ir::product(indexing.loops).hint()),
           "it updates a small part of a large tensor in place");
   return scatter(target, updates, indexing, adds);
 }
@@ -102,7 +102,7 @@ Indexing advanced(Op& op) {
   const bool adjacent = indexing.indices.back().first - first + 1 == std::ssize(indexing.indices);
   for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
     if (dim == (adjacent ? first : 0)) {
-      for (const int64_t size : all.shape()) {
+      for (const Size size : all.shape()) {
         indexing.index_position.push_back(Index::dim(std::ssize(indexing.loops)));
         indexing.loops.push_back(size);
       }
@@ -133,7 +133,7 @@ Value embedding_backward(Op& op) {
   const Value index = cast(op.value(1), Element::I64);
   const Indexing indexing = selecting(table, 0, index);
   // Eager passes over an index that is out of range, as it does over the padding.
-  const Value counts = unequal(index, op.value(3)) & (index >= 0) & (index < static_cast<double>(table[0]));
+  const Value counts = unequal(index, op.value(3)) & (index >= 0) & (index < table[0]);
   const Value gradient = reshape(op.value(0), indexing.loops);
   const Value updates = where(view(counts, indexing.loops, indexing.index_position), gradient, 0);
   return scatter(op.graph().constant(gradient.element(), 0, table), updates, indexing, /*adds=*/true);

@@ -11,12 +11,19 @@ constexpr float kSmallestVariance = 1e-12F;
 
 Value reduce_loss(Value losses, int64_t reduction) {
   if (reduction == at::Reduction::None) return losses;
-  const Shape axes = ir::sequence(losses.rank());
+  const Dims axes = ir::sequence(losses.rank());
   return reduction == at::Reduction::Mean ? mean(losses, axes) : sum(losses, axes);
 }
 
-double mean_divisor(const Op& op, size_t input, size_t reduction) {
-  return op.integer(reduction) == at::Reduction::Mean ? static_cast<double>(ir::product(op.shape(input))) : 1;
+Size mean_divisor(const Op& op, size_t input, size_t reduction) {
+  return op.integer(reduction) == at::Reduction::Mean ? ir::product(op.shape(input)) : 1;
+}
+
+/// Divided in float64, as eager does.
+Value over_divisor(Op& op, double number, Size divisor) {
+  const Element element = computed_as(op.result_element());
+  if (divisor.is_constant()) return op.graph().constant(element, number / static_cast<double>(divisor.pinned()));
+  return cast(number / op.graph().number(Element::F64, divisor), element);
 }
 
 Value mse(Op& op) {
@@ -31,7 +38,7 @@ void require_wide_on_gpu(const Op& op) {
 
 Value mse_backward(Op& op) {
   require_wide_on_gpu(op);
-  return (2 / mean_divisor(op, 1, 3)) * (op.as_result(1) - op.as_result(2)) * op.as_result(0);
+  return over_divisor(op, 2, mean_divisor(op, 1, 3)) * (op.as_result(1) - op.as_result(2)) * op.as_result(0);
 }
 
 Value is_probability(Value x) { return (x >= 0) & (x <= 1); }
@@ -57,7 +64,7 @@ Value binary_cross_entropy_backward(Op& op) {
 
 /// The labels of a negative log-likelihood, against scores of shape [samples, classes, ...] or [classes].
 struct Labels {
-  Shape classes;  ///< That axis of the scores.
+  Dims classes;  ///< That axis of the scores.
   Value chosen;   ///< For each score: whether it is its sample's class, and that is not ignored.
   Value weights;  ///< For each sample: the weight of its class, or zero if that is ignored.
 
@@ -69,7 +76,7 @@ struct Labels {
     const Value labels = with_unit_dims(op.value(scores + 1, Element::I64), samples);
     const Value counted = unequal(labels, op.value(scores + 4));
     if (!op.indices_checked()) {
-      op.check(counted & ((labels < 0) | (labels >= static_cast<double>(shape[classes[0]]))),
+      op.check(counted & ((labels < 0) | (labels >= shape[classes[0]])),
                [](bool valid) { TORCH_CHECK_INDEX(valid, "Target is out of bounds."); });
     }
     const Value label_or_none = spread(where(counted, labels, -1), shape, classes);
@@ -89,7 +96,7 @@ Value nll(Op& op) {
     op.set(1, op.graph().constant(losses.element(), 0));
     return losses;
   }
-  const Shape samples = ir::sequence(losses.rank());
+  const Dims samples = ir::sequence(losses.rank());
   const Value total_weight = sum(labels.weights, samples);
   op.set(1, total_weight);
   const Value total = sum(losses, samples);
@@ -116,7 +123,7 @@ Value smooth_l1_backward(Op& op, bool is_huber) {
   const Value difference = op.as_result(1) - op.as_result(2);
   const double bound = op.real(4);
   const Value slope = where(difference <= -bound, -1, where(difference >= bound, 1, difference / bound));
-  return slope * op.as_result(0) * ((is_huber ? bound : 1) / mean_divisor(op, 1, 3));
+  return slope * op.as_result(0) * over_divisor(op, is_huber ? bound : 1, mean_divisor(op, 1, 3));
 }
 
 Value soft_margin_backward(Op& op) {

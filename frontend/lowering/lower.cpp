@@ -11,14 +11,17 @@ std::vector<SlotBuffer> measure_slots(const Record& record, std::span<const Slot
   for (const RecordedOp* op : record) {
     op->for_each_tensor([&](const TensorRef& tensor) {
       SlotBuffer& slot = slots[tensor.slot];
-      slot.extent = {std::min(slot.extent.low, tensor.extent().low),
-                     std::max(slot.extent.high, tensor.extent().high)};
+      const ir::Interval extent = tensor.extent();
+      if (slot.item_bytes == 0) slot.extent = extent;
+      // A result of symbolic size fills its storage, so no view can reach further.
+      if (memory[tensor.slot].is_input || slot.extent.high.is_constant())
+        slot.extent = {smaller(slot.extent.low, extent.low), larger(slot.extent.high, extent.high)};
       slot.dtype = tensor.dtype;
       slot.device = tensor.device;
       slot.item_bytes = static_cast<int64_t>(c10::elementSize(tensor.dtype));
     });
     op->for_each_written([&](const TensorRef& tensor) { slots[tensor.slot].is_written = true; });
-    op->for_each_result([&](int32_t slot, size_t bytes) {
+    op->for_each_result([&](int32_t slot, ir::Size bytes) {
       slots[slot].result_bytes = memory[slot].is_live ? bytes : 0;
       slots[slot].is_written = true;
     });
@@ -86,7 +89,7 @@ GraphMemory::GraphMemory(const Record& record, std::span<const SlotMemory> memor
     const SlotBuffer& slot = lowering_.slots[number];
     const ir::Graph::BufferType type{element_for(slot.dtype), slot.item_bytes, slot.size()};
     if (memory[number].is_input || memory[number].is_live) {
-      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live, steady[number]));
+      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live, steady[number] && are_constant(slot.extent.low, slot.extent.high)));
       lowering_.arguments.push_back({.position = number});
     } else {
       buffers_.push_back(graph.temporary(type));
@@ -134,12 +137,12 @@ void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string 
     site.slots.push_back(tensor.slot);
     buffers.push_back(buffers_[tensor.slot]);
   });
-  ir::Shape written;
+  ir::Dims written;
   const auto note_written = [&](int32_t slot) {
     written.push_back(std::ranges::find(site.slots, slot) - site.slots.begin());
   };
   op.for_each_written([&](const TensorRef& tensor) { note_written(tensor.slot); });
-  op.for_each_result([&](int32_t slot, size_t) { note_written(slot); });
+  op.for_each_result([&](int32_t slot, ir::Size) { note_written(slot); });
   graph_.call(op.info->name, std::ssize(lowering_.calls), buffers, written);
   lowering_.calls.push_back(std::move(site));
   lowering_.fallbacks.push_back({op.info, std::move(reason)});

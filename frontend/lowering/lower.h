@@ -8,16 +8,18 @@ namespace braze::internal {
 
 /// The part of a slot that a record touches; it becomes one buffer of the graph.
 struct SlotBuffer {
-  ir::Interval extent{std::numeric_limits<int64_t>::max(), std::numeric_limits<int64_t>::min()};
+  ir::Interval extent;
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   int64_t item_bytes = 0;
-  size_t result_bytes = 0;  ///< The size of its storage, if the program has to provide that.
+  ir::Size result_bytes;  ///< The size of its storage, if the program has to provide that.
   bool is_written = false;
   c10::Device device = c10::kCPU;
 
-  int64_t size() const { return extent.high - extent.low + 1; }
+  ir::Size size() const { return extent.high - extent.low + 1; }
+  int64_t first() const { return extent.low.current(); }
+  int64_t bytes() const { return (extent.high.current() - first() + 1) * item_bytes; }
   void* start_in(void* storage, int64_t origin) const {
-    return static_cast<std::byte*>(storage) + ((origin + extent.low) * item_bytes);
+    return static_cast<std::byte*>(storage) + ((origin + first()) * item_bytes);
   }
 };
 

@@ -13,12 +13,12 @@ Value matmul(Value a, Value b, Triangle triangle) {
   const auto batch_then = [&](const Value& operand, int64_t first, int64_t second) {
     IndexMap map;
     for (int64_t dim = 0; dim < m; ++dim)
-      map.push_back(operand.shape()[dim] < loops[dim] ? Index() : Index::dim(dim));
+      map.push_back(operand.shape()[dim] != loops[dim] ? Index() : Index::dim(dim));
     map.insert(map.end(), {Index::dim(first), Index::dim(second)});
     return view(operand, loops, map);
   };
-  if (!is_float(a.element())) return sum(batch_then(a, m, k) * batch_then(b, k, n), Shape{k});
-  const std::array<Shape, 4> triangles = {Shape(), {m, n}, {m, k}, {k, m}};
+  if (!is_float(a.element())) return sum(batch_then(a, m, k) * batch_then(b, k, n), Dims{k});
+  const std::array<Dims, 4> triangles = {Dims(), {m, n}, {m, k}, {k, m}};
   return contract(batch_then(a, m, k), batch_then(b, k, n),
                   {.result_rank = k,
                    .rhs_channel = n,
@@ -27,7 +27,7 @@ Value matmul(Value a, Value b, Triangle triangle) {
 }
 
 Value transposed(Value x) {
-  Shape order = ir::sequence(x.rank());
+  Dims order = ir::sequence(x.rank());
   ir::move_inward(order, x.rank() - 2);
   return permuted(x, order);
 }
@@ -41,7 +41,7 @@ Value product_of(Op& op, size_t first) {
 }
 
 /// [..., k] times [k]
-Value times_vector(Value a, Value b) { return sum(a * b, Shape{a.rank() - 1}); }
+Value times_vector(Value a, Value b) { return sum(a * b, Dims{a.rank() - 1}); }
 
 /// beta * self + alpha * product. A term whose factor is zero is not read, so its NaNs stay out.
 Value accumulate(Op& op, Value product) {
@@ -62,7 +62,7 @@ Value outer_product(Op& op) {
   const Shape& shape = op.result().sizes;
   require(op.promoted({1, 2}) == op.promoted({0}) && op.result_element() != Element::Bool,
           "it is not generated for these types");
-  return accumulate(op, spread(op.as_result(1), shape, Shape{1}) * spread(op.as_result(2), shape, Shape{0}));
+  return accumulate(op, spread(op.as_result(1), shape, Dims{1}) * spread(op.as_result(2), shape, Dims{0}));
 }
 
 Value cross_product(Op& op) {
@@ -78,7 +78,7 @@ Value cross_product(Op& op) {
 
 constexpr Rule kRules[] = {
     {"_addmm_activation", with_activation, /*needs_constants=*/true},
-    {"addbmm", [](Op& op) { return accumulate(op, sum(matmul(op.value(1), op.value(2)), Shape{0})); },
+    {"addbmm", [](Op& op) { return accumulate(op, sum(matmul(op.value(1), op.value(2)), Dims{0})); },
      /*needs_constants=*/true},
     {"addr", outer_product, /*needs_constants=*/true},
     {"linalg_cross", cross_product},

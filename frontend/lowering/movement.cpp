@@ -19,13 +19,13 @@ Value concatenate(Op& op) {
 Value flip(Op& op) {
   const Value x = op.value(0);
   IndexMap map = ir::identity_map(x.rank());
-  for (const int64_t dim : op.constant(1).toListRef().empty() ? Shape() : op.axes(1))
+  for (const int64_t dim : op.constant(1).toListRef().empty() ? Dims() : op.axes(1))
     map[dim] = Index(x.shape()[dim] - 1) - map[dim];
   return view(x, x.shape(), map);
 }
 
 Value roll_along(Value x, int64_t dim, int64_t shift) {
-  const int64_t size = x.shape()[dim];
+  const int64_t size = fixed(x.shape()[dim]);
   const int64_t tail = shift - (ir::floor_div(shift, size) * size);
   return tail == 0
              ? x
@@ -35,8 +35,8 @@ Value roll_along(Value x, int64_t dim, int64_t shift) {
 Value roll(Op& op) {
   Value x = op.value(0);
   const Shape shape = x.shape();
-  const Shape shifts = op.constant(1).toIntVector();
-  const Shape dims = op.constant(2).toIntVector();
+  const Dims shifts = op.constant(1).toIntVector();
+  const Dims dims = op.constant(2).toIntVector();
   if (dims.empty())
     return reshape(roll_along(reshape(x, Shape{ir::product(shape)}), 0, shifts.front()), shape);
   for (size_t i = 0; i < dims.size() && x.rank() > 0; ++i)
@@ -51,7 +51,7 @@ Value repeat(Op& op) {
   Shape tiled;
   IndexMap map;
   for (size_t dim = 0; dim < result.size(); ++dim) {
-    const int64_t size = dim < added ? 1 : shape[dim - added];
+    const Size size = dim < added ? 1 : shape[dim - added];
     tiled.insert(tiled.end(), {result[dim] / size, size});
     if (dim >= added) map.push_back(Index::dim(std::ssize(tiled) - 1));
   }
@@ -66,9 +66,9 @@ Value triangle(Op& op, bool upper) {
 }
 
 /// Splits the dims after the first `kept`, reorders the parts, and joins them into the result's shape.
-Value shuffle(Op& op, int64_t kept, const Shape& parts, const Shape& order) {
+Value shuffle(Op& op, int64_t kept, const Shape& parts, const Dims& order) {
   const Shape& shape = op.shape(0);
-  Shape split = {ir::product(std::span(shape).first(kept))};
+  Shape split = {ir::product(ir::Sizes(shape).first(kept))};
   split.insert(split.end(), parts.begin(), parts.end());
   return reshape(permuted(reshape(op.value(0), split), order), op.result().sizes);
 }
@@ -77,7 +77,7 @@ Value pixel_shuffle(Op& op, bool undoes) {
   const Shape& coarse = undoes ? op.result().sizes : op.shape(0);
   const int64_t first = std::ssize(coarse) - 3;
   const int64_t factor = op.integer(1);
-  const int64_t channels = coarse[first] / (factor * factor);
+  const Size channels = coarse[first] / (factor * factor);
   if (undoes)
     return shuffle(op, first, {channels, coarse[first + 1], factor, coarse[first + 2], factor},
                    {0, 1, 3, 5, 2, 4});
@@ -87,7 +87,7 @@ Value pixel_shuffle(Op& op, bool undoes) {
 
 Value channel_shuffle(Op& op) {
   const Shape& shape = op.shape(0);
-  return shuffle(op, 1, {op.integer(1), shape[1] / op.integer(1), ir::product(std::span(shape).subspan(2))},
+  return shuffle(op, 1, {op.integer(1), shape[1] / op.integer(1), ir::product(ir::Sizes(shape).subspan(2))},
                  {0, 2, 1, 3});
 }
 
@@ -101,17 +101,17 @@ Value unfold_backward(Op& op) {
   loops.push_back(op.integer(3));
   IndexMap map = ir::identity_map(rank + 1);
   map[dim] = map[dim] - map[rank];
-  Shape gaps(rank + 1, 1);
+  Dims gaps(rank + 1, 1);
   gaps[dim] = op.integer(4);
-  return sum(padded_view(windows, loops, map, 0, gaps), Shape{rank});
+  return sum(padded_view(windows, loops, map, 0, gaps), Dims{rank});
 }
 
 /// Patches as [batch, channels, taps down, taps across, rows, columns].
 struct Patches {
-  Shape taps;
-  Shape dilation;
-  Shape padding;
-  Shape stride;
+  Dims taps;
+  Dims dilation;
+  Dims padding;
+  Dims stride;
   Shape image;
   Shape shape;
 
@@ -143,11 +143,11 @@ Value columns_to_image(Op& op) {
   const Patches patches(op, 2, op.result().sizes);
   Shape loops = patches.image;
   loops.insert(loops.end(), patches.taps.begin(), patches.taps.end());
-  IndexMap map = ir::dims_map(Shape{0, 1, 4, 5});
+  IndexMap map = ir::dims_map(Dims{0, 1, 4, 5});
   for (int64_t d = 0; d < 2; ++d)
     map.push_back(Index::dim(2 + d) + patches.padding[d] - Index::dim(4 + d) * patches.dilation[d]);
-  const Shape gaps = {1, 1, 1, 1, patches.stride[0], patches.stride[1]};
-  return sum(padded_view(reshape(op.value(0), patches.shape), loops, map, 0, gaps), Shape{4, 5});
+  const Dims gaps = {1, 1, 1, 1, patches.stride[0], patches.stride[1]};
+  return sum(padded_view(reshape(op.value(0), patches.shape), loops, map, 0, gaps), Dims{4, 5});
 }
 
 // clang-format off
@@ -158,7 +158,7 @@ constexpr Rule kRules[] = {
     {"repeat", repeat},
     {"triu", [](Op& op) { return triangle(op, true); }},
     {"tril", [](Op& op) { return triangle(op, false); }},
-    {"narrow_copy", [](Op& op) { const int64_t dim = op.dim(1); const int64_t start = op.integer(2);
+    {"narrow_copy", [](Op& op) { const int64_t dim = op.dim(1); const Size start = op.integer(2);
                                  return narrowed(op.value(0), dim, start < 0 ? start + op.shape(0)[dim] : start, op.integer(3)); }},
     {"pixel_shuffle", [](Op& op) { return pixel_shuffle(op, false); }},
     {"pixel_unshuffle", [](Op& op) { return pixel_shuffle(op, true); }},

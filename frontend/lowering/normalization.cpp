@@ -8,10 +8,10 @@ namespace {
 /// Statistics that are taken over some axes of one shape.
 struct Statistics {
   Shape shape;
-  Shape axes;
+  Dims axes;
 
   Value all_over(Value statistic) const { return spread(statistic, shape, axes); }
-  double count() const { return static_cast<double>(ir::product(ir::select(shape, axes))); }
+  Size count() const { return ir::product(ir::select(shape, axes)); }
 
   /// The gradient with respect to x of (x - mean) * scale, where the mean and the scale come from x.
   Value gradient(Value upstream, Value deviation, Value inverse_std, Value scale) const {
@@ -23,8 +23,8 @@ struct Statistics {
 Statistics per_channel(const Shape& shape) { return {shape, non_channel_axes(std::ssize(shape))}; }
 
 Statistics per_row(const Shape& shape, size_t trailing_dims) {
-  const Shape dims = ir::sequence(std::ssize(shape));
-  return {shape, Shape(dims.end() - static_cast<int64_t>(trailing_dims), dims.end())};
+  const Dims dims = ir::sequence(std::ssize(shape));
+  return {shape, Dims(dims.end() - static_cast<int64_t>(trailing_dims), dims.end())};
 }
 
 /// The forms of batch norm all start with the input, the weight and the bias, and differ after those.
@@ -99,7 +99,7 @@ Value cudnn_batch_norm_backward(Op& op) {
 
 Value layer_norm(Op& op) {
   const Value x = op.value(0);
-  const Statistics rows = per_row(x.shape(), op.constant(1).toListRef().size());
+  const Statistics rows = per_row(x.shape(), op.list_length(1));
   const Value center = mean(x, rows.axes);
   const Value inverse_std =
       1 / sqrt(squared_deviations(x, center, rows.axes) / rows.count() + op.value(4, x.element()));
@@ -112,8 +112,8 @@ Value layer_norm(Op& op) {
 
 Value layer_norm_backward(Op& op) {
   const Value upstream = op.value(0);
-  const Statistics rows = per_row(upstream.shape(), op.constant(2).toListRef().size());
-  const Shape leading = ir::sequence(upstream.rank() - std::ssize(rows.axes));
+  const Statistics rows = per_row(upstream.shape(), op.list_length(2));
+  const Dims leading = ir::sequence(upstream.rank() - std::ssize(rows.axes));
   const Shape row_shape = ir::select(rows.shape, leading);
   const Value deviation = op.value(1) - rows.all_over(with_unit_dims(op.value(3), row_shape));
   const Value inverse_std = with_unit_dims(op.value(4), row_shape);
@@ -124,7 +124,7 @@ Value layer_norm_backward(Op& op) {
 
 Value rms_norm(Op& op) {
   const Value x = op.value(0);
-  const Statistics rows = per_row(x.shape(), op.constant(1).toListRef().size());
+  const Statistics rows = per_row(x.shape(), op.list_length(1));
   const double usual_epsilon = x.element() == Element::F64 ? DBL_EPSILON : FLT_EPSILON;
   const Value inverse_rms = 1 / sqrt(mean(x * x, rows.axes) + op.value_or(3, x.element(), usual_epsilon));
   op.set(1, inverse_rms);
@@ -133,8 +133,8 @@ Value rms_norm(Op& op) {
 
 Value rms_norm_backward(Op& op) {
   const Value upstream = op.value(0);
-  const Statistics rows = per_row(upstream.shape(), op.constant(2).toListRef().size());
-  const Shape leading = ir::sequence(upstream.rank() - std::ssize(rows.axes));
+  const Statistics rows = per_row(upstream.shape(), op.list_length(2));
+  const Dims leading = ir::sequence(upstream.rank() - std::ssize(rows.axes));
   const Value inverse_rms = rows.all_over(with_unit_dims(op.value(3), ir::select(rows.shape, leading)));
   const Value normal = op.value(1) * inverse_rms;
   const Value weighted = upstream * op.value_or(4, upstream.element(), 1);
@@ -146,7 +146,7 @@ Value rms_norm_backward(Op& op) {
 /// numbers of samples, channels, pixels and groups.
 Statistics per_group(const Op& op, size_t first) {
   const int64_t groups = op.integer(first + 3);
-  return {{op.integer(first), groups, op.integer(first + 1) / groups, op.integer(first + 2)}, {2, 3}};
+  return {{op.size(first), groups, op.integer(first + 1) / groups, op.size(first + 2)}, {2, 3}};
 }
 
 Value by_channel(Op& op, size_t position, const Statistics& groups, double otherwise) {
@@ -172,7 +172,7 @@ Value group_norm_backward(Op& op) {
   const Value deviation = reshape(op.value(1), groups.shape) - groups.all_over(op.value(2));
   const Value inverse_std = op.value(3);
   const auto per_channel = [&](Value terms) {
-    return reshape(sum(terms, Shape{0, 3}), Shape{op.integer(6)});
+    return reshape(sum(terms, Dims{0, 3}), Shape{op.integer(6)});
   };
   if (op.has_result(1)) op.set(1, per_channel(upstream * deviation * groups.all_over(inverse_std)));
   if (op.has_result(2)) op.set(2, per_channel(upstream));
@@ -182,7 +182,7 @@ Value group_norm_backward(Op& op) {
 }
 
 Statistics per_slice(const Op& op, size_t weight, size_t dim) {
-  Shape axes = ir::sequence(std::ssize(op.shape(weight)));
+  Dims axes = ir::sequence(std::ssize(op.shape(weight)));
   std::erase(axes, op.dim(dim, weight));
   return {op.shape(weight), axes};
 }

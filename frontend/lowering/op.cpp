@@ -23,24 +23,34 @@ bool same_elements(const TensorRef& a, const TensorRef& b) {
 /// Whether two like slices interleave without meeting, as the chunks of a matrix's columns do.
 bool are_interleaved(const TensorRef& a, const TensorRef& b) {
   if (a.sizes != b.sizes || a.placement.steps != b.placement.steps) return false;
-  const int64_t distance = std::abs(a.placement.offset - b.placement.offset);
-  int64_t inner_reach = 0;
-  int64_t period = 0;
+  const Size gap = a.placement.offset - b.placement.offset;
+  if (!gap.is_constant()) return false;
+  const int64_t distance = std::abs(gap.pinned());
+  Size inner_reach;
+  Shape outer_steps;
   for (const auto dim : ir::sequence(std::ssize(a.sizes))) {
-    const int64_t step = a.sizes[dim] > 1 ? a.placement.step(dim) : 0;
-    if (step > distance) {
-      period = std::gcd(period, step);
+    const Size step = a.sizes[dim] != 1 ? a.placement.step(dim) : 0;
+    if (is_surely_below(distance, step)) {
+      outer_steps.push_back(step);
     } else {
       inner_reach += step * (a.sizes[dim] - 1);
     }
   }
-  return inner_reach < distance && distance + inner_reach < period;
+  int64_t period = 0;
+  for (const Size step : outer_steps) period = std::gcd(period, step.current());
+  return is_surely_below(inner_reach, distance) && is_surely_below(distance + inner_reach, period) &&
+         std::ranges::all_of(outer_steps, [&](Size step) { return step % period == 0; });
 }
 
 }  // namespace
 
 void require(bool condition, const char* reason) {
   if (!condition) throw std::invalid_argument(reason);
+}
+
+int64_t fixed(Size size) {
+  require(size.is_constant(), "its code depends on a size that changes");
+  return size.pinned();
 }
 
 Value concatenated(const std::vector<Value>& pieces, int64_t dim) {
@@ -58,7 +68,7 @@ Value concatenated(const std::vector<Value>& pieces, int64_t dim) {
   return graph.read(buffer, shape, {0, placement.steps});
 }
 
-Value narrowed(Value x, int64_t dim, int64_t start, int64_t length) {
+Value narrowed(Value x, int64_t dim, Size start, Size length) {
   Shape shape = x.shape();
   shape[dim] = length;
   IndexMap map = ir::identity_map(x.rank());
@@ -66,18 +76,18 @@ Value narrowed(Value x, int64_t dim, int64_t start, int64_t length) {
   return view(x, shape, map);
 }
 
-Value permuted(Value x, const Shape& order) {
+Value permuted(Value x, const Dims& order) {
   IndexMap map(order.size());
   for (int64_t dim = 0; dim < std::ssize(order); ++dim) map[order[dim]] = Index::dim(dim);
   return view(x, ir::select(x.shape(), order), map);
 }
 
-double count_over(const Value& value, const Shape& axes) {
-  return static_cast<double>(ir::product(ir::select(value.shape(), axes)));
+Size count_over(const Value& value, const Dims& axes) {
+  return ir::product(ir::select(value.shape(), axes));
 }
 
-Shape non_channel_axes(int64_t rank) {
-  Shape axes = ir::sequence(rank);
+Dims non_channel_axes(int64_t rank) {
+  Dims axes = ir::sequence(rank);
   axes.erase(axes.begin() + 1);
   return axes;
 }
@@ -136,6 +146,7 @@ Value Op::value(size_t position) {
   const c10::IValue& scalar = item.constant;
   if (item.kind == Item::Kind::Number)
     return memory_.read_number(item.position, scalar.isDouble() ? Element::F64 : Element::I64);
+  if (!ir::are_constant(item.sizes)) return graph().number(Element::I64, size(position));
   if (scalar.isBool()) return graph().constant(Element::Bool, scalar.toBool() ? 1 : 0);
   if (scalar.isInt()) return graph().integer(Element::I64, scalar.toInt());
   require(scalar.isDouble(), "it takes a scalar that is not a real number");
@@ -171,14 +182,24 @@ Element Op::promoted(std::initializer_list<size_t> positions) const {
   return require_element(combine_categories(categories[0], combine_categories(categories[1], categories[2])));
 }
 
+const c10::IValue& Op::constant(size_t position) const {
+  std::ranges::for_each(op_.arguments[position].sizes, fixed);
+  return op_.arguments[position].constant;
+}
+
+Size Op::size(size_t position) const {
+  const Item& item = op_.arguments[position];
+  return item.sizes.empty() ? item.constant.toInt() : item.sizes.front();
+}
+
 bool Op::is_constant(size_t position, double number) const {
   const Item& item = op_.arguments[position];
-  return item.kind == Item::Kind::Constant && item.constant.isScalar() &&
+  return item.kind == Item::Kind::Constant && item.constant.isScalar() && ir::are_constant(item.sizes) &&
          item.constant.toScalar().equal(number);
 }
 
-Shape Op::integers(size_t position, size_t count) const {
-  Shape values = constant(position).toIntVector();
+Dims Op::integers(size_t position, size_t count) const {
+  Dims values = constant(position).toIntVector();
   if (values.size() == 1) values.resize(count, values.front());
   require(values.size() == count, "it takes a list of an unusual length");
   return values;
@@ -188,11 +209,11 @@ int64_t Op::dim(size_t position, size_t of) const {
   return c10::maybe_wrap_dim(integer(position), std::ssize(shape(of)));
 }
 
-Shape Op::axes(size_t position) const {
+Dims Op::axes(size_t position) const {
   const int64_t rank = std::ssize(shape(0));
-  Shape dims;
+  Dims dims;
   if (has(position))
-    dims = constant(position).isInt() ? Shape{integer(position)} : constant(position).toIntVector();
+    dims = constant(position).isInt() ? Dims{integer(position)} : constant(position).toIntVector();
   if (dims.empty() || rank == 0) return ir::sequence(rank);
   for (int64_t& dim : dims) dim = c10::maybe_wrap_dim(dim, rank);
   std::ranges::sort(dims);

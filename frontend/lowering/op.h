@@ -5,14 +5,19 @@
 
 namespace braze::internal {
 
+using ir::Dims;
 using ir::Element;
 using ir::Index;
 using ir::IndexMap;
 using ir::Shape;
+using ir::Size;
 using ir::Value;
 
 /// Unless `condition` holds, leaves the op to LibTorch; explain() gives the reason.
 void require(bool condition, const char* reason);
+
+/// For a size that shapes the graph: the op is left to LibTorch if that is symbolic.
+int64_t fixed(Size size);
 
 /// One recorded op, as its rule sees it. Arguments go by their position in the schema.
 class Op {
@@ -49,17 +54,20 @@ class Op {
   /// The type that eager computes in, given these arguments.
   Element promoted(std::initializer_list<size_t> positions) const;
 
-  const c10::IValue& constant(size_t position) const { return op_.arguments[position].constant; }
+  const c10::IValue& constant(size_t position) const;
+  /// An integer that may be symbolic.
+  Size size(size_t position) const;
+  size_t list_length(size_t position) const { return op_.arguments[position].constant.toListRef().size(); }
   bool is_constant(size_t position, double number) const;
   int64_t integer(size_t position) const { return constant(position).toInt(); }
   double real(size_t position) const { return constant(position).toScalar().toDouble(); }
   bool flag(size_t position) const { return constant(position).toBool(); }
   /// A list of `count` integers, which may be given as one for all.
-  Shape integers(size_t position, size_t count) const;
+  Dims integers(size_t position, size_t count) const;
   /// A dim of the argument at `of`.
   int64_t dim(size_t position, size_t of = 0) const;
   /// Dims of the first argument in increasing order. None or an empty list means all.
-  Shape axes(size_t position) const;
+  Dims axes(size_t position) const;
   /// Whether that index tensor of the op was found in range when it was called.
   bool indices_checked(size_t item = 0) const {
     return std::ranges::find(op_.checked_indices, item, &IndexRange::item) != op_.checked_indices.end();
@@ -94,14 +102,14 @@ class Op {
 };
 
 Value concatenated(const std::vector<Value>& pieces, int64_t dim);
-Value narrowed(Value x, int64_t dim, int64_t start, int64_t length);
+Value narrowed(Value x, int64_t dim, Size start, Size length);
 /// Dim d of the result is dim order[d] of `x`.
-Value permuted(Value x, const Shape& order);
+Value permuted(Value x, const Dims& order);
 
 /// The number of elements that a reduction of `value` over `axes` combines.
-double count_over(const Value& value, const Shape& axes);
+Size count_over(const Value& value, const Dims& axes);
 
 /// All dims of a batch of images but its channels.
-Shape non_channel_axes(int64_t rank);
+Dims non_channel_axes(int64_t rank);
 
 }  // namespace braze::internal

@@ -11,20 +11,20 @@ struct Windows {
   Shape output;
   Shape size;
   Shape stride;
-  Shape padding = Shape(size.size(), 0);
-  Shape dilation = Shape(size.size(), 1);
+  Dims padding = Dims(size.size(), 0);
+  Dims dilation = Dims(size.size(), 1);
 
   size_t dims() const { return size.size(); }
   int64_t rank() const { return std::ssize(input); }
   int64_t plane_dim(size_t d) const { return rank() - static_cast<int64_t>(dims() - d); }
-  int64_t extent(size_t d) const { return input[plane_dim(d)]; }
+  Size extent(size_t d) const { return input[plane_dim(d)]; }
   Index pixel(size_t d) const { return Index::dim(plane_dim(d)); }
   Index tap(size_t d) const { return Index::dim(rank() + static_cast<int64_t>(d)); }
   Index start(size_t d) const { return pixel(d) * stride[d] - padding[d]; }
   Index covered(size_t d) const { return start(d) + tap(d) * dilation[d]; }
 
-  Shape tap_axes() const {
-    Shape axes = ir::sequence(std::ssize(size));
+  Dims tap_axes() const {
+    Dims axes = ir::sequence(std::ssize(size));
     for (int64_t& axis : axes) axis += rank();
     return axes;
   }
@@ -48,8 +48,8 @@ struct Windows {
 
   /// For each input pixel, the sum of `shares` over the windows that cover it.
   Value scatter(Value shares) const {
-    Shape gaps(rank(), 1);
-    std::ranges::copy(stride, gaps.end() - std::ssize(stride));
+    Dims gaps(rank(), 1);
+    std::ranges::copy(ir::pinned(stride), gaps.end() - std::ssize(stride));
     const IndexMap map = plane_map([&](size_t d) { return pixel(d) + padding[d] - tap(d); });
     return sum(padded_view(shares, with_taps(input, size), map, 0, gaps), tap_axes());
   }
@@ -57,7 +57,7 @@ struct Windows {
   /// The number of a pixel within its plane, which is what max pooling reports.
   template <typename Coordinate>
   Value numbered(ir::Graph& graph, const Shape& shape, const Coordinate& coordinate) const {
-    require(ir::product(std::span(input).last(dims())) < std::numeric_limits<int32_t>::max(),
+    require(ir::product(ir::Sizes(input).last(dims())) < std::numeric_limits<int32_t>::max(),
             "its planes are too large");
     Index number;
     for (size_t d = 0; d < dims(); ++d) number = number * extent(d) + coordinate(d);
@@ -68,7 +68,7 @@ struct Windows {
 /// From `first` on, the arguments are: size, stride, padding.
 Windows windows_of(const Op& op, size_t dims, size_t first, Shape input, Shape output) {
   const size_t stride = op.constant(first + 1).toListRef().empty() ? first : first + 1;
-  return {std::move(input), std::move(output), op.integers(first, dims), op.integers(stride, dims),
+  return {std::move(input), std::move(output), ir::to_shape(op.integers(first, dims)), ir::to_shape(op.integers(stride, dims)),
           op.integers(first + 2, dims)};
 }
 
@@ -82,7 +82,7 @@ std::optional<Windows> even_windows(size_t dims, const Shape& input, const Shape
 }
 
 /// Eager reports the last NaN, or else the first of the largest values.
-Value largest_with_position(Op& op, Value x, Value is_inside, Value number, const Shape& axes) {
+Value largest_with_position(Op& op, Value x, Value is_inside, Value number, const Dims& axes) {
   require(is_float(x.element()), "it is not generated for this type");
   const Value largest = max(x, axes);
   const Value is_candidate = equal(x, spread(largest, x.shape(), axes)) & is_inside;
@@ -93,16 +93,16 @@ Value largest_with_position(Op& op, Value x, Value is_inside, Value number, cons
   return largest;
 }
 
-template <size_t Dims>
+template <size_t Rank>
 Value max_pool(Op& op) {
-  Windows windows = windows_of(op, Dims, 1, op.shape(0), op.result().sizes);
-  windows.dilation = op.integers(4, Dims);
+  Windows windows = windows_of(op, Rank, 1, op.shape(0), op.result().sizes);
+  windows.dilation = op.integers(4, Rank);
   require(is_float(op.result_element()), "it is not generated for this type");
   const Value x = windows.gather(op.value(0), -HUGE_VAL);
   Value is_inside;
-  for (size_t d = 0; d < Dims; ++d) {
+  for (size_t d = 0; d < Rank; ++d) {
     const Value coordinate = op.graph().iota(Element::I32, x.shape(), windows.covered(d));
-    const Value fits = (coordinate >= 0) & (coordinate < static_cast<double>(windows.extent(d)));
+    const Value fits = (coordinate >= 0) & (coordinate < windows.extent(d));
     is_inside = is_inside ? is_inside & fits : fits;
   }
   const Value number = windows.numbered(op.graph(), x.shape(), [&](size_t d) { return windows.covered(d); });
@@ -110,12 +110,12 @@ Value max_pool(Op& op) {
 }
 
 /// Each input pixel asks the windows that may cover it whether they chose it.
-template <size_t Dims>
+template <size_t Rank>
 Value max_pool_backward(Op& op) {
-  Windows windows = windows_of(op, Dims, 2, op.shape(1), op.shape(0));
-  windows.dilation = op.integers(5, Dims);
+  Windows windows = windows_of(op, Rank, 2, op.shape(1), op.shape(0));
+  windows.dilation = op.integers(5, Rank);
   Shape candidates;
-  for (size_t d = 0; d < Dims; ++d) {
+  for (size_t d = 0; d < Rank; ++d) {
     candidates.push_back(ir::ceil_div(((windows.size[d] - 1) * windows.dilation[d]) + 1, windows.stride[d]));
   }
   const Shape shape = Windows::with_taps(windows.input, candidates);
@@ -129,23 +129,23 @@ Value max_pool_backward(Op& op) {
 }
 
 /// All windows get the largest size, and each leaves out the taps past its own end.
-template <size_t Dims>
+template <size_t Rank>
 Value adaptive_max_pool(Op& op) {
-  Windows windows{op.shape(0), op.result().sizes, Shape(Dims)};
+  Windows windows{op.shape(0), op.result().sizes, Shape(Rank)};
   require(is_float(op.result_element()), "it is not generated for this type");
   const auto bound = [&](size_t d, bool is_end) {
-    const int64_t count = windows.output[windows.plane_dim(d)];
+    const Size count = windows.output[windows.plane_dim(d)];
     return floor_div(windows.pixel(d) * windows.extent(d) + (is_end ? windows.extent(d) + count - 1 : 0),
                      count);
   };
   const auto covered = [&](size_t d) { return bound(d, false) + windows.tap(d); };
-  for (size_t d = 0; d < Dims; ++d) {
-    const int64_t count = windows.output[windows.plane_dim(d)];
+  for (size_t d = 0; d < Rank; ++d) {
+    const Size count = windows.output[windows.plane_dim(d)];
     windows.size[d] = ir::ceil_div(windows.extent(d), count) + (windows.extent(d) % count == 0 ? 0 : 1);
   }
   const Shape shape = Windows::with_taps(windows.output, windows.size);
   Value is_inside = op.graph().constant(Element::Bool, 1, shape);
-  for (size_t d = 0; d < Dims; ++d)
+  for (size_t d = 0; d < Rank; ++d)
     is_inside = is_inside & (op.graph().iota(Element::I32, shape, covered(d) - bound(d, true)) < 0);
   const Value x =
       where(is_inside, padded_view(op.value(0), shape, windows.plane_map(covered), -HUGE_VAL), -HUGE_VAL);
@@ -153,10 +153,10 @@ Value adaptive_max_pool(Op& op) {
                                windows.tap_axes());
 }
 
-template <size_t Dims>
+template <size_t Rank>
 Value adaptive_max_pool_backward(Op& op) {
   const auto as_planes = [](const Shape& shape) {
-    const int64_t plane = ir::product(std::span(shape).last(Dims));
+    const Size plane = ir::product(ir::Sizes(shape).last(Rank));
     return Shape{ir::product(shape) / plane, plane};
   };
   const Value gradient = op.value(0);
@@ -173,24 +173,24 @@ Value divisors(Op& op, size_t first, const Windows& windows) {
   if (op.has(first + 1)) return op.value(first + 1, element);
   Value count = op.graph().constant(Element::I32, 1);
   for (size_t d = 0; d < windows.dims(); ++d) {
-    const auto margin = static_cast<double>(op.flag(first) ? windows.padding[d] : 0);
+    const Size margin = op.flag(first) ? windows.padding[d] : 0;
     const Value start = op.graph().iota(Element::I32, windows.output, windows.start(d));
-    const Value end = minimum(start + static_cast<double>(windows.size[d]),
-                              static_cast<double>(windows.extent(d)) + margin);
+    const Value end = minimum(start + windows.size[d],
+                              windows.extent(d) + margin);
     count = count * (end - maximum(start, -margin));
   }
   return cast(count, element);
 }
 
-template <size_t Dims>
+template <size_t Rank>
 Value average_pool(Op& op) {
-  const Windows windows = windows_of(op, Dims, 1, op.shape(0), op.result().sizes);
+  const Windows windows = windows_of(op, Rank, 1, op.shape(0), op.result().sizes);
   return sum(windows.gather(op.value(0), 0), windows.tap_axes()) / divisors(op, 5, windows);
 }
 
-template <size_t Dims>
+template <size_t Rank>
 Value average_pool_backward(Op& op) {
-  const Windows windows = windows_of(op, Dims, 2, op.shape(1), op.shape(0));
+  const Windows windows = windows_of(op, Rank, 2, op.shape(1), op.shape(0));
   return windows.scatter(op.value(0) / divisors(op, 6, windows));
 }
 
@@ -217,7 +217,7 @@ Value even_adaptive_average(Op& op, int64_t dims, bool is_gradient) {
   const std::optional<Windows> windows =
       even_windows(dims, is_gradient ? wanted : given, is_gradient ? given : wanted);
   if (!windows) return {};
-  const auto count = static_cast<double>(ir::product(windows->size));
+  const Size count = ir::product(windows->size);
   if (!is_gradient) return sum(windows->gather(op.value(0), 0), windows->tap_axes()) / count;
   const IndexMap window =
       windows->plane_map([&](size_t d) { return floor_div(windows->pixel(d), windows->size[d]); });

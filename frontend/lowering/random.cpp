@@ -24,7 +24,7 @@ Value draw(Op& op, Element element) {
   ir::Graph& graph = op.graph();
   const Shape& shape = op.result().sizes;
   const Value state = graph.read(op.random_state(), {}, {});
-  graph.write(state + word(graph, kIncrement * ir::product(shape)), op.random_state(), {});
+  graph.write(state + word(graph, kIncrement * fixed(ir::product(shape))), op.random_state(), {});
   const Value place = graph.iota(Element::I64, shape, Index(ir::Linear{1, ir::dense_strides(shape)}));
   Value bits = state + place * word(graph, kIncrement);
   bits = stirred(bits, 30) * word(graph, 0xBF58476D1CE4E5B9);

@@ -17,12 +17,12 @@ TensorRef part_of(TensorRef tensor, int64_t position) {
 }
 
 /// Views `x` over the loops, each of its dims moving with the one that is listed for it.
-Value over(const Shape& loops, Value x, const Shape& dims) { return view(x, loops, ir::dims_map(dims)); }
+Value over(const Shape& loops, Value x, const Dims& dims) { return view(x, loops, ir::dims_map(dims)); }
 
 Value forward(Op& op) {
   const Shape& input = op.shape(0);
-  const int64_t steps = input[0];
-  const int64_t width = op.shape(1)[1];
+  const int64_t steps = fixed(input[0]);
+  const int64_t width = fixed(op.shape(1)[1]);
   const Shape loops = {steps, input[1], kGates * width, input[2]};
   Value projected = contract(over(loops, op.value(0), {0, 1, 3}), over(loops, op.value(3), {2, 3}),
                              {.result_rank = 3, .rhs_channel = 2, .lhs_channel = 1});
@@ -54,7 +54,7 @@ class Backward {
  public:
   explicit Backward(Op& op)
       : op_(op),
-        steps_(op.shape(3)[0]),
+        steps_(fixed(op.shape(3)[0])),
         batch_(op.shape(3)[1]),
         width_(op.shape(4)[1]),
         reverse_(op.flag(11)),
@@ -79,7 +79,7 @@ class Backward {
       of_state_weight = against(earlier_states, sums(reverse_ ? 0 : 1, steps_ - 1)) + of_state_weight;
     }
     set_by_gate(4, of_state_weight);
-    set_by_gate(5, sum(sums(0, steps_), Shape{0, 2}));
+    set_by_gate(5, sum(sums(0, steps_), Dims{0, 2}));
   }
 
  private:
@@ -135,8 +135,8 @@ class Backward {
 
   Op& op_;
   int64_t steps_;
-  int64_t batch_;
-  int64_t width_;
+  Size batch_;
+  Size width_;
   bool reverse_;
   ir::Buffer of_sums_;
 };

@@ -2,40 +2,43 @@
 
 namespace braze::internal {
 
-Value mean(Value x, const Shape& axes) { return sum(x, axes) / count_over(x, axes); }
+Value mean(Value x, const Dims& axes) { return sum(x, axes) / count_over(x, axes); }
 
-Value squared_deviations(Value x, Value center, const Shape& axes) {
+Value squared_deviations(Value x, Value center, const Dims& axes) {
   const Value deviation = x - spread(center, x.shape(), axes);
   return sum(deviation * deviation, axes);
 }
 
 namespace {
 
-Shape all_axes(const Op& op) { return ir::sequence(std::ssize(op.shape(0))); }
+Dims all_axes(const Op& op) { return ir::sequence(std::ssize(op.shape(0))); }
 
 Value variance(Op& op) {
   const Value x = op.input();
-  const Shape axes = op.axes(1);
-  const double freedom = count_over(x, axes) - (op.has(2) ? op.constant(2).toScalar().toDouble() : 1);
-  require(freedom > 0, "it has no degrees of freedom");
+  const Dims axes = op.axes(1);
+  const Size count = count_over(x, axes);
+  const double correction = op.has(2) ? op.real(2) : 1;
+  require(std::abs(correction) < INT32_MAX && count > static_cast<int64_t>(std::floor(correction)), "it has no degrees of freedom");
+  const ir::Operand freedom = count.is_constant() ? ir::Operand(static_cast<double>(count.pinned()) - correction)
+                                                  : cast(op.graph().number(Element::F64, count) - correction, x.element());
   return squared_deviations(x, mean(x, axes), axes) / freedom;
 }
 
 Value norm(Op& op, size_t axes_position) {
   const Value x = op.input();
-  const Shape axes = op.axes(axes_position);
+  const Dims axes = op.axes(axes_position);
   if (op.has(1) && op.is_constant(1, 1)) return sum(abs(x), axes);
   if (op.has(1) && op.is_constant(1, HUGE_VAL)) return max(abs(x), axes);
   if (op.has(1) && op.is_constant(1, -HUGE_VAL)) return min(abs(x), axes);
   if (op.has(1) && op.is_constant(1, 0)) return sum(cast(unequal(x, 0), x.element()), axes);
-  if (op.has(1) && !op.is_constant(1, 2) && count_over(x, axes) > 1)
+  if (op.has(1) && !op.is_constant(1, 2) && count_over(x, axes) != 1)
     return ir::map("pow", {sum(ir::map("pow", {abs(x), op.real(1)}), axes), 1 / op.real(1)});
   // Eager does not square a lone element, which could overflow.
   return count_over(x, axes) == 1 ? sum(abs(x), axes) : sqrt(sum(x * x, axes));
 }
 
 /// The first position, counted in logical order, that holds `extreme` or NaN.
-Value position_of(Value x, Value extreme, const Shape& axes) {
+Value position_of(Value x, Value extreme, const Dims& axes) {
   const Shape shape = x.shape();
   Index position;
   for (const int64_t axis : axes) position = position * shape[axis] + Index::dim(axis);
@@ -58,8 +61,8 @@ Value extreme_with_position(Op& op) {
 Value truths(Op& op) { return cast(op.value(0, Element::Bool), Element::I32); }
 
 /// These take an empty list to mean no dims rather than all.
-Shape listed_axes(const Op& op) {
-  return op.has(1) && op.constant(1).isList() && op.constant(1).toListRef().empty() ? Shape() : op.axes(1);
+Dims listed_axes(const Op& op) {
+  return op.has(1) && op.constant(1).isList() && op.constant(1).toListRef().empty() ? Dims() : op.axes(1);
 }
 
 Value with_mean(Op& op, Value spread_of_values) {
@@ -69,7 +72,7 @@ Value with_mean(Op& op, Value spread_of_values) {
 
 Value log_sum_exp(Op& op) {
   const Value x = op.input();
-  const Shape axes = op.axes(1);
+  const Dims axes = op.axes(1);
   const Value largest = max(x, axes);
   const Value shift = where(equal(abs(largest), HUGE_VAL), 0, largest);
   return log(sum(exp(x - spread(shift, x.shape(), axes)), axes)) + shift;
@@ -81,12 +84,12 @@ Value both_extremes(Op& op) {
 }
 
 Value trace(Op& op) {
-  const Shape diagonal = {std::min(op.shape(0)[0], op.shape(0)[1])};
-  return sum(view(op.input(), diagonal, ir::dims_map(Shape{0, 0})), Shape{0});
+  const Shape diagonal = {smaller(op.shape(0)[0], op.shape(0)[1])};
+  return sum(view(op.input(), diagonal, ir::dims_map(Dims{0, 0})), Dims{0});
 }
 
 /// A sum of no terms is zero.
-Value total(Op& op, const Shape& axes) {
+Value total(Op& op, const Dims& axes) {
   return ir::product(op.shape(0)) == 0 ? op.graph().constant(op.result_element(), 0) : sum(op.input(), axes);
 }
 

@@ -13,10 +13,10 @@ struct Taps {
   Value counts;  ///< If there is one, the taps for which it is false are left out.
 };
 
-using TapMaker = std::function<std::optional<Taps>(int64_t dim, int64_t inputs, int64_t outputs)>;
+using TapMaker = std::function<std::optional<Taps>(int64_t dim, Size inputs, Size outputs)>;
 
 Value along(Value per_tap, const Shape& loops, int64_t dim) {
-  return view(per_tap, loops, ir::dims_map(Shape{dim, dim + 1}));
+  return view(per_tap, loops, ir::dims_map(Dims{dim, dim + 1}));
 }
 
 Value weighted(Value terms, const Taps& taps, int64_t dim) {
@@ -37,10 +37,10 @@ Value resample(Op& op, int64_t dims, bool is_gradient, const TapMaker& make_taps
     shape[dim] = inputs[dim];
     const ir::Indexing indexing = selecting(shape, dim, taps->index);
     if (is_gradient) {
-      const Value shares = weighted(spread(x, indexing.loops, Shape{dim + 1}), *taps, dim);
+      const Value shares = weighted(spread(x, indexing.loops, Dims{dim + 1}), *taps, dim);
       x = scatter(op.graph().constant(x.element(), 0, shape), shares, indexing, /*adds=*/true);
     } else if (taps->weight) {
-      x = sum(weighted(gather(x, indexing), *taps, dim), Shape{dim + 1});
+      x = sum(weighted(gather(x, indexing), *taps, dim), Dims{dim + 1});
     } else {
       shape[dim] = outputs[dim];
       x = with_unit_dims(gather(x, indexing), shape);
@@ -49,10 +49,10 @@ Value resample(Op& op, int64_t dims, bool is_gradient, const TapMaker& make_taps
   return x;
 }
 
-Value output_numbers(Op& op, int64_t outputs, int64_t taps = 1) {
+Value output_numbers(Op& op, Size outputs, Size taps = 1) {
   return op.graph().iota(Element::I64, Shape{outputs, taps}, Index::dim(0));
 }
-Value tap_numbers(Op& op, int64_t outputs, int64_t taps) {
+Value tap_numbers(Op& op, Size outputs, Size taps) {
   return op.graph().iota(Element::I64, Shape{outputs, taps}, Index::dim(1));
 }
 
@@ -66,9 +66,18 @@ Element real_element(Op& op) {
 
 int64_t interpolated_dims(const Op& op) { return std::ssize(op.shape(0)) - 2; }
 
-double step_of(const Op& op, size_t scale, int64_t inputs, int64_t outputs) {
-  return op.has(scale) && op.real(scale) > 0 ? 1 / op.real(scale)
-                                             : static_cast<double>(inputs) / static_cast<double>(outputs);
+/// Nothing if it changes with the sizes.
+std::optional<double> step_of(const Op& op, size_t scale, Size inputs, Size outputs) {
+  if (op.has(scale) && op.real(scale) > 0) return 1 / op.real(scale);
+  const int64_t now_in = inputs.current();
+  const int64_t now_out = outputs.current();
+  if (inputs * now_out != outputs * now_in) return std::nullopt;
+  return static_cast<double>(now_in) / static_cast<double>(now_out);
+}
+
+ir::Operand ratio(Op& op, Size inputs, Size outputs) {
+  if (are_constant(inputs, outputs)) return static_cast<double>(inputs.pinned()) / static_cast<double>(outputs.pinned());
+  return cast(op.graph().number(Element::F64, inputs) / outputs, real_element(op));
 }
 
 template <typename Real>
@@ -91,28 +100,35 @@ bool gpu_collects(int64_t input, int64_t output, float scale, float shift) {
   });
 }
 
+/// Eager has kernels that work in float32, in float64, and by shortcuts for equal and double sizes.
+bool do_kernels_agree(const Op& op, size_t given, int64_t inputs, int64_t outputs, bool is_gradient, double shift) {
+  const double step = step_of(op, given, inputs, outputs).value_or(1);
+  const float scale = op.has(given) && op.real(given) > 0 ? static_cast<float>(op.real(given))
+                                                          : static_cast<float>(outputs) / static_cast<float>(inputs);
+  const bool has_shortcut = outputs == inputs || outputs == 2 * inputs;
+  return std::ranges::all_of(ir::sequence(outputs), [&](int64_t output) {
+    const int64_t index = nearest_index<float>(step, shift, output, inputs);
+    return index == nearest_index<double>(step, shift, output, inputs) && (!has_shortcut || index == output * inputs / outputs) &&
+           (!is_gradient || !op.is_on_gpu() || gpu_collects(index, output, scale, static_cast<float>(shift)));
+  });
+}
+
+/// Whether no kernel rounds, whatever the sizes.
+bool is_exact(double step, Size inputs, Size outputs) {
+  constexpr int64_t kExactInFloat32 = 1 << 22;
+  return std::ranges::any_of(std::array{1, 2, 4, 8, 16, 32}, [&](int times) { return step * times == 1 && outputs == times * inputs; }) &&
+         outputs < kExactInFloat32;
+}
+
 Value nearest(Op& op, bool is_gradient, double shift) {
-  return resample(
-      op, interpolated_dims(op), is_gradient,
-      [&](int64_t dim, int64_t inputs, int64_t outputs) -> std::optional<Taps> {
+  return resample(op, interpolated_dims(op), is_gradient, [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
         const size_t given = (is_gradient ? 3 : 2) + dim;
-        const double step = step_of(op, given, inputs, outputs);
-        const float scale = op.has(given) && op.real(given) > 0
-                                ? static_cast<float>(op.real(given))
-                                : static_cast<float>(outputs) / static_cast<float>(inputs);
-        // Eager has kernels that work in float32, in float64, and by shortcuts for equal and double sizes.
-        for (int64_t output = 0; output < outputs; ++output) {
-          const int64_t index = nearest_index<float>(step, shift, output, inputs);
-          const bool has_shortcut = outputs == inputs || outputs == 2 * inputs;
-          require(index == nearest_index<double>(step, shift, output, inputs) &&
-                      (!has_shortcut || index == output * inputs / outputs) &&
-                      (!is_gradient || !op.is_on_gpu() ||
-                       gpu_collects(index, output, scale, static_cast<float>(shift))),
-                  "eager's choice of pixels depends on its kernel");
-        }
+        const double step = step_of(op, given, inputs, outputs).value_or(0);
+        require(are_constant(inputs, outputs) ? do_kernels_agree(op, given, inputs.pinned(), outputs.pinned(), is_gradient, shift)
+                                              : is_exact(step, inputs, outputs),
+                "eager's choice of pixels depends on its kernel");
         if (inputs == outputs) return std::nullopt;
-        return Taps{.index =
-                        cast((cast(output_numbers(op, outputs), Element::F32) + shift) * step, Element::I64)};
+        return Taps{.index = cast((cast(output_numbers(op, outputs), Element::F32) + shift) * step, Element::I64)};
       });
 }
 
@@ -128,19 +144,19 @@ Value interpolate(Op& op, bool is_gradient, bool is_cubic) {
   const Element element = real_element(op);
   return resample(
       op, interpolated_dims(op), is_gradient,
-      [&](int64_t dim, int64_t inputs, int64_t outputs) -> std::optional<Taps> {
-        const double step = step_of(op, align_corners + 1 + dim, inputs, outputs);
+      [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
+        const std::optional<double> step = step_of(op, align_corners + 1 + dim, inputs, outputs);
         if (inputs == outputs) {
           require(step == 1 || op.flag(align_corners), "eager's use of its scale depends on its kernel");
           return std::nullopt;
         }
+        require(inputs < outputs || inputs > outputs, "its sizes are equal by chance");
         const int64_t taps = is_cubic ? 4 : 2;
         const Value output = cast(output_numbers(op, outputs, taps), element);
-        const double corner_step =
-            outputs > 1 ? static_cast<double>(inputs - 1) / static_cast<double>(outputs - 1) : 0;
-        Value source = op.flag(align_corners) ? output * corner_step : (output + 0.5) * step - 0.5;
+        Value source = op.flag(align_corners) ? output * (outputs == 1 ? 0.0 : ratio(op, inputs - 1, outputs - 1))
+                                              : (output + 0.5) * (step ? *step : ratio(op, inputs, outputs)) - 0.5;
         if (!is_cubic) source = maximum(source, 0);
-        const Value before = minimum(ir::map("floor", {source}), static_cast<double>(inputs - 1));
+        const Value before = minimum(ir::map("floor", {source}), inputs - 1);
         const Value offset = cast(tap_numbers(op, outputs, taps), element) - (is_cubic ? 1 : 0);
         const Value distance = abs(minimum(source - before, 1) - offset);
         return Taps{cast(before + offset, Element::I64), is_cubic ? cubic_weight(distance) : 1 - distance};
@@ -150,15 +166,15 @@ Value interpolate(Op& op, bool is_gradient, bool is_cubic) {
 // Padding and pooling
 
 Value pad(Op& op, bool is_gradient, bool reflects) {
-  const Shape padding = op.constant(is_gradient ? 2 : 1).toIntVector();
+  const Dims padding = op.constant(is_gradient ? 2 : 1).toIntVector();
   const int64_t dims = std::ssize(padding) / 2;
   return resample(op, dims, is_gradient,
-                  [&](int64_t dim, int64_t inputs, int64_t outputs) -> std::optional<Taps> {
+                  [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
                     // The list starts with the last dim.
                     const int64_t before = padding[2 * (dims - 1 - dim)];
                     if (before == 0 && inputs == outputs) return std::nullopt;
                     const Value source = output_numbers(op, outputs) - static_cast<double>(before);
-                    const auto last = static_cast<double>(inputs - 1);
+                    const Size last = inputs - 1;
                     return Taps{.index = reflects ? last - abs(last - abs(source)) : source};
                   });
 }
@@ -167,10 +183,10 @@ Value adaptive_average(Op& op, int64_t dims, bool is_gradient) {
   const Element element = real_element(op);
   if (const Value pooled = even_adaptive_average(op, dims, is_gradient)) return pooled;
   return resample(op, dims, is_gradient,
-                  [&](int64_t, int64_t inputs, int64_t outputs) -> std::optional<Taps> {
+                  [&](int64_t, Size inputs, Size outputs) -> std::optional<Taps> {
                     if (inputs == outputs) return std::nullopt;
-                    const int64_t taps = ir::ceil_div(inputs, outputs) + (inputs % outputs == 0 ? 0 : 1);
-                    const auto scaled = [&](int64_t offset) {
+                    const Size taps = ir::ceil_div(inputs, outputs) + (inputs % outputs == 0 ? 0 : 1);
+                    const auto scaled = [&](Size offset) {
                       return op.graph().iota(Element::I64, Shape{outputs, taps},
                                              floor_div(Index::dim(0) * inputs + offset, outputs));
                     };

@@ -22,6 +22,8 @@ struct TensorRef {
 
   bool has_data() const { return slot >= 0; }
   ir::Interval extent() const { return placement.range(sizes); }
+  /// With its current sizes. Element `origin` of the storage has offset 0.
+  at::Tensor on(c10::Storage storage, int64_t origin) const;
 };
 
 /// The value of a scalar in one call.
@@ -39,13 +41,17 @@ struct Item {
   bool wrapped = false;  ///< Whether the op takes this scalar as a tensor.
   size_t position = 0;   ///< Among the numbers of the call, or among the arguments.
   std::vector<TensorRef> tensors;
+  ir::Shape sizes;  ///< The integers of a Constant that the op takes as sizes.
+
+  /// The constant, with those at their current values.
+  c10::IValue current() const;
 };
 
 /// The values that one of an op's index tensors may have.
 struct IndexRange {
   size_t item = 0;  ///< Its place, if the op takes a list of them.
-  int64_t lowest = 0;
-  int64_t size = 0;
+  ir::Size lowest;
+  ir::Size size;
   std::optional<int64_t> ignored;
   bool are_probabilities = false;
 };
@@ -70,7 +76,7 @@ struct RecordedOp {
   const OpInfo* info = nullptr;
   std::vector<Item> arguments;
   std::vector<Item> results;
-  std::vector<size_t> result_bytes;  ///< The storage size of each new slot among the results.
+  ir::Shape result_bytes;  ///< The storage size of each new slot among the results.
   uint64_t written = 0;
   bool grad_mode = false;
   bool in_backward = false;
@@ -88,8 +94,17 @@ struct RecordedOp {
   /// The same for the arguments that it changes.
   void for_each_written(c10::function_ref<void(const TensorRef&)> visit) const;
   /// Calls `visit(slot, storage_bytes)` for each slot that it creates.
-  void for_each_result(c10::function_ref<void(int32_t, size_t)> visit) const;
+  void for_each_result(c10::function_ref<void(int32_t, ir::Size)> visit) const;
+  /// Replaces each size, stride and offset.
+  void transform_sizes(c10::function_ref<ir::Size(ir::Size)> transform);
 };
+
+/// As LibTorch takes them.
+inline c10::DimVector current_dims(ir::Sizes sizes) {
+  c10::DimVector dims;
+  for (const ir::Size size : sizes) dims.push_back(size.current());
+  return dims;
+}
 
 /// The ops between two flushes. Records that start alike share their first ops.
 using Record = std::vector<const RecordedOp*>;

@@ -19,7 +19,7 @@ struct Place {
 /// Where a tensor starts, given where the offsets of its slot count from.
 inline Place place_of(const TensorRef& tensor, const Place& origin) {
   const auto item_bytes = static_cast<int64_t>(c10::elementSize(tensor.dtype));
-  return {origin.cell, origin.offset + (tensor.placement.offset * item_bytes)};
+  return {origin.cell, origin.offset + (tensor.placement.offset.pinned() * item_bytes)};
 }
 
 /// A storage that the call used.
@@ -96,8 +96,8 @@ struct Output {
   size_t position = 0;  ///< Among the inputs or the outputs.
   Place place;
   c10::ScalarType dtype = c10::ScalarType::Undefined;
-  ir::Shape sizes;
-  ir::Shape strides;
+  ir::Dims sizes;
+  ir::Dims strides;
   bool is_inference = false;
   /// It requires grad, but a backward pass inside the call has freed its history.
   bool has_spent_history = false;

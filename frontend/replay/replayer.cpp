@@ -38,7 +38,7 @@ void Replayer::count_call() {
   if (is_check_call(++calls_)) ++checks_due_;
 }
 
-Replayer::Choice Replayer::choose(const std::vector<int64_t>& key, bool is_familiar) {
+Replayer::Choice Replayer::choose(const std::vector<int64_t>& key, bool is_familiar, bool takes_new_keys) {
   std::list<Entry> dropped;
   const std::scoped_lock lock(mutex_);
   if (is_check_call(++calls_)) ++checks_due_;
@@ -56,6 +56,7 @@ Replayer::Choice Replayer::choose(const std::vector<int64_t>& key, bool is_famil
     return {.keys_keep_changing =
                 new_keys_in_a_row_ == kManyNewKeys || new_keys_in_a_row_ == kManyNewKeys + 1};
   }
+  if (!takes_new_keys) return {};
   entries_.push_front({.key = key});
   if (entries_.size() > kMaxKeys) dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
   return {.observes = true};
@@ -91,8 +92,10 @@ Replayer::Lesson Replayer::learn(const std::vector<int64_t>& key, Observation ob
   }
   entry->fruitless_calls = 0;
   entry->last = later;
-  if (replaced.last && !is_check)
-    entry->plan = std::make_shared<const Plan>(*replaced.last, later, replaced.plan.get());
+  if (replaced.last && !is_check) {
+ entry->plan = std::make_shared<const Plan>(*replaced.last, later, replaced.plan.get());
+ has_plans_ = true;
+ }
   return {};
 }
 

@@ -26,10 +26,12 @@ class Replayer {
 
   bool has_drifted() const { return has_drifted_.load(std::memory_order_relaxed); }
 
+  bool has_plans() const { return has_plans_.load(std::memory_order_relaxed); }
+
   /// For a call that has no key.
   void count_call();
   /// Counts a call. `is_familiar` says that one like it has come before, under another key.
-  Choice choose(const std::vector<int64_t>& key, bool is_familiar);
+  Choice choose(const std::vector<int64_t>& key, bool is_familiar, bool takes_new_keys);
   /// `is_check` says that the call could have been replayed.
   Lesson learn(const std::vector<int64_t>& key, Observation observation, bool is_check);
   /// Starts again with the key.
@@ -52,6 +54,7 @@ class Replayer {
 
   ForkSafeMutex mutex_;
   std::atomic<bool> has_drifted_ = false;
+  std::atomic<bool> has_plans_ = false;  ///< Whether it has ever had one.
   int64_t calls_ = 0;
   int64_t checks_due_ = 0;
   int64_t new_keys_in_a_row_ = 0;

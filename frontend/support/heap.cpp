@@ -16,8 +16,8 @@ void note_recorded_bytes(size_t bytes) {
   if ((before + bytes) / kBytesPerRelease != before / kBytesPerRelease) malloc_trim(0);
 }
 
-void release_heap_after_compile() {
-  if (recorded_bytes.exchange(0) >= kBytesPerRelease) malloc_trim(0);
+void release_heap_after_compile(bool is_in_background) {
+  if (recorded_bytes.exchange(0) >= kBytesPerRelease || is_in_background) malloc_trim(0);
 }
 
 }  // namespace braze::internal

@@ -10,6 +10,7 @@ namespace braze::internal {
 /// system.
 void note_recorded_bytes(size_t bytes);
 /// The same at once, if much has been recorded since the last compile.
-void release_heap_after_compile();
+/// Another thread's heap would not be used again.
+void release_heap_after_compile(bool is_in_background);
 
 }  // namespace braze::internal

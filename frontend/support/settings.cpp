@@ -74,6 +74,7 @@ Settings Settings::from_environment(bool tunes) {
 
 codegen::CompileOptions Settings::compile_options(int64_t threads) const {
   return {threads,
+          /*uses_one_core=*/false,
           cpu,
           dump_folder,
           cache_folder,

@@ -4,6 +4,10 @@
 
 #include <ATen/Parallel.h>
 
+#include "frontend/support/background.h"
+#include "runtime/affinity.h"
+#include "runtime/resources.h"
+
 namespace braze::internal {
 namespace {
 
@@ -13,6 +17,8 @@ struct OpenMp {
   int (*thread_number)() = nullptr;
   int (*team_size)() = nullptr;
   int (*pause)(int kind) = nullptr;
+  void (*set_threads)(int) = nullptr;
+  int (*exchange_mkl_threads)(int) = nullptr;
 
   OpenMp() {
     void* libtorch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
@@ -26,6 +32,8 @@ struct OpenMp {
     find(thread_number, "omp_get_thread_num");
     find(team_size, "omp_get_num_threads");
     find(pause, "omp_pause_resource_all");
+    find(set_threads, "omp_set_num_threads");
+    find(exchange_mkl_threads, "MKL_Set_Num_Threads_Local");
   }
 
   bool found() const { return parallel != nullptr && thread_number != nullptr && team_size != nullptr; }
@@ -50,6 +58,23 @@ runtime::Host libtorch_host() {
             const Work* shared = &work;
             openmp().parallel(join_team, static_cast<void*>(&shared), threads, 0);
           }};
+}
+
+CoreLeftFree::CoreLeftFree() {
+  if (!is_background_busy() || openmp().set_threads == nullptr) return;
+  static const int64_t kCores = runtime::within_cpu_quota(std::ssize(runtime::processors_for_helpers()));
+  const int threads = at::get_num_threads();
+  if (threads == 1 || threads < kCores) return;
+  threads_ = threads;
+  // at::set_num_threads would do this for all threads, and empty oneDNN's cache.
+  openmp().set_threads(threads - 1);
+  if (openmp().exchange_mkl_threads != nullptr) mkl_threads_ = openmp().exchange_mkl_threads(threads - 1);
+}
+
+CoreLeftFree::~CoreLeftFree() {
+  if (threads_ == 0) return;
+  openmp().set_threads(threads_);
+  if (openmp().exchange_mkl_threads != nullptr) openmp().exchange_mkl_threads(mkl_threads_);
 }
 
 void dismiss_threads() {

@@ -11,4 +11,18 @@ runtime::Host libtorch_host();
 /// Ends the idle OpenMP threads of this thread. They start again when they are needed.
 void dismiss_threads();
 
+/// While it lives, LibTorch's kernels and programs on this thread leave a core to a background compile. A
+/// team would otherwise wait for the member that shares one, at every barrier.
+class CoreLeftFree {
+ public:
+  CoreLeftFree();
+  CoreLeftFree(const CoreLeftFree&) = delete;
+  CoreLeftFree& operator=(const CoreLeftFree&) = delete;
+  ~CoreLeftFree();
+
+ private:
+  int threads_ = 0;  ///< Zero if it has changed nothing.
+  int mkl_threads_ = 0;
+};
+
 }  // namespace braze::internal

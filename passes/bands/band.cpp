@@ -13,15 +13,15 @@ using mlir::Value;
 constexpr int64_t kShortestPiece = 1024;
 
 /// A buffer that nothing outside the band uses needs room for only one block on each thread.
-std::optional<int64_t> private_size(Value buffer, const std::vector<Band::Member>& members) {
-  int64_t size = 0;
+std::optional<Size> private_size(Value buffer, const std::vector<Band::Member>& members) {
+  Size size;
   for (Operation* user : buffer.getUsers()) {
     const auto member =
         llvm::find_if(members, [&](const Band::Member& m) { return m.kernel->kernel() == user; });
     if (member == members.end()) return std::nullopt;
-    size = std::max(size, member->kernel->end_of(buffer));
+    size = larger(size, member->kernel->end_of(buffer));
   }
-  return buffer.getDefiningOp() != nullptr && 2 * size <= size_of(buffer) ? std::optional(size)
+  return buffer.getDefiningOp() != nullptr && 2 * size.hint() <= size_of(buffer).hint() ? std::optional(size)
                                                                           : std::nullopt;
 }
 
@@ -57,13 +57,13 @@ bool Band::precedes(Operation* op) const {
   });
 }
 
-Shape Band::passed_bytes() const {
-  Shape passed;
+Dims Band::passed_bytes() const {
+  Dims passed;
   llvm::SmallDenseSet<Value> written;
   for (const Member& member : members_) {
     int64_t& most = passed.emplace_back();
     for (const Footprint& footprint : member.footprints) {
-      if (!footprint.writes && footprint.shift >= kShortestPiece && written.contains(footprint.buffer))
+      if (!footprint.writes && footprint.shift.hint() >= kShortestPiece && written.contains(footprint.buffer))
         most = std::max(most, footprint.bytes());
     }
     for (const Footprint& footprint : member.footprints) {
@@ -74,7 +74,7 @@ Shape Band::passed_bytes() const {
 }
 
 void Band::trim(int64_t bytes) {
-  for (Shape passed = passed_bytes(); !passed.empty() && passed.back() * count_ < bytes; passed.pop_back())
+  for (Dims passed = passed_bytes(); !passed.empty() && passed.back() * count_.hint() < bytes; passed.pop_back())
     members_.pop_back();
 }
 
@@ -91,8 +91,8 @@ void mark_band(llvm::ArrayRef<Band> loops, int64_t number, int64_t private_bytes
     Shape shifts;
     for (const Value buffer : kernel.getBuffers()) {
       auto alloc = buffer.getDefiningOp<AllocOp>();
-      const std::optional<int64_t> size = private_size(buffer, members);
-      const int64_t bytes = round_up(size.value_or(0) * bytes_of(element_of(buffer)), kBufferAlignment);
+      const std::optional<Size> size = private_size(buffer, members);
+      const int64_t bytes = round_up(size.value_or(0).hint() * bytes_of(element_of(buffer)), kBufferAlignment);
       if (size && !alloc.getPerThread() && bytes <= private_bytes) {
         alloc.setPerThread(size);
         private_bytes -= bytes;

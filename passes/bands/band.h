@@ -13,9 +13,9 @@ class Band {
     std::vector<Footprint> footprints;
   };
 
-  explicit Band(int64_t count) : count_(count) {}
+  explicit Band(ir::Size count) : count_(count) {}
 
-  int64_t count() const { return count_; }
+  ir::Size count() const { return count_; }
   const std::vector<Member>& members() const { return members_; }
 
   /// Appends the kernel, if cutting it along `dim` agrees with the other members.
@@ -23,7 +23,7 @@ class Band {
   /// Whether the op has to stay behind some member.
   bool precedes(mlir::Operation* op) const;
   /// For each member, the size of the largest block that it takes from an earlier one.
-  ir::Shape passed_bytes() const;
+  ir::Dims passed_bytes() const;
   /// Drops the members behind the last that takes so many bytes, over all blocks, from the others.
   void trim(int64_t bytes);
 
@@ -31,7 +31,7 @@ class Band {
   bool any_footprint(llvm::function_ref<bool(const Footprint&)> holds) const;
   bool fits(const Footprint& added) const;
 
-  int64_t count_;
+  ir::Size count_;
   std::vector<Member> members_;
 };
 

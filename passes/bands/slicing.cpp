@@ -17,23 +17,23 @@ bool is_load(Operation& op) {
 
 int64_t elements_reached(const Index& address, const Shape& sizes) {
   int64_t elements = 1;
-  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) elements *= address.depends_on(dim) ? sizes[dim] : 1;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) elements *= address.depends_on(dim) ? sizes[dim].hint() : 1;
   return elements;
 }
 
 }  // namespace
 
 int64_t Footprint::bytes() const {
-  return std::min(size_of(buffer), elements_reached(address, sizes)) * bytes_of(element_of(buffer));
+  return std::min(size_of(buffer).hint(), elements_reached(address, sizes)) * bytes_of(element_of(buffer));
 }
 
-bool Footprint::is_apart(int64_t count) const {
-  if (shift <= 0) return false;
+bool Footprint::is_apart(Size count) const {
+  if (shift.hint() <= 0) return false;
   // Steps of whole periods lead to another place of the same block.
-  const int64_t period = shift * count;
+  const Size period = shift * count;
   Index within = address;
   within.linear.offset -= floor_div(within.linear.offset, period) * period;
-  for (int64_t& step : within.linear.steps) step = step % period == 0 ? 0 : step;
+  for (Size& step : within.linear.steps) step = step % period == 0 ? 0 : step;
   return Interval{0, shift - 1}.contains(within.range(sizes));
 }
 
@@ -42,7 +42,7 @@ Sliceable::Sliceable(KernelOp kernel) : kernel_(kernel) {
   const auto outer = [&](Value buffer) {
     return kernel.getBuffers()[llvm::cast<mlir::BlockArgument>(buffer).getArgNumber()];
   };
-  Shape whole;  // The dims that cannot be cut.
+  Dims whole;  // The dims that cannot be cut.
   for (Operation& op : *kernel.getBody()) {
     if (is_load(op)) {
       Access access = access_of(op.getResult(0));
@@ -71,9 +71,9 @@ bool Sliceable::is_regular_along(int64_t dim) const {
   for (const IotaOp iota : KernelOp(kernel_).getOps<IotaOp>()) {
     if (index_of(iota).depends_on(dim)) return false;
   }
-  llvm::SmallDenseMap<Value, int64_t> strides;
+  llvm::SmallDenseMap<Value, Size> strides;
   return llvm::all_of(transfers_, [&](const Transfer& transfer) {
-    const int64_t stride = transfer.access.stride(dim);
+    const Size stride = transfer.access.stride(dim);
     return !transfer.access.is_irregular_along(dim) &&
            strides.try_emplace(transfer.buffer, stride).first->second == stride;
   });
@@ -85,10 +85,10 @@ bool Sliceable::keeps_good_tiles(int64_t dim, const Shape& sizes) const {
   const Access rhs = access_of(op.getRhs());
   if (rhs.depends_on(dim)) return true;
   const int64_t shared = elements_reached(rhs.address, sizes);
-  return shared * bytes_of(element_of(op)) <= kSharedBytes && product(sizes) / shared >= kFewestRows;
+  return shared * bytes_of(element_of(op)) <= kSharedBytes && product(sizes).hint() / shared >= kFewestRows;
 }
 
-std::optional<std::vector<Footprint>> Sliceable::footprints(int64_t dim, int64_t count) const {
+std::optional<std::vector<Footprint>> Sliceable::footprints(int64_t dim, Size count) const {
   Shape sizes = domain_;
   sizes[dim] /= count;
   if (domain_[dim] % count != 0 || !keeps_good_tiles(dim, sizes)) return std::nullopt;
@@ -101,15 +101,15 @@ std::optional<std::vector<Footprint>> Sliceable::footprints(int64_t dim, int64_t
   return footprints;
 }
 
-int64_t Sliceable::end_of(Value buffer) const {
-  int64_t end = 0;
+Size Sliceable::end_of(Value buffer) const {
+  Size end;
   for (const Transfer& transfer : transfers_) {
-    if (transfer.buffer == buffer) end = std::max(end, transfer.access.address.range(domain_).high + 1);
+    if (transfer.buffer == buffer) end = larger(end, transfer.access.address.range(domain_).high + 1);
   }
   return end;
 }
 
-void Sliceable::cut(int64_t dim, int64_t count) {
+void Sliceable::cut(int64_t dim, Size count) {
   const auto shrunk = [&](Value value, int64_t own_dim) {
     Shape shape = shape_of(value).vec();
     shape[own_dim] /= count;
@@ -126,7 +126,7 @@ void Sliceable::cut(int64_t dim, int64_t count) {
       auto reduce = llvm::dyn_cast<ReduceOp>(op);
       const int64_t dropped =
           reduce ? llvm::count_if(reduce.getAxes(), [&](int64_t axis) { return axis < dim; }) : 0;
-      value.setType(mlir::RankedTensorType::get(shrunk(value, dim - dropped), element_of(value)));
+      value.setType(tensor_type(shrunk(value, dim - dropped), element_of(value)));
     }
   }
   *this = Sliceable(kernel_);

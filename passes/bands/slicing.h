@@ -8,14 +8,15 @@ namespace braze::passes {
 struct Footprint {
   mlir::Value buffer;
   bool writes = false;
-  int64_t shift = 0;  ///< From one block to the next, in elements.
+  ir::Size shift;  ///< From one block to the next, in elements.
   ir::Index address;
   ir::Shape sizes;
 
+  /// At the hints.
   int64_t bytes() const;
   /// Whether the first of `count` blocks stays clear of where the others go. Then the blocks of all such
   /// footprints with one shift are apart.
-  bool is_apart(int64_t count) const;
+  bool is_apart(ir::Size count) const;
 };
 
 /// A kernel, for cutting its loop nest into equal blocks that differ only in where their buffers start.
@@ -26,14 +27,14 @@ class Sliceable {
   ir::KernelOp kernel() const { return kernel_; }
   const ir::Shape& domain() const { return domain_; }
   /// The dims that it may be cut along, from the outermost in memory on.
-  const ir::Shape& dims() const { return dims_; }
+  const ir::Dims& dims() const { return dims_; }
 
   /// Nothing if such blocks do not exist, or would make poor register tiles.
-  std::optional<std::vector<Footprint>> footprints(int64_t dim, int64_t count) const;
+  std::optional<std::vector<Footprint>> footprints(int64_t dim, ir::Size count) const;
   /// Past the last element of the buffer that the kernel may touch.
-  int64_t end_of(mlir::Value buffer) const;
+  ir::Size end_of(mlir::Value buffer) const;
   /// Makes the kernel compute the first block alone.
-  void cut(int64_t dim, int64_t count);
+  void cut(int64_t dim, ir::Size count);
 
  private:
   struct Transfer {
@@ -48,7 +49,7 @@ class Sliceable {
   ir::KernelOp kernel_;
   ir::ContractOp contraction_;
   ir::Shape domain_;
-  ir::Shape dims_;
+  ir::Dims dims_;
   std::vector<Transfer> transfers_;
 };
 

@@ -22,7 +22,7 @@ struct Touch {
     return buffer == other.buffer && (writes || other.writes) && extent.overlaps(other.extent);
   }
   /// Whether one loop nest may do both this read and that write.
-  bool updates_in_place(const Touch& write, ir::Ints domain) const {
+  bool updates_in_place(const Touch& write, ir::Sizes domain) const {
     return !writes && address && write.address && same_over(domain, *address, *write.address);
   }
 };
@@ -36,7 +36,7 @@ struct Group {
   ir::Shape domain;
   bool is_call = false;
   ir::ContractOp contraction;
-  std::optional<ir::Shape> reduced_axes;
+  std::optional<ir::Dims> reduced_axes;
   llvm::SetVector<mlir::Value> inputs;  ///< The values that it loads.
   llvm::SmallVector<Touch> touches;
 

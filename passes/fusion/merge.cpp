@@ -13,7 +13,7 @@ using mlir::Value;
 constexpr size_t kMaxLargeInputs = 12;
 
 bool is_large(const Group& group, Value input) {
-  return size_of(behind_views(input)) >= product(group.domain);
+  return size_of(behind_views(input)).hint() >= product(group.domain).hint();
 }
 
 /// Whether all that the group loads and stores elementwise can be done with plain vectors along `dim`.
@@ -127,7 +127,7 @@ class Merger {
     if (!a.reduced_axes && !b.reduced_axes) return true;
     // Only elementwise kernels can transpose on the way.
     return llvm::any_of(sequence(std::ssize(a.domain)), [&](int64_t dim) {
-      return a.domain[dim] > 1 && streams_along(a, dim) && streams_along(b, dim);
+      return a.domain[dim] != 1 && streams_along(a, dim) && streams_along(b, dim);
     });
   }
 

@@ -15,7 +15,7 @@ bool is_cheap(MapOp map) { return map.getKind() != MapKind::Div && map.getKind()
 /// Generated or broadcast, so that loading it costs next to nothing.
 bool is_light(Value value) {
   if (llvm::isa<ConstantOp, IotaOp>(value.getDefiningOp()) || is_uniform(value)) return true;
-  return size_of(behind_views(value)) < size_of(value);
+  return size_of(behind_views(value)).hint() < size_of(value).hint();
 }
 
 /// A shared map is recomputed if its users can load its one large operand instead, which is stored anyway.

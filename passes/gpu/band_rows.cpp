@@ -24,7 +24,7 @@ bool reduces_rows(KernelOp kernel) {
   if (reductions.empty()) return false;
   ReduceOp reduce = *reductions.begin();
   const mlir::Value input = reduce.getInput();
-  Shape order = order_by_stride(access_of(input).address, shape_of(input));
+  Dims order = order_by_stride(access_of(input).address, shape_of(input));
   std::erase_if(order, [&](int64_t dim) { return shape_of(input)[dim] == 1; });
   return !order.empty() && llvm::is_contained(reduce.getAxes(), order.back()) &&
          size_of(input) / size_of(reduce) <= kLongestRow;
@@ -55,9 +55,9 @@ class Former {
   /// As many blocks as leave each enough elements. Empty if the kernel's rows cannot be parted.
   static std::vector<Band> cut_into_rows(Sliceable& kernel) {
     std::vector<Band> loops;
-    int64_t elements = product(kernel.domain());
+    int64_t elements = product(kernel.domain()).pinned();
     for (const int64_t dim : kernel.dims()) {
-      int64_t count = std::clamp<int64_t>(elements / kBlockElements, 1, kernel.domain()[dim]);
+      int64_t count = std::clamp<int64_t>(elements / kBlockElements, 1, kernel.domain()[dim].pinned());
       while (kernel.domain()[dim] % count != 0) --count;
       if (count == 1 && !loops.empty()) continue;
       if (!loops.emplace_back(count).add(kernel, dim)) return {};
@@ -69,13 +69,13 @@ class Former {
   /// To all loops, each along a dim of its own, or to none.
   static bool add(std::vector<Band>& loops, Sliceable& kernel) {
     std::vector<Band> grown = loops;
-    Shape free = kernel.dims();
-    int64_t elements = product(kernel.domain());
+    Dims free = kernel.dims();
+    int64_t elements = product(kernel.domain()).pinned();
     for (Band& loop : grown) {
       const auto dim = std::ranges::find_if(free, [&](int64_t along) { return loop.add(kernel, along); });
       if (dim == free.end()) return false;
       free.erase(dim);
-      elements /= loop.count();
+      elements /= loop.count().pinned();
     }
     if (elements > kLongestRow) return false;
     loops = std::move(grown);

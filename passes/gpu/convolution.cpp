@@ -28,7 +28,7 @@ bool has_usual_sizes(const Convolution& c) {
 
 /// The argument that holds just these weights in this order, as it does for most with one tap. Images would
 /// do as well, but they move from call to call, and a graph would have to be patched for that.
-Value argument_holding(Value weights, const Shape& order, ContractOp user) {
+Value argument_holding(Value weights, const Dims& order, ContractOp user) {
   ReadOp read = lasting_read(weights, user);
   auto argument = read ? llvm::dyn_cast<mlir::BlockArgument>(read.getBuffer()) : nullptr;
   if (!argument ||
@@ -69,13 +69,13 @@ bool call_convolution(ContractOp op) {
   const auto result = static_cast<size_t>(call.result);
   constexpr std::array<std::array<size_t, 2>, 3> kRoles = {{{2, 1}, {0, 2}, {0, 1}}};
   const std::array shapes = {&call.input, &call.weight, &call.output};
-  *shapes.at(result) = shape;
+  *shapes.at(result) = pinned(shape);
   for (const auto [role, value] : llvm::zip(kRoles.at(result), factors.values))
-    *shapes.at(role) = shape_of(value).vec();
+    *shapes.at(role) = pinned(shape_of(value));
   if (!has_usual_sizes(call)) return false;
 
   mlir::OpBuilder builder(op);
-  Shape order = sequence(rank);
+  Dims order = sequence(rank);
   if (call.channels_last) move_inward(order, 1);
   std::array<Value, 3> buffers;
   for (const auto [role, value] : llvm::zip(kRoles.at(result), factors.values)) {
@@ -93,7 +93,7 @@ bool call_convolution(ContractOp op) {
   Shape strides = dense_strides(shape, order);
   if (call.groups > 1)
     strides.insert(strides.begin() + group_dim, strides[group_dim] * shape_of(op)[group_dim + 1]);
-  Value value = ReadOp::create(builder, op.getLoc(), mlir::RankedTensorType::get(shape_of(op), stored),
+  Value value = ReadOp::create(builder, op.getLoc(), tensor_type(shape_of(op), stored),
                                buffers.at(result), 0, strides);
   if (factors.widening) value = create_map(builder, op.getLoc(), *factors.widening, value);
   op.replaceAllUsesWith(value);

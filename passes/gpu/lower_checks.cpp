@@ -47,7 +47,7 @@ void lower_checks(FuncOp function, const Target& /*target*/) {
       kernel.setConditional(true);
       if (!kernel.getBand()) continue;
       Shape shifts(kernel.getCountsAttr().size());
-      llvm::append_range(shifts, kernel.getShiftsAttr().asArrayRef());
+      llvm::append_range(shifts, as_sizes(kernel.getShiftsAttr()));
       kernel.setShifts(llvm::ArrayRef(shifts));
     }
   }

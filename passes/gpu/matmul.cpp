@@ -8,15 +8,15 @@ using mlir::Value;
 using runtime::cuda::Matrix;
 
 /// Of a tensor whose last two dims are the matrix. Null if cuBLASLt could not address it.
-std::optional<Matrix> as_matrix(const Linear& placement, llvm::ArrayRef<int64_t> shape) {
+std::optional<Matrix> as_matrix(const Linear& placement, llvm::ArrayRef<Size> shape) {
   const int64_t row = std::ssize(shape) - 2;
-  Matrix matrix{placement.step(row), placement.step(row + 1), 0, placement.offset};
+  Matrix matrix{placement.step(row).pinned(), placement.step(row + 1).pinned(), 0, placement.offset.pinned()};
   const bool is_row_major = matrix.column_stride == 1 && matrix.row_stride >= shape[row + 1];
   if (!is_row_major && (matrix.row_stride != 1 || matrix.column_stride < shape[row])) return std::nullopt;
   int64_t batches = 1;
-  for (int64_t dim = row - 1; dim >= 0; batches *= shape[dim--]) {
+  for (int64_t dim = row - 1; dim >= 0; batches *= shape[dim--].pinned()) {
     if (shape[dim] == 1) continue;
-    if (batches == 1) matrix.batch_stride = placement.step(dim);
+    if (batches == 1) matrix.batch_stride = placement.step(dim).pinned();
     if (placement.step(dim) != matrix.batch_stride * batches || placement.step(dim) < 0) return std::nullopt;
   }
   return std::max(matrix.row_stride, matrix.column_stride) <= kMaxLibraryElements ? std::optional(matrix)
@@ -34,7 +34,7 @@ Value with_source(mlir::OpBuilder& builder, Value value, Value source) {
 /// The operand without the dim that it ignores, and with the two given dims last.
 Value matrix_of(mlir::OpBuilder& builder, Value operand, int64_t row, int64_t column) {
   const int64_t batch_rank = rank_of(operand) - 3;
-  Shape dims = sequence(batch_rank);
+  Dims dims = sequence(batch_rank);
   dims.insert(dims.end(), {row, column});
   IndexMap map(rank_of(operand));
   for (const auto [position, dim] : llvm::enumerate(dims))
@@ -44,7 +44,7 @@ Value matrix_of(mlir::OpBuilder& builder, Value operand, int64_t row, int64_t co
 
 bool is_plain_matmul(ContractOp op) {
   const int64_t k = rank_of(op);
-  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  const llvm::ArrayRef<Size> loops = shape_of(op.getLhs());
   if (k < 2 || std::ssize(loops) != k + 1 || llvm::is_contained(loops.take_back(3), 1) ||
       std::max(std::ranges::max(loops), size_of(op)) > kMaxLibraryElements)
     return false;
@@ -97,9 +97,9 @@ struct Epilogue {
 bool call_matmul(ContractOp op) {
   if (!is_plain_matmul(op)) return false;
   const int64_t k = rank_of(op);
-  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  const Dims loops = pinned(shape_of(op.getLhs()));
   const Factors factors(behind_views(op.getLhs()), behind_views(op.getRhs()));
-  runtime::cuda::Matmul matmul{factors.type, product(loops.drop_back(3)), loops[k - 2], loops[k - 1],
+  runtime::cuda::Matmul matmul{factors.type, product(Ints(loops).first(k - 2)), loops[k - 2], loops[k - 1],
                                loops[k]};
   const Epilogue epilogue(op, factors);
   mlir::Operation* last = epilogue.ops.back();
@@ -137,7 +137,7 @@ bool call_matmul(ContractOp op) {
       factors.widening && element_of(result).isF32() ? runtime::cuda::Real::Float : factors.type;
   if (epilogue.bias) {
     buffers.push_back(behind_views(epilogue.bias).getDefiningOp<ReadOp>().getBuffer());
-    matmul.bias_offset = access_of(epilogue.bias).address.linear.offset;
+    matmul.bias_offset = access_of(epilogue.bias).address.linear.offset.pinned();
   }
   create_library_call(builder, op.getLoc(), "matmul", buffers, 2, encode(matmul));
   result.replaceAllUsesWith(

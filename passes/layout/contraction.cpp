@@ -16,6 +16,8 @@ constexpr int64_t kReusesToPack = 64;
 constexpr double kCyclesPerCopiedElement = 1;
 constexpr double kCyclesPerTransposedElement = 3;
 constexpr double kCyclesPerLaneSum = 5;
+// The last panel of a symbolic width costs as much as a whole one.
+constexpr int64_t kVectorsOfSymbolicWidth = 2;
 // The estimates leave out what a layout costs its neighbours, so an unusual way has to win clearly.
 constexpr double kUnusualPenalty = 1.25;
 
@@ -30,7 +32,7 @@ struct Way {
   int64_t other_channel = 0;
   std::optional<int64_t> dot_dim;
   Copies new_copies;
-  Shape order;
+  Dims order;
   int64_t columns = 0;
   bool packs = false;
   bool prepares = false;  ///< Whether the packed copy outlasts the call.
@@ -44,7 +46,8 @@ class Chooser {
         target_(target),
         copies_(copies),
         packs_(packs),
-        loops_(shape_of(op.getLhs())),
+        shape_(shape_of(op.getLhs())),
+ loops_(hints(shape_)),
         lanes_(target.vector_bytes / bytes_of(element_of(op))) {
     if (op.getBatchAttr()) batch_ = op.getBatchAttr().getInt();
   }
@@ -90,7 +93,7 @@ class Chooser {
 
   void consider_dots(Way way) {
     const int64_t dim = std::ssize(loops_) - 1;
-    if (loops_[dim] < lanes_ || (batch_ && batch_ != dim)) return;
+    if (loops_[dim] < lanes_ || !shape_[way.column_dim].is_constant() || (batch_ && batch_ != dim)) return;
     if (batch_) {
       way.lhs = arranged(way, way.lhs, way.other_channel, Inner::Batch);
       way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Batch);
@@ -98,7 +101,7 @@ class Chooser {
     if (!is_consecutive(way.lhs, dim) || !is_consecutive(way.rhs, dim)) return;
     way.dot_dim = dim;
     tile(way);
-    way.cycles += kCyclesPerLaneSum * static_cast<double>(size_of(op_));
+    way.cycles += kCyclesPerLaneSum * static_cast<double>(size_of(op_).hint());
     offer(std::move(way), kUnusualPenalty);
   }
 
@@ -127,13 +130,13 @@ class Chooser {
 
     // With the images next to the channels, each pixel is a matrix. Few channels are better next to their
     // neighbours in the row, with which they make one run.
-    Shape inner_loops = few_channels ? Shape{channel} : Shape{batch, channel};
+    Dims inner_loops = few_channels ? Dims{channel} : Dims{batch, channel};
     if (inner == Inner::Batch) inner_loops = {channel, batch};
     const Copies::key_type key{view.getSource().getAsOpaquePointer(), arrange(view, inner_loops, pads)};
     mlir::OpBuilder builder(op_);
     if (!copies_.contains(key)) {
       way.new_copies[key] = store_arranged(builder, view.getSource(), key.second);
-      way.cycles += static_cast<double>(size_of(view.getSource())) *
+      way.cycles += static_cast<double>(size_of(view.getSource()).hint()) *
                     (channel_inside ? kCyclesPerCopiedElement : kCyclesPerTransposedElement);
     }
     return view_arranged(builder, view, (copies_.contains(key) ? copies_ : way.new_copies).at(key),
@@ -141,19 +144,19 @@ class Chooser {
   }
 
   /// The most rows that one tile could span at a constant stride.
-  int64_t longest_row_run(const Way& way) const {
+  Size longest_row_run(const Way& way) const {
     const Access lhs = access_of(way.lhs);
     const Access rhs = access_of(way.rhs);
     std::vector<Linear> forms = {{0, dense_strides(shape_of(op_), way.order)}};
     lhs.list_forms(forms);
     rhs.list_forms(forms);
-    Shape kinds(rank_of(op_));
+    Dims kinds(rank_of(op_));
     kinds[way.column_dim] = 1;
     const Shape sizes = coalesce(shape_of(op_).vec(), kinds, forms);
-    int64_t longest = 1;
+    Size longest = 1;
     for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
       if (dim != way.column_dim && !rhs.depends_on(dim) && !lhs.is_irregular_along(dim))
-        longest = std::max(longest, sizes[dim]);
+        longest = sizes[dim].hint() > longest.hint() ? sizes[dim] : longest;
     }
     return longest;
   }
@@ -165,8 +168,9 @@ class Chooser {
     move_inward(way.order, way.column_dim);
 
     const int64_t width = loops_[way.column_dim];
-    const int64_t rows = longest_row_run(way);
-    int64_t steps = product(loops_) / (rows * width);
+    const bool has_fixed_width = shape_[way.column_dim].is_constant();
+    const Size rows = longest_row_run(way);
+    int64_t steps = product(loops_) / (rows.hint() * width);
     Tiling tiling;
     if (way.dot_dim) {
       // The columns' sums must fit one vector.
@@ -174,13 +178,14 @@ class Chooser {
       way.columns = tiling.vectors;
       steps = steps / loops_[*way.dot_dim] * ceil_div(loops_[*way.dot_dim], lanes_);
     } else {
-      tiling = choose_tiling(target_, rows, ceil_div(width, lanes_), width, knob_of(op_, Knob::Vectors));
-      way.columns = std::min(width, tiling.vectors * lanes_);
+      const int64_t wanted = has_fixed_width ? knob_of(op_, Knob::Vectors) : kVectorsOfSymbolicWidth;
+      tiling = choose_tiling(target_, rows, ceil_div(width, lanes_), width, wanted);
+      way.columns = has_fixed_width ? std::min(width, tiling.vectors * lanes_) : tiling.vectors * lanes_;
     }
     way.cycles += tiling.cycles * static_cast<double>(steps);
     // The users of a matmul or a weight gradient most likely want it row-major.
-    if ((!batch_ || sums_batch()) && product(shape_of(op_).drop_front(way.column_dim + 1)) > 1) {
-      way.cycles += static_cast<double>(size_of(op_)) * kCyclesPerTransposedElement;
+    if ((!batch_ || sums_batch()) && product(shape_of(op_).drop_front(way.column_dim + 1)) != 1) {
+      way.cycles += static_cast<double>(size_of(op_).hint()) * kCyclesPerTransposedElement;
     }
   }
 
@@ -200,7 +205,7 @@ class Chooser {
     for (int64_t dim = 0; dim < std::ssize(loops_); ++dim) {
       if (!rhs.depends_on(dim) && dim != way.column_dim) continue;
       size *= loops_[dim];
-      if (dim >= rank_of(op_)) nearest_stride = std::min(nearest_stride, std::abs(rhs.stride(dim)));
+      if (dim >= rank_of(op_)) nearest_stride = std::min(nearest_stride, std::abs(rhs.stride(dim).hint()));
     }
     const bool consecutive = rhs.stride(way.column_dim) == 1;
     const bool far_apart = nearest_stride >= kFarStrideBytes / bytes_of(element_of(op_));
@@ -217,7 +222,8 @@ class Chooser {
   const Target& target_;
   const Copies& copies_;
   const Packs& packs_;
-  llvm::ArrayRef<int64_t> loops_;
+  llvm::ArrayRef<Size> shape_;
+  Dims loops_;  ///< Its hints.
   int64_t lanes_;
   std::optional<int64_t> batch_;
   std::vector<Way> ways_;
@@ -236,7 +242,7 @@ void lay_out_contraction(ContractOp op, const Target& target, Copies& copies, Pa
   }
   op->setOperands({way.lhs, way.rhs});
   if (way.prepares) mark_prepared(op.getRhs());
-  op.setChannels(Shape{way.column_dim, way.other_channel});
+  op.setChannels(Dims{way.column_dim, way.other_channel});
   op.setColumns(way.columns);
   op.setDot(way.dot_dim);
   op.setOrder(llvm::ArrayRef(way.order));

@@ -6,8 +6,7 @@ namespace {
 using namespace ir;
 using mlir::Value;
 
-void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, int64_t offset,
-                 const Shape& strides) {
+void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, Size offset, const Shape& strides) {
   if (product(shape) == 0) return;
   const Value zeros =
       create_constant(builder, buffer.getLoc(), shape, number_attribute(element_of(buffer), 0));
@@ -15,11 +14,25 @@ void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, int
 }
 
 Value read_all(mlir::OpBuilder& builder, Value buffer, const Shape& shape, const Shape& strides) {
-  return ReadOp::create(builder, buffer.getLoc(), mlir::RankedTensorType::get(shape, element_of(buffer)),
+  return ReadOp::create(builder, buffer.getLoc(), tensor_type(shape, element_of(buffer)),
                         buffer, 0, strides);
 }
 
+/// At least both. It exceeds `size` by a constant if it can, so that a border is there in every call or in none.
+Size room_for(Size size, Size needed) {
+  constexpr int64_t kWidestSpareBorder = 16;
+  for (int64_t border = 0; border <= kWidestSpareBorder; ++border) {
+    if (is_surely_at_most(needed, size + border)) return size + border;
+  }
+  return larger(size, needed);
+}
+
 }  // namespace
+
+bool Arrangement::operator<(const Arrangement& other) const {
+  const auto key = [](const Arrangement& a) { return std::tuple(a.order, as_words(a.shape).vec(), as_words(a.before).vec()); };
+  return key(*this) < key(other);
+}
 
 Arrangement arrange(ViewOp operand, Ints inner, bool pads) {
   const IndexMap map = map_of(operand);
@@ -31,8 +44,8 @@ Arrangement arrange(ViewOp operand, Ints inner, bool pads) {
   }
   for (size_t dim = 0; pads && dim < map.size(); ++dim) {
     const Interval range = map[dim].range(shape_of(operand));
-    result.before[dim] = std::max<int64_t>(0, -range.low);
-    result.shape[dim] = result.before[dim] + std::max(result.shape[dim], range.high + 1);
+    result.before[dim] = larger(0, -range.low);
+    result.shape[dim] = result.before[dim] + room_for(result.shape[dim], range.high + 1);
   }
   return result;
 }
@@ -41,13 +54,13 @@ Value store_arranged(mlir::OpBuilder& builder, Value source, const Arrangement& 
   const auto& [order, shape, before] = arrangement;
   const Shape strides = dense_strides(shape, order);
   const Value buffer = create_alloc(builder, source.getLoc(), element_of(source), product(shape));
-  const int64_t offset = std::inner_product(before.begin(), before.end(), strides.begin(), int64_t{0});
+  const Size offset = std::inner_product(before.begin(), before.end(), strides.begin(), Size());
   WriteOp::create(builder, source.getLoc(), source, buffer, offset, strides);
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Shape border = shape;
     border[dim] = before[dim];
     write_zeros(builder, buffer, border, 0, strides);
-    const int64_t end = before[dim] + shape_of(source)[dim];
+    const Size end = before[dim] + shape_of(source)[dim];
     border[dim] = shape[dim] - end;
     write_zeros(builder, buffer, border, end * strides[dim], strides);
   }
@@ -67,9 +80,9 @@ Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const 
 
 Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int64_t column_dim,
            int64_t columns, int64_t first_term) {
-  const llvm::ArrayRef<int64_t> loops = shape_of(operand);
+  const llvm::ArrayRef<Size> loops = shape_of(operand);
   const Access access = access_of(operand);
-  const int64_t width = loops[column_dim];
+  const Size width = loops[column_dim];
   const Index panel = floor_div(width == columns ? Index() : Index::dim(column_dim), columns);
 
   Shape shape;
@@ -97,8 +110,9 @@ Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int
   Shape part = shape;
   part[panel_dim] = width / columns;
   WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, 0, strides);
-  if (const int64_t rest = width % columns; rest != 0) {
-    const int64_t offset = part[panel_dim] * strides[panel_dim];
+  // With a symbolic width, either write may have no elements.
+  if (const Size rest = width % columns; rest != 0) {
+    const Size offset = part[panel_dim] * strides[panel_dim];
     from_packed[column_dim] = from_packed[column_dim] + (width - rest);
     part[panel_dim] = 1;
     part.back() = rest;

@@ -13,11 +13,12 @@ inline constexpr int64_t kFewChannels = 8;
 
 /// How to store the source of an operand's view.
 struct Arrangement {
-  ir::Shape order;
+  ir::Dims order;
   ir::Shape shape;   ///< With any padding.
   ir::Shape before;  ///< The padding at the start of each dim.
 
-  auto operator<=>(const Arrangement&) const = default;
+  /// Any order serves for a key.
+  bool operator<(const Arrangement& other) const;
 };
 
 /// The source dims that the loops in `inner` move along go innermost, in that order. With `pads`, the zeros

@@ -6,11 +6,11 @@ namespace {
 using namespace ir;
 
 /// Views a buffer as [outer, count, stride] and swaps the last two dims. Null if an access steps across them.
-std::optional<Linear> transposed(const Linear& placement, Ints shape, int64_t count, int64_t stride) {
+std::optional<Linear> transposed(const Linear& placement, Sizes shape, Size count, Size stride) {
   Linear within{placement.offset % stride, {}};
   Linear across{placement.offset / stride % count, {}};
   Linear outer{placement.offset / (stride * count) * stride * count, {}};
-  for (const int64_t step : placement.steps) {
+  for (const Size step : placement.steps) {
     within.steps.push_back(step % stride);
     across.steps.push_back(step / stride % count);
     outer.steps.push_back(step / (stride * count) * stride * count);
@@ -32,12 +32,12 @@ void place(Op op, const Linear& placement) {
 
 void match_buffer_to_value(WriteOp write) {
   const mlir::Value buffer = write.getBuffer();
-  const llvm::ArrayRef<int64_t> shape = shape_of(write.getValue());
+  const llvm::ArrayRef<Size> shape = shape_of(write.getValue());
   if (!buffer.getDefiningOp<AllocOp>() || shape.empty() || size_of(buffer) != product(shape)) return;
   const int64_t inner = order_by_stride(access_of(write.getValue()).address, shape).back();
-  const int64_t count = shape[inner];
-  const int64_t stride = write.getStrides()[inner];
-  if (stride <= 1 || size_of(buffer) % (count * stride) != 0) return;
+  const Size count = shape[inner];
+  const Size stride = write.getStrides()[inner];
+  if (stride.hint() <= 1 || size_of(buffer) % (count * stride) != 0) return;
 
   const std::optional<Linear> written = transposed(placement_of(write), shape, count, stride);
   std::vector<std::pair<ReadOp, Linear>> reads;

@@ -32,8 +32,8 @@ struct Roles {
   int64_t image = 0;
   int64_t output = 0;
   int64_t channel = 0;
-  Shape pixels;
-  Shape taps;
+  Dims pixels;
+  Dims taps;
   bool flipped = false;  ///< In an input's gradient, the taps run backwards.
 };
 
@@ -44,29 +44,29 @@ std::optional<Roles> find_roles(ContractOp op) {
       view.getDilation() || !is_linear(map_of(view)) || view.getSource().getDefiningOp<ViewOp>()) {
     return std::nullopt;
   }
-  const llvm::ArrayRef<int64_t> loops = shape_of(view);
+  const llvm::ArrayRef<Size> loops = shape_of(view);
   const Access weights = access_of(op.getRhs());
   Roles roles{op.getBatchAttr().getInt(), op.getChannels()[0], op.getChannels()[1]};
   int64_t direction = 0;
   for (const Index& index : map_of(view)) {
-    Shape dims = sequence(std::ssize(loops));
+    Dims dims = sequence(std::ssize(loops));
     std::erase_if(dims, [&](int64_t dim) { return loops[dim] == 1 || !index.depends_on(dim); });
-    if (dims.empty() || dims == Shape{roles.image} || dims == Shape{roles.channel}) continue;
+    if (dims.empty() || dims == Dims{roles.image} || dims == Dims{roles.channel}) continue;
     if (dims.size() != 2 || dims[0] >= kept || dims[1] < kept || loops[dims[1]] != kTaps ||
         index.linear.step(dims[0]) != 1 || weights.depends_on(dims[0])) {
       return std::nullopt;
     }
     roles.pixels.push_back(dims[0]);
     roles.taps.push_back(dims[1]);
-    const int64_t step = index.linear.step(dims[1]);
-    if (std::abs(step) != 1) return std::nullopt;
-    direction += step;
+    const Size step = index.linear.step(dims[1]);
+    if (step != 1 && step != -1) return std::nullopt;
+    direction += step.pinned();
   }
-  Shape named = {roles.image, roles.output, roles.channel};
+  Dims named = {roles.image, roles.output, roles.channel};
   llvm::append_range(named, llvm::concat<int64_t>(roles.pixels, roles.taps));
   std::ranges::sort(named);
   roles.flipped = direction < 0;
-  const bool fits = roles.taps.size() == 2 && direction != 0 &&
+  const bool fits = loops[roles.channel].is_constant() && loops[roles.output].is_constant() && roles.taps.size() == 2 && direction != 0 &&
                     std::ranges::adjacent_find(named) == named.end() &&
                     product(select(loops, named)) == product(loops) && !weights.depends_on(roles.image);
   return fits ? std::optional(roles) : std::nullopt;
@@ -76,10 +76,10 @@ std::optional<Roles> find_roles(ContractOp op) {
 struct Plan {
   Plan(ContractOp op, const Roles& roles, const Target& target, int64_t tile_side)
       : tile(tile_side), side(tile + kTaps - 1) {
-    const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+    const llvm::ArrayRef<Size> loops = shape_of(op.getLhs());
     images = loops[roles.image];
-    channels = loops[roles.channel];
-    outputs = loops[roles.output];
+    channels = loops[roles.channel].pinned();
+    outputs = loops[roles.output].pinned();
     down = ceil_div(loops[roles.pixels[0]], tile);
     across = ceil_div(loops[roles.pixels[1]], tile);
     tiles = down * across * images;
@@ -94,7 +94,7 @@ struct Plan {
     const int64_t planes = side * side;
     const double multiplying = tiling.cycles * static_cast<double>(planes * channels);
     const double weights = kCyclesPerElementOfMemory * static_cast<double>(planes * channels * outputs);
-    const int64_t transformed = planes * tiles * (channels + outputs);
+    const int64_t transformed = planes * tiles.hint() * (channels + outputs);
     cycles = is_steady(op.getRhs()) ? std::max(multiplying, weights) : multiplying + weights;
     cycles += kExtraKernelCycles +
               (kCyclesPerTransformedVector * static_cast<double>(transformed) / static_cast<double>(lanes));
@@ -104,18 +104,18 @@ struct Plan {
 
   int64_t tile;
   int64_t side;
-  int64_t images = 0;
+  Size images;
   int64_t channels = 0;
   int64_t outputs = 0;
-  int64_t down = 0;
-  int64_t across = 0;
-  int64_t tiles = 0;
+  Size down;
+  Size across;
+  Size tiles;
   int64_t columns = 0;  ///< Zero if the channels do not suit.
   double cycles = HUGE_VAL;
 };
 
 double direct_cycles(ContractOp op, const Roles& roles, const Target& target) {
-  const llvm::ArrayRef<int64_t> loops = shape_of(op.getLhs());
+  const Dims loops = hints(shape_of(op.getLhs()));
   double cycles = kCyclesPerDirectFma * static_cast<double>(product(loops) * bytes_of(element_of(op))) /
                   static_cast<double>(target.vector_bytes);
   // It skips the taps that meet padding.
@@ -152,14 +152,14 @@ class Rewriter {
   };
 
   /// Images lie as [y][x][image][channel].
-  Shape output_dims() const { return {roles_.pixels[0], roles_.pixels[1], roles_.image, roles_.output}; }
-  int64_t plane(int64_t width) const { return (plan_.tiles * width) + kPlaneGap; }
+  Dims output_dims() const { return {roles_.pixels[0], roles_.pixels[1], roles_.image, roles_.output}; }
+  Size plane(int64_t width) const { return (plan_.tiles * width) + kPlaneGap; }
   int64_t planes() const { return plan_.side * plan_.side; }
   Shape tiles_by(int64_t width) const { return {plan_.down, plan_.across, plan_.images, width}; }
 
-  Value allocate(int64_t size) { return create_alloc(builder_, location_, element_of(op_), size); }
-  Value read(OpBuilder& builder, Value buffer, llvm::ArrayRef<int64_t> shape, const Linear& placement) const {
-    return ReadOp::create(builder, location_, mlir::RankedTensorType::get(shape, element_of(buffer)), buffer,
+  Value allocate(Size size) { return create_alloc(builder_, location_, element_of(op_), size); }
+  Value read(OpBuilder& builder, Value buffer, llvm::ArrayRef<Size> shape, const Linear& placement) const {
+    return ReadOp::create(builder, location_, tensor_type(shape, element_of(buffer)), buffer,
                           placement.offset, placement.steps);
   }
   void write(OpBuilder& builder, Value value, Value buffer, const Linear& placement) const {
@@ -201,7 +201,7 @@ class Rewriter {
     auto padded = create_view(builder_, view.getSource(), shape,
                               substitute(map_of(view), position).value_or(IndexMap()))
                       .getDefiningOp<ViewOp>();
-    const Arrangement arrangement = arrange(padded, Shape{2, 3}, /*pads=*/true);
+    const Arrangement arrangement = arrange(padded, Dims{2, 3}, /*pads=*/true);
     return operand_of(view_arranged(builder_, padded, store_arranged(builder_, view.getSource(), arrangement),
                                     arrangement));
   }
@@ -228,7 +228,7 @@ class Rewriter {
       Square taps;
       for (int64_t tap = 0; tap < kTaps * kTaps; ++tap)
         taps.push_back(read(builder, buffers[0], shape, {tap * shape[1], {weights.placement.step(0), 1}}));
-      int64_t offset = 0;
+      Size offset;
       for (const Value value : transforms_.of_filter(builder, taps))
         write(builder, value, buffers[1], {std::exchange(offset, offset + size), dense_strides(shape)});
     });
@@ -257,9 +257,9 @@ class Rewriter {
       return read(builder, operand.buffer, loops, operand.placement);
     };
     const auto type =
-        mlir::RankedTensorType::get(llvm::ArrayRef(loops).take_front(kept), element_of(result.buffer));
+        tensor_type(llvm::ArrayRef(loops).take_front(kept), element_of(result.buffer));
     const Value sums = ContractOp::create(
-        builder, location_, type, load(lhs), load(rhs), Shape{kept - 1, std::ssize(loops) - 1}, nullptr,
+        builder, location_, type, load(lhs), load(rhs), Dims{kept - 1, std::ssize(loops) - 1}, nullptr,
         nullptr, builder.getI64IntegerAttr(plan_.columns), nullptr, nullptr, ContractOp(op_).getKnobsAttr());
     write(builder, sums, result.buffer, result.placement);
   }
@@ -297,12 +297,12 @@ class Rewriter {
     const Shape shape = {size_of(buffer)};
     const Value values = read(builder_, buffer, shape, {0, {1}});
     const Value zero_or_nan = create_map(builder_, location_, MapKind::Sub, {values, values});
-    const Value total = create_reduce(builder_, location_, ReduceKind::Sum, zero_or_nan, Shape{0});
+    const Value total = create_reduce(builder_, location_, ReduceKind::Sum, zero_or_nan, Dims{0});
     const Value is_nan = create_map(builder_, location_, MapKind::Ne, {total, total});
     const mlir::Type integer = builder_.getI32Type();
     const Value flag = create_alloc(builder_, location_, integer, 1);
     write(builder_,
-          MapOp::create(builder_, location_, mlir::RankedTensorType::get({}, integer), MapKind::Cast, is_nan,
+          MapOp::create(builder_, location_, tensor_type({}, integer), MapKind::Cast, is_nan,
                         nullptr),
           flag, {});
     return flag;

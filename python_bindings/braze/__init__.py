@@ -13,17 +13,17 @@ from ._measure import compare, profile
 from ._module import CompiledModule, compile_module
 from ._runner import Mode, Options, Runner
 
-__all__ = ["Library", "compare", "compile", "explain", "export", "load", "profile", "stats"]
+__all__ = ["Library", "compare", "compile", "explain", "export", "load", "profile", "stats", "wait"]
 __version__ = VERSION
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 
 
 @overload
-def compile(target: _Target, mode: Mode | None = "default", fullgraph: bool = False) -> _Target: ...
+def compile(target: _Target, mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None) -> _Target: ...
 @overload
-def compile(*, mode: Mode | None = "default", fullgraph: bool = False) -> Callable[[_Target], _Target]: ...
-def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = False) -> Any:
+def compile(*, mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None) -> Callable[[_Target], _Target]: ...
+def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None) -> Any:
     """Compile a module, a function or a method. Also a decorator, with or without arguments.
 
     The result is called like `target`. With steady shapes, compiled code runs by the fourth call. A compiled
@@ -34,15 +34,22 @@ def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = 
             is unchanged, if it has no effect but its tensor work. "max-autotune" does the same, and
             chooses tiles and algorithms by timing them.
         fullgraph: Raise at the first graph break, and name its line.
+        dynamic: With None, sizes become symbolic once they have changed. True makes those of the arguments
+            symbolic from the start, and False compiles each set of shapes on its own.
     """
-    options = Options.checked(mode, fullgraph)
+    options = Options.checked(mode, fullgraph, dynamic)
     if target is ...:
-        return functools.partial(compile, mode=mode, fullgraph=fullgraph)
+        return functools.partial(compile, mode=mode, fullgraph=fullgraph, dynamic=dynamic)
     if isinstance(target, torch.nn.Module):
         return compile_module(target, options)
     if isinstance(target, type) or not callable(target):
         raise TypeError(f"braze.compile takes a module, a function or a method, not {target!r}.")
     return CompiledFunction(target, options)
+
+
+def wait(compiled: Callable[..., Any]) -> None:
+    """Wait for the graphs that are being compiled in the background, as at the end of a warm-up."""
+    _runner_of(compiled, "wait").function.wait()
 
 
 def stats(compiled: Callable[..., Any]) -> dict[str, Any]:

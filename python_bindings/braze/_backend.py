@@ -12,7 +12,7 @@ class CompiledGraph:
     def __init__(self, graph: fx.GraphModule, mode: Mode) -> None:
         self._graph = graph
         # Dynamo has turned all state into arguments and guards the rest, so replay is safe in every mode. A
-        # symbolic size arrives as an integer argument, and each value gets its own record.
+        # symbolic size arrives as an integer argument, and the records find it again.
         replaying: Mode = "reduce-overhead" if mode == "default" else mode
         self.runner = Runner(Options(replaying, fullgraph=False))
 

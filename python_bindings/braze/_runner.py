@@ -20,14 +20,17 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 class Options(NamedTuple):
     mode: Mode
     fullgraph: bool
+    dynamic: bool | None = None
 
     @staticmethod
-    def checked(mode: Mode | None, fullgraph: bool) -> "Options":
+    def checked(mode: Mode | None, fullgraph: bool, dynamic: bool | None = None) -> "Options":
         if mode is not None and mode not in MODES:
             raise ValueError(f"braze: {mode!r} is not a mode. Use one of {', '.join(map(repr, MODES))}.")
         if not isinstance(fullgraph, bool):
             raise TypeError(f"braze: fullgraph must be True or False, not {fullgraph!r}.")
-        return Options(mode or "default", fullgraph)
+        if dynamic is not None and not isinstance(dynamic, bool):
+            raise TypeError(f"braze: dynamic must be True, False or None, not {dynamic!r}.")
+        return Options(mode or "default", fullgraph, dynamic)
 
 
 def mode_number(mode: Mode | None) -> int:
@@ -46,7 +49,7 @@ class Runner:
         """Unless it `may_skip`, the host code runs in every mode."""
         watch_streams()
         self.options = options
-        self.function = Function(mode_number(options.mode), options.fullgraph, open_container)
+        self.function = Function(mode_number(options.mode), options.fullgraph, options.dynamic, open_container)
         self._watch = Watch(self.function) if may_skip and options.mode != "default" else None
 
     def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -54,8 +54,8 @@ py::dict stats(const Function& function) {
                   "compile_seconds"_a = stats.compile_seconds, "cache_hits"_a = stats.cache_hits);
 }
 
-Function create(int mode, bool fullgraph, const py::object& open) {
-  return {internal::create_guarded_function(static_cast<Mode>(mode), fullgraph), open};
+Function create(int mode, bool fullgraph, std::optional<bool> dynamic, const py::object& open) {
+  return {internal::create_guarded_function(static_cast<Mode>(mode), fullgraph, dynamic), open};
 }
 
 }  // namespace
@@ -77,6 +77,7 @@ PYBIND11_MODULE(_C, module) {
       .def("note_refusal", [](const Function& function,
                               const std::string& why) { internal::note_refusal(function.shared, why); })
       .def("is_running", [](const Function& function) { return internal::is_running(function.shared); })
+      .def("wait", wrap_pybind_function([](const Function& function) { internal::wait(function.shared); }))
       .def("stats", stats)
       .def("explain", [](const Function& function) { return internal::explain(function.shared); });
   module.def("before_stream_work", wrap_pybind_function(internal::before_stream_work));

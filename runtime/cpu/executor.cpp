@@ -50,8 +50,8 @@ bool is_skipped(const Step& step, void* const* operands) {
   return step.conditional && *static_cast<const int32_t*>(operands[0]) == 0;
 }
 
-void run_tasks(const Step& step, void* const* operands, int64_t begin, int64_t end, int thread) {
-  if (step.band.empty()) return step.kernel(operands, begin, end);
+void run_tasks(const Step& step, void* const* operands, const int64_t* symbols, int64_t begin, int64_t end, int thread) {
+  if (step.band.empty()) return step.kernel(operands, begin, end, symbols);
   thread_local std::vector<void*> shifted;
   for (int64_t task = begin; task < end; ++task) {
     void* const* operand = operands;
@@ -66,7 +66,7 @@ void run_tasks(const Step& step, void* const* operands, int64_t begin, int64_t e
         }
         shifted.push_back(address + (thread * *shift++));
       }
-      member.kernel(shifted.data(), 0, member.tasks);
+      member.kernel(shifted.data(), 0, member.tasks, symbols);
     }
   }
 }
@@ -74,9 +74,9 @@ void run_tasks(const Step& step, void* const* operands, int64_t begin, int64_t e
 /// A run of kernel steps, executed by a team.
 class Region {
  public:
-  Region(std::span<const Step> steps, void* const* operands, int max_threads,
+  Region(std::span<const Step> steps, void* const* operands, const int64_t* symbols, int max_threads,
          const std::function<void()>& after_step)
-      : steps_(steps), operands_(operands), shares_(max_threads), after_step_(after_step) {}
+      : steps_(steps), operands_(operands), symbols_(symbols), shares_(max_threads), after_step_(after_step) {}
 
   void run(int thread, int team_size) {
     void* const* operands = operands_;
@@ -84,17 +84,17 @@ class Region {
     size_t turn = 0;
     for (size_t i = 0; i < steps_.size(); ++i) {
       const Step& step = steps_[i];
-      if (team_size > 1 && i > 0 && (step.parallel || steps_[i - 1].parallel)) {
+      if (team_size > 1 && i > 0 && (step.is_parallel() || steps_[i - 1].is_parallel())) {
         barrier_.wait(++round, team_size);
       }
       if (thread == 0 && i > 0 && after_step_) after_step_();
-      if (team_size > 1 && step.parallel) {
+      if (team_size > 1 && step.is_parallel()) {
         shares_[thread].taken[turn ^ 1].store(0, std::memory_order_relaxed);
         for (int k = 0; k < team_size && !is_skipped(step, operands); ++k)
           drain(step, operands, thread, (thread + k) % team_size, team_size, turn);
         turn ^= 1;
       } else if (thread == 0 && !is_skipped(step, operands)) {
-        run_tasks(step, operands, 0, step.tasks, thread);
+        run_tasks(step, operands, symbols_, 0, step.tasks, thread);
       }
       operands += step.operands.size();
     }
@@ -109,13 +109,14 @@ class Region {
     while (taken.load(std::memory_order_relaxed) < count) {
       const int64_t begin = taken.fetch_add(piece, std::memory_order_relaxed);
       if (begin < count)
-        run_tasks(step, operands, first + begin, first + std::min(count, begin + piece), thread);
+        run_tasks(step, operands, symbols_, first + begin, first + std::min(count, begin + piece), thread);
     }
   }
 
   Barrier barrier_;
   std::span<const Step> steps_;
   void* const* operands_;
+  const int64_t* symbols_;
   std::vector<Share> shares_;
   const std::function<void()>& after_step_;
 };
@@ -130,10 +131,10 @@ void bind_operands(const Program& program, const Step& step, std::span<void* con
   }
 }
 
-void run_kernels(std::span<const Step> steps, void* const* operands, const Host& host,
+void run_kernels(std::span<const Step> steps, void* const* operands, const int64_t* symbols, const Host& host,
                  const std::function<void()>& after_step) {
-  Region region(steps, operands, host.max_threads, after_step);
-  if (host.max_threads > 1 && std::ranges::any_of(steps, &Step::parallel)) {
+  Region region(steps, operands, symbols, host.max_threads, after_step);
+  if (host.max_threads > 1 && std::ranges::any_of(steps, &Step::is_parallel)) {
     host.run_team([&](int thread, int team_size) { region.run(thread, team_size); });
   } else {
     region.run(0, 1);
@@ -153,7 +154,7 @@ void execute(const Program& program, std::span<void* const> arguments, Arena& ar
       host.call(step->call, {next_operand, step->operands.size()});
       ++end;
     } else {
-      run_kernels({step, end}, next_operand, host, host.after_step);
+      run_kernels({step, end}, next_operand, program.symbols.data(), host, host.after_step);
     }
     if (host.after_step) host.after_step();
     for (; step != end; ++step) next_operand += step->operands.size();
@@ -178,7 +179,7 @@ void prepare(const Program& program, std::span<void* const> arguments, std::vect
       if (buffer >= first_prepared) stale[buffer] = true;
     }
   }
-  run_kernels(due, operands.data(), host, nullptr);
+  run_kernels(due, operands.data(), nullptr, host, nullptr);
 }
 
 }  // namespace braze::runtime

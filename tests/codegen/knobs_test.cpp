@@ -27,7 +27,7 @@ std::vector<std::vector<float>> run_with(const ir::Knobs& knobs) {
   std::vector<std::vector<float>> buffers;
   std::vector<void*> arguments;
   for (const mlir::Value argument : function.getArguments()) {
-    std::vector<float>& buffer = buffers.emplace_back(ir::size_of(argument));
+    std::vector<float>& buffer = buffers.emplace_back(ir::size_of(argument).pinned());
     std::ranges::generate(buffer, [&] { return std::uniform_real_distribution(-0.25F, 0.25F)(random); });
     arguments.push_back(buffer.data());
   }
@@ -41,7 +41,7 @@ std::vector<std::vector<float>> run_with(const ir::Knobs& knobs) {
 }
 
 TEST(Knobs, AnySettingGivesTheSameResults) {
-  const std::array<ir::Shape, ir::kKnobCount> settings = {
+  const std::array<ir::Dims, ir::kKnobCount> settings = {
       {{1, 2, 4}, {0, 1}, {0, 2, 3, 4}, {0, 1}, {0, 1}, {0, 128, 256}, {0, 24, 72, 768}, {1, 2, 4}, {0, 1}}};
   const std::vector<std::vector<float>> want = run_with({1});
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed)

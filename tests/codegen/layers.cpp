@@ -22,9 +22,9 @@ void output(ir::Value value) {
 
 void add_matmul(ir::Graph& graph, int64_t m, int64_t n, int64_t k, bool transposed) {
   const Shape loops = {m, n, k};
-  const ir::Value a = transposed ? view(input(graph, {k, m}), loops, ir::dims_map(Shape{2, 0}))
-                                 : view(input(graph, {m, k}), loops, ir::dims_map(Shape{0, 2}));
-  output(erf(contract(a, view(input(graph, {k, n}), loops, ir::dims_map(Shape{2, 1})), {2, 1, 0})));
+  const ir::Value a = transposed ? view(input(graph, {k, m}), loops, ir::dims_map(ir::Dims{2, 0}))
+                                 : view(input(graph, {m, k}), loops, ir::dims_map(ir::Dims{0, 2}));
+  output(erf(contract(a, view(input(graph, {k, n}), loops, ir::dims_map(ir::Dims{2, 1})), {2, 1, 0})));
 }
 
 void add_convolution(ir::Graph& graph, int64_t images, int64_t channels, int64_t side, int64_t taps) {
@@ -33,7 +33,7 @@ void add_convolution(ir::Graph& graph, int64_t images, int64_t channels, int64_t
                                Index::dim(3) + Index::dim(5) - (taps / 2)};
   const ir::Value weights = input(graph, {channels, channels, taps, taps}, /*steady=*/true);
   output(contract(padded_view(input(graph, {images, channels, side, side}), loops, window, 0),
-                  view(weights, loops, ir::dims_map(Shape{1, 6, 4, 5})), {4, 1, 6, 0}));
+                  view(weights, loops, ir::dims_map(ir::Dims{1, 6, 4, 5})), {4, 1, 6, 0}));
 }
 
 }  // namespace braze::codegen

@@ -7,6 +7,7 @@ from math import inf, nan
 import torch
 from harness import Verdict, difference, fresh, gradients, observe
 from libraries import check_library, is_emulated
+from resizing import resized
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, SampleInput, UnaryUfuncInfo
@@ -15,6 +16,7 @@ import braze
 
 # The first is recorded, the second compiled, and the third finds the program.
 CALLS = 3
+CALLS_WITH_CHANGING_SIZES = 7
 
 SPECIAL_REALS = [0.0, -0.0, 1e-30, 0.5, -0.5, 1, -1, 3, -3, 100, -100, 1e30, -1e30, inf, -inf, nan]
 SPECIAL_INTEGERS = [0, 1, -1, 2, -3, 7, 31, 64, -65, 127, -128, 255, 40000, -(2**31), 2**40, 2**63 - 1]
@@ -32,7 +34,7 @@ def _spread(cases, limit):
     )
 
 
-def _check(verdict, library, label, make_function, arguments, counts=True, compares_values=True):
+def _check(verdict, library, label, make_function, arguments, counts=True, compares_values=True, resizes=False):
     """`make_function(dtype)` gives a function with its own state; None keeps the case's types.
 
     With a `library`, the case is exported and runs there.
@@ -44,15 +46,19 @@ def _check(verdict, library, label, make_function, arguments, counts=True, compa
     eager, compiled = make_function(None), braze.compile(make_function(None))
     history = []
 
+    def arguments_of(call):
+        return resized(arguments, label, call) if resizes else arguments
+
     def find_truth():
         function = make_function(torch.float64)
-        return [observe(function, fresh(arguments, torch.float64), seed) for seed in history][-1]
+        return [observe(function, fresh(arguments_of(seed), torch.float64), seed) for seed in history][-1]
 
-    for call in range(CALLS):
+    for call in range(CALLS_WITH_CHANGING_SIZES if resizes else CALLS):
+        braze.wait(compiled)
         history.append(call)
-        want = observe(eager, fresh(arguments), call)
+        want = observe(eager, fresh(arguments_of(call)), call)
         if fault := difference(
-            observe(compiled, fresh(arguments), call), want, functools.cache(find_truth), compares_values
+            observe(compiled, fresh(arguments_of(call)), call), want, functools.cache(find_truth), compares_values
         ):
             verdict.faults.append(f"{label}, call {call}: {fault}")
             break
@@ -60,7 +66,7 @@ def _check(verdict, library, label, make_function, arguments, counts=True, compa
         verdict.add_stats(compiled)
 
 
-def check_op(name, dtype, limit, library=None, device="cpu"):
+def check_op(name, dtype, limit, library=None, device="cpu", resizes=False):
     op, verdict = OPS[name], Verdict()
     if dtype not in op.supported_dtypes(device):
         return verdict
@@ -82,6 +88,7 @@ def check_op(name, dtype, limit, library=None, device="cpu"):
             lambda _: function,
             arguments,
             compares_values=not op.has_nondeterministic_output,
+            resizes=resizes,
             **options,
         )
 
@@ -126,7 +133,7 @@ def all_strided(sample):
     return all(t.layout == torch.strided for t in tensors)
 
 
-def check_module(name, dtype, limit, library=None, device="cpu"):
+def check_module(name, dtype, limit, library=None, device="cpu", resizes=False):
     info, verdict = MODULES[name], Verdict()
     # The emulated GPU lacks cuDNN's recurrent layers.
     is_missing = device == "cuda" and is_emulated() and issubclass(info.module_cls, torch.nn.RNNBase)
@@ -154,6 +161,7 @@ def check_module(name, dtype, limit, library=None, device="cpu"):
                 f"{'training' if training else 'inference'} case {number}",
                 functools.partial(_module_function, module, training),
                 arguments,
+                resizes=resizes,
             )
     return verdict
 

@@ -15,6 +15,7 @@ from programs import generate
 import braze
 
 PROGRAMS_PER_JOB = 25
+CALLS_WITH_CHANGING_SIZES = 10
 
 
 def _with_gradients(program, dtype=None):
@@ -30,8 +31,10 @@ def check(program):
     """Return what differs, and the compiled function. One program in four goes on until it is replayed."""
     function, wide_function = _with_gradients(program), _with_gradients(program, torch.float64)
     replays = program.seed % 4 == 0
-    compiled = braze.compile(function, mode="reduce-overhead" if replays else "default")
-    for call in range(6 if replays else 3):
+    dynamic = True if program.changes_sizes and program.seed % 5 == 0 else None
+    compiled = braze.compile(function, mode="reduce-overhead" if replays else "default", dynamic=dynamic)
+    for call in range(CALLS_WITH_CHANGING_SIZES if program.changes_sizes else 6 if replays else 3):
+        braze.wait(compiled)
         want = observe(function, program.arguments(call))
         wide = functools.cache(
             lambda call=call: observe(wide_function, fresh(program.arguments(call), torch.float64))
@@ -59,10 +62,11 @@ def shrink(program, fails):
     return program
 
 
-def work(device, seeds):
+def work(device, changes_sizes, seeds):
     verdict = Verdict()
     for seed in seeds:
-        fault, compiled = check(program := dataclasses.replace(generate(seed), device=device))
+        program = dataclasses.replace(generate(seed), device=device, changes_sizes=changes_sizes)
+        fault, compiled = check(program)
         verdict.add_stats(compiled)
         if fault:
             small = shrink(program, lambda candidate: bool(check(candidate)[0]))
@@ -89,22 +93,24 @@ def main():
     parser.add_argument("--threads", type=int, default=max(2, len(os.sched_getaffinity(0))))
     parser.add_argument("--library", choices=TARGETS, help="export each program, and run it there")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where the tensors lie")
+    parser.add_argument("--changing-sizes", action="store_true", help="give each call other sizes")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.programs)
     jobs = [seeds[first : first + PROGRAMS_PER_JOB] for first in range(0, len(seeds), PROGRAMS_PER_JOB)]
-    faults = compiled = 0
+    faults = compiled = symbolic = 0
     task = (
         functools.partial(work_as_libraries, arguments.library)
         if arguments.library
-        else functools.partial(work, arguments.device)
+        else functools.partial(work, arguments.device, arguments.changing_sizes)
     )
     for job, verdict in run_jobs(task, jobs, arguments.device, arguments.processes, arguments.threads):
         for fault in verdict.faults:
             print(fault if verdict.cases else f"Seeds {job.start} to {job.stop - 1}: {fault}", flush=True)
         faults += len(verdict.faults)
         compiled += verdict.compiled
-    print(f"{len(seeds)} programs, {compiled} ran compiled code, {faults} differ from eager")
-    sys.exit(faults > 0 or compiled < len(seeds) / 2)
+        symbolic += verdict.symbolic
+    print(f"{len(seeds)} programs, {compiled} ran compiled code ({symbolic} symbolic), {faults} differ from eager")
+    sys.exit(faults > 0 or (symbolic if arguments.changing_sizes else compiled) < len(seeds) / 2)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ SECONDS_PER_JOB = 600
 class Verdict:
     cases: int = 0
     compiled: int = 0
+    symbolic: int = 0
     breaks: bool = False
     fallbacks: set = field(default_factory=set)
     faults: list = field(default_factory=list)
@@ -31,6 +32,7 @@ class Verdict:
         stats = braze.stats(function)
         self.cases += 1
         self.compiled += stats["compiled_calls"] > 0
+        self.symbolic += "sizes are symbolic" in braze.explain(function)
         self.breaks |= stats["graph_breaks"] > 0
         self.fallbacks |= set(stats["fallback_ops"])
 

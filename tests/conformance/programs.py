@@ -61,6 +61,7 @@ class Program:
     lines: tuple
     results: tuple
     device: str = "cpu"
+    changes_sizes: bool = False
 
     def text(self):
         names = "".join(f"x{number}, " for number in range(len(self.inputs)))
@@ -72,14 +73,34 @@ class Program:
         exec(self.text(), scope)
         return scope["program"]
 
+    def shapes(self, call):
+        """Dims that broadcast together change together, but for a rare mismatch."""
+        shapes = [shape for shape, *_ in self.inputs]
+        if not self.changes_sizes:
+            return shapes
+        fixed, choose = random.Random(self.seed), random.Random(self.seed * 16 + call)
+        growth = [fixed.choice((0, 3, 20, 20, 70)) for _ in range(3)]
+        added = [choose.randint(0, most) for most in growth]
+        # At first, sizes may be equal by chance; later some are 0 or 1.
+        shared = choose.randint(2, 40) if call < fixed.choice((0, 0, 3)) else None
+
+        def changed(size, place):
+            if call >= 5 and choose.random() < 0.04:
+                return choose.choice((0, 1, 1, size + added[place]))
+            return size if size == 1 or not growth[place] else shared or size + added[place]
+
+        return [
+            tuple(changed(size, len(shape) - 1 - dim) for dim, size in enumerate(shape)) for shape in shapes
+        ]
+
     def arguments(self, call):
         generator = torch.Generator().manual_seed(self.seed * 16 + call)
         tensors = []
-        for shape, dtype, requires_grad, has_special in self.inputs:
+        for shape, (_, dtype, requires_grad, has_special) in zip(self.shapes(call), self.inputs, strict=True):
             tensor = torch.randint(-8, 9, shape, generator=generator).to(getattr(torch, dtype))
             if tensor.is_floating_point():
                 tensor /= 4
-                if has_special:
+                if has_special and tensor.numel():
                     places = torch.randint(tensor.numel(), (len(SPECIAL),), generator=generator)
                     tensor.view(-1)[places] = torch.tensor(SPECIAL, dtype=tensor.dtype)
             tensors.append(tensor.to(self.device).requires_grad_(requires_grad))

@@ -125,6 +125,7 @@ def main():
     parser.add_argument("--document", type=Path, help="where to write the page of operators")
     parser.add_argument("--library", choices=TARGETS, help="export each case, and run it there")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where the tensors lie")
+    parser.add_argument("--changing-sizes", action="store_true", help="give each call other sizes")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in OPS | MODULES]:
         parser.error(f"no entry is called {', '.join(unknown)}")
@@ -137,7 +138,7 @@ def main():
             else arguments.other_samples or arguments.samples
         )
         return (check_op if name in OPS else check_module)(
-            name, getattr(torch, dtype), limit, arguments.library, arguments.device
+            name, getattr(torch, dtype), limit, arguments.library, arguments.device, arguments.changing_sizes
         )
 
     names = arguments.names or [*OPS, *MODULES][:: arguments.every]
@@ -151,6 +152,8 @@ def main():
         if verdict.cases or verdict.faults:
             results[job] = verdict
     print(counts_table(results, arguments.dtypes))
+    if arguments.changing_sizes:
+        print(f"{sum(verdict.symbolic for verdict in results.values())} cases had symbolic graphs.")
     if arguments.document:
         arguments.document.write_text(document(results, arguments.dtypes, arguments))
     sys.exit(any(verdict.faults for verdict in results.values()))

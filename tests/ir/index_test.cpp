@@ -7,14 +7,14 @@
 namespace braze::ir {
 namespace {
 
-int64_t evaluate(const Linear& form, const Shape& position) {
-  int64_t value = form.offset;
+Size evaluate(const Linear& form, const Shape& position) {
+  Size value = form.offset;
   for (int64_t dim = 0; dim < std::ssize(position); ++dim) value += form.step(dim) * position[dim];
   return value;
 }
 
-int64_t evaluate(const Index& index, const Shape& position) {
-  int64_t value = evaluate(index.linear, position);
+Size evaluate(const Index& index, const Shape& position) {
+  Size value = evaluate(index.linear, position);
   for (const Quotient& q : index.quotients)
     value += q.scale * floor_div(evaluate(q.numerator, position), q.divisor);
   return value;
@@ -30,7 +30,7 @@ TEST(Index, SubstitutionAndRangesAgreeWithEvaluation) {
     const Index composed = substitute(index, map).value_or(Index());
     for (int64_t i = 0; i < 12; ++i) {
       const Shape position = {i / 4, i % 4};
-      const int64_t value = evaluate(composed, position);
+      const Size value = evaluate(composed, position);
       EXPECT_EQ(value, evaluate(index, {evaluate(map[0], position), evaluate(map[1], position)}));
       EXPECT_TRUE(composed.range(Shape{3, 4}).contains({value, value}));
     }
@@ -49,8 +49,8 @@ TEST(Index, QuotientsDoNotNest) {
 
 TEST(Index, CoalescesDimsThatAllFormsWalkTogether) {
   const std::vector<Linear> forms = {{0, {12, 4, 1}}, {0, {0, 0, 1}}};
-  EXPECT_THAT(coalesce({2, 3, 4}, Shape{0, 0, 0}, forms), testing::ElementsAre(1, 6, 4));
-  EXPECT_THAT(coalesce({2, 3, 4}, Shape{0, 1, 1}, forms), testing::ElementsAre(2, 3, 4));
+  EXPECT_THAT(coalesce({2, 3, 4}, Dims{0,  0, 0}, forms), testing::ElementsAre(1, 6, 4));
+  EXPECT_THAT(coalesce({2, 3, 4}, Dims{0,  1, 1}, forms), testing::ElementsAre(2, 3, 4));
 }
 
 }  // namespace

@@ -2,11 +2,14 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "codegen/formulas.h"
 #include "frontend/execution/cpu/output_pool.h"
 #include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/execution/cpu/rehearsal.h"
 #include "frontend/execution/step_timer.h"
 #include "frontend/support/threads.h"
+#include "runtime/resources.h"
+#include "runtime/sizes.h"
 
 namespace braze::internal {
 namespace {
@@ -14,9 +17,12 @@ namespace {
 class CpuExecutable final : public Executable {
  public:
   explicit CpuExecutable(const CompileRequest& request) : Executable(request) {
+    const ir::SizeScope scope(request.hints, &assumptions_);
     ir::Graph graph;
     lowering_ = lower(record_, request.memory, request.steady, graph);
-    codegen::CompileOptions options = request.settings.compile_options(libtorch_host().max_threads);
+    codegen::CompileOptions options = request.settings.compile_options(request.threads);
+    options.uses_one_core = request.is_in_background;
+    if (!request.may_tune) options.tuning.seconds = 0;
     options.tuning.rehearse = [&] { return rehearsal_of(request); };
     codegen::Compilation compilation = codegen::compile(graph, options);
     program_ = std::move(compilation.program);
@@ -25,12 +31,16 @@ class CpuExecutable final : public Executable {
     weights_.erase(weights_.lower_bound(lowering_.arguments.size()), weights_.end());
     if (!program_.preparation.empty()) prepared_ = std::make_unique<PreparedWeights>(program_);
 
-    size_t output_bytes = 0;
-    for (const SlotBuffer& buffer : lowering_.slots) output_bytes += buffer.result_bytes;
-    outputs_ = std::make_shared<OutputPool>(output_bytes);
+    outputs_ = std::make_shared<OutputPool>(output_bytes(), /*sizes_vary=*/is_symbolic());
+    ir::Size arena_bytes = program_.arena_size(request.threads);
+    if (is_symbolic()) {
+      const ir::Shape sizes = codegen::sizes_of(program_.formulas);
+      arena_bytes = sizes[program_.arena_bytes] + (request.threads * sizes[program_.bytes_per_thread]);
+      assumptions_.push_back((runtime::memory_limit() / 2) - arena_bytes);
+    }
     summary_ = {.kernels = compilation.kernels,
                 .reused_kernels = compilation.reused_kernels,
-                .arena_bytes = program_.arena_size(libtorch_host().max_threads),
+                .arena_bytes = arena_bytes.current(),
                 .prepared_bytes = program_.prepared_bytes,
                 .tuning_note = std::move(compilation.tuning_note)};
     if (prepared_) summary_.reread_bytes = std::make_shared<std::atomic<int64_t>>(0);
@@ -39,6 +49,14 @@ class CpuExecutable final : public Executable {
   }
 
  private:
+  bool is_symbolic() const { return !program_.formulas.empty(); }
+
+  size_t output_bytes() const {
+    size_t bytes = 0;
+    for (const SlotBuffer& buffer : lowering_.slots) bytes += buffer.result_bytes.current();
+    return bytes;
+  }
+
   codegen::Rehearsal rehearsal_of(const CompileRequest& request) const {
     codegen::Rehearsal rehearsal = rehearse(lowering_, request.memory, request.numbers);
     rehearsal.host.call = [this, numbers = request.numbers](int64_t call, std::span<void* const> operands) {
@@ -58,7 +76,7 @@ class CpuExecutable final : public Executable {
       const SlotMemory& slot = memory[lowering_.arguments[argument].position];
       const SlotBuffer& buffer = lowering_.slots[lowering_.arguments[argument].position];
       const std::span part(static_cast<const std::byte*>(buffer.start_in(data_of(slot.storage), slot.origin)),
-                           buffer.size() * buffer.item_bytes);
+                           buffer.bytes());
       stamps[argument] = stamper.stamp(*slot.storage.unsafeGetStorageImpl(), slot.holders, part);
     }
     summary_.reread_bytes->store(stamper.bytes_read(), std::memory_order_relaxed);
@@ -76,7 +94,8 @@ class CpuExecutable final : public Executable {
     PreparedWeights::Copies weights;
     if (prepared_) weights = prepared_->provide([&] { return stamp_weights(memory); }, arguments, host);
     StepTimer timer(steps_, summary_.best_times.get(), host);
-    runtime::execute(program_, arguments, *arena, host);
+    if (!is_symbolic()) return runtime::execute(program_, arguments, *arena, host);
+    runtime::execute(runtime::with_sizes(program_, ir::SizeScope::symbols()), arguments, *arena, host);
   }
 
   runtime::Program program_;

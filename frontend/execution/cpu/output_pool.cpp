@@ -1,14 +1,18 @@
 #include "frontend/execution/cpu/output_pool.h"
 
+#include <bit>
+
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include "frontend/storage/ownership.h"
+#include "ir/size.h"
 
 namespace braze::internal {
 namespace {
 
 constexpr size_t kSmallestPooled = 32768;
+constexpr size_t kSizesPerDoubling = 4;
 
 /// Lies before the data, so that a plain function can free it, as copy-on-write storages require.
 struct alignas(64) Header {
@@ -18,7 +22,7 @@ struct alignas(64) Header {
 
 }  // namespace
 
-OutputPool::OutputPool(size_t capacity) : capacity_(capacity) { set_private_deleter(&release); }
+OutputPool::OutputPool(size_t capacity, bool sizes_vary) : capacity_(sizes_vary ? capacity + (capacity / kSizesPerDoubling) : capacity), sizes_vary_(sizes_vary) { set_private_deleter(&release); }
 
 OutputPool::~OutputPool() {
   for (const auto& [bytes, blocks] : idle_) std::ranges::for_each(blocks, c10::free_cpu);
@@ -26,6 +30,7 @@ OutputPool::~OutputPool() {
 
 c10::DataPtr OutputPool::allocate(size_t bytes) {
   if (bytes < kSmallestPooled) return c10::GetCPUAllocator()->allocate(bytes);
+  if (sizes_vary_) bytes = ir::round_up(static_cast<int64_t>(bytes), static_cast<int64_t>(std::bit_floor(bytes) / kSizesPerDoubling));
   void* block = nullptr;
   {
     const std::scoped_lock lock(mutex_);

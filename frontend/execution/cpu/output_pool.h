@@ -13,8 +13,8 @@ namespace braze::internal {
 /// in again.
 class OutputPool : public std::enable_shared_from_this<OutputPool> {
  public:
-  /// Keeps at most `capacity` bytes that are not in use.
-  explicit OutputPool(size_t capacity);
+  /// Keeps at most `capacity` bytes that are not in use. If `sizes_vary`, it rounds them up to a few.
+  OutputPool(size_t capacity, bool sizes_vary);
   OutputPool(const OutputPool&) = delete;
   OutputPool& operator=(const OutputPool&) = delete;
   ~OutputPool();
@@ -27,6 +27,7 @@ class OutputPool : public std::enable_shared_from_this<OutputPool> {
 
   ForkSafeMutex mutex_;
   size_t capacity_;
+  bool sizes_vary_;
   size_t idle_bytes_ = 0;
   std::map<size_t, std::vector<void*>> idle_;
 };

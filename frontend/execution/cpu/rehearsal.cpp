@@ -23,7 +23,7 @@ codegen::Rehearsal rehearse(const Lowering& lowering, std::span<const SlotMemory
     const SlotMemory& slot = memory[binding.position];
     const SlotBuffer& buffer = lowering.slots[binding.position];
     void* real = slot.is_input ? buffer.start_in(data_of(slot.storage), slot.origin) : nullptr;
-    const auto bytes = static_cast<size_t>(buffer.size() * buffer.item_bytes);
+    const auto bytes = static_cast<size_t>(buffer.bytes());
     if (buffer.is_written) copies->push_back({c10::GetCPUAllocator()->allocate(bytes), real, bytes});
     arguments.push_back(buffer.is_written ? copies->back().data.get() : real);
   }

@@ -54,7 +54,7 @@ class GpuExecutable final : public Executable {
     ir::Graph graph;
     lowering_ = lower_into(graph);
     std::vector<void*> arguments;
-    ir::Shape alignments;
+    ir::Dims alignments;
     int64_t staged_bytes = 0;
     for (const Binding& binding : lowering_.arguments) {
       arguments.push_back(binding.is_number ? &request.numbers[binding.position]
@@ -79,7 +79,7 @@ class GpuExecutable final : public Executable {
 
   int64_t bytes_of(const Binding& binding) const {
     if (binding.is_number) return static_cast<int64_t>(binding.count * sizeof(Number));
-    return lowering_.slots[binding.position].size() * lowering_.slots[binding.position].item_bytes;
+    return lowering_.slots[binding.position].bytes();
   }
 
   /// A result has no memory yet, but that will be as aligned as a null pointer.
@@ -87,10 +87,10 @@ class GpuExecutable final : public Executable {
     const SlotMemory& slot = memory[number];
     const SlotBuffer& buffer = lowering_.slots[number];
     if (slot.is_input) return buffer.start_in(data_of(slot.storage), slot.origin);
-    return cuda::to_pointer(buffer.extent.low * buffer.item_bytes);
+    return cuda::to_pointer(buffer.first() * buffer.item_bytes);
   }
 
-  std::unique_ptr<LoadedProgram> build(ir::Graph& graph, ir::Shape alignments,
+  std::unique_ptr<LoadedProgram> build(ir::Graph& graph, ir::Dims alignments,
                                        std::span<const SlotMemory> memory,
                                        const std::vector<void*>& arguments, GraphSummary& summary) const {
     const codegen::cuda::Options target{
@@ -159,7 +159,7 @@ class GpuExecutable final : public Executable {
       return is_on_host(lowering_.arguments[i]) ||
              (address_of(arguments[i]) & (code_->alignments()[i] - 1)) == 0;
     };
-    std::optional<ir::Shape> lowered;
+    std::optional<ir::Dims> lowered;
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (is_aligned(i)) continue;
       if (!lowered) lowered = code_->alignments();

@@ -17,7 +17,7 @@ std::vector<std::unique_ptr<Executor>>& retired_on(c10::Device gpu) {
 
 }  // namespace
 
-LoadedProgram::LoadedProgram(const runtime::cuda::Program& program, c10::Device gpu, ir::Shape alignments)
+LoadedProgram::LoadedProgram(const runtime::cuda::Program& program, c10::Device gpu, ir::Dims alignments)
     : gpu_(gpu),
       alignments_(std::move(alignments)),
       executor_(std::make_unique<Executor>(program, device_for(gpu))) {}

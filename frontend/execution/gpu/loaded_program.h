@@ -12,17 +12,17 @@ namespace braze::internal {
 class LoadedProgram {
  public:
   /// The GPU's context must be current.
-  LoadedProgram(const runtime::cuda::Program& program, c10::Device gpu, ir::Shape alignments);
+  LoadedProgram(const runtime::cuda::Program& program, c10::Device gpu, ir::Dims alignments);
   LoadedProgram(const LoadedProgram&) = delete;
   LoadedProgram& operator=(const LoadedProgram&) = delete;
   ~LoadedProgram();
 
-  const ir::Shape& alignments() const { return alignments_; }
+  const ir::Dims& alignments() const { return alignments_; }
   runtime::cuda::Executor& executor() const { return *executor_; }
 
  private:
   c10::Device gpu_;
-  ir::Shape alignments_;
+  ir::Dims alignments_;
   std::unique_ptr<runtime::cuda::Executor> executor_;
 };
 

@@ -38,6 +38,9 @@ class Compiled {
     return (*this)(items);
   }
 
+  /// Waits for the graphs that are being compiled in the background.
+  void wait() const { internal::wait(function_); }
+
   Stats stats() const { return internal::stats(function_); }
 
   /// Says what was compiled, what was not, and why.

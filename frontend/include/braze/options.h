@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <torch/csrc/jit/api/module.h>
@@ -52,6 +53,9 @@ struct Options {
   Mode mode = Mode::Default;
   /// The modules and optimizers that the function uses. Without them, its host code is not skipped.
   std::vector<Watched> watch{};
+  /// Unset, sizes become symbolic once they have changed. True makes those of the arguments symbolic from the
+  /// start, and false compiles each set of shapes on its own.
+  std::optional<bool> dynamic{};
 };
 
 }  // namespace braze

@@ -19,6 +19,7 @@ class Recorder;
 
 BRAZE_EXPORT std::shared_ptr<Function> create_function(const Options& options);
 BRAZE_EXPORT Stats stats(const std::shared_ptr<Function>& function);
+BRAZE_EXPORT void wait(const std::shared_ptr<Function>& function);
 BRAZE_EXPORT std::string explain(const std::shared_ptr<Function>& function);
 
 /// Captures the ops that this thread runs until finish().
