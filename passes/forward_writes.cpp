@@ -1,5 +1,6 @@
 // write(v, b); read(b) -> view(v). The frontend passes every value through memory; this recovers the graph.
 #include "ir/access.h"
+#include "passes/digits.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -17,10 +18,7 @@ std::optional<IndexMap> locate(ReadOp read, WriteOp write) {
 
   IndexMap map(written_shape.size());
   const auto add_digits = [&](Size distance, const Index& unit) {
-    for (const int64_t dim : *dims) {
-      map[dim] = map[dim] + unit * (distance / written.step(dim));
-      distance = distance % written.step(dim);
-    }
+    for (const int64_t dim : *dims) map[dim] = map[dim] + unit * take_steps(distance, written.step(dim));
     return distance == 0;
   };
   if (!add_digits(wanted.offset - written.offset, 1)) return std::nullopt;

@@ -78,6 +78,13 @@ Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const 
   return create_view(builder, copy, shape_of(operand), map);
 }
 
+Value view_past_loops(mlir::OpBuilder& builder, Value operand, const Shape& shape, const IndexMap& map) {
+  auto view = operand.getDefiningOp<ViewOp>();
+  const std::optional<IndexMap> composed =
+      view && is_strided(view) && !are_constant(shape_of(view)) ? substitute(map_of(view), map) : std::nullopt;
+  return composed ? view_past_loops(builder, view.getSource(), shape, *composed) : create_view(builder, operand, shape, map);
+}
+
 Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int64_t column_dim,
            int64_t columns, int64_t first_term) {
   const llvm::ArrayRef<Size> loops = shape_of(operand);
@@ -109,14 +116,14 @@ Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int
   const Value buffer = create_alloc(builder, location, element_of(operand), product(shape));
   Shape part = shape;
   part[panel_dim] = width / columns;
-  WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, 0, strides);
+  WriteOp::create(builder, location, view_past_loops(builder, operand, part, from_packed), buffer, 0, strides);
   // With a symbolic width, either write may have no elements.
   if (const Size rest = width % columns; rest != 0) {
     const Size offset = part[panel_dim] * strides[panel_dim];
     from_packed[column_dim] = from_packed[column_dim] + (width - rest);
     part[panel_dim] = 1;
     part.back() = rest;
-    WriteOp::create(builder, location, create_view(builder, operand, part, from_packed), buffer, offset,
+    WriteOp::create(builder, location, view_past_loops(builder, operand, part, from_packed), buffer, offset,
                     strides);
   }
   return create_view(builder, read_all(builder, buffer, shape, strides), loops, to_packed);

@@ -1,5 +1,7 @@
 #include "passes/layout/reshapes.h"
 
+#include "passes/digits.h"
+
 namespace braze::passes {
 namespace {
 
@@ -7,14 +9,15 @@ using namespace ir;
 
 /// Views a buffer as [outer, count, stride] and swaps the last two dims. Null if an access steps across them.
 std::optional<Linear> transposed(const Linear& placement, Sizes shape, Size count, Size stride) {
-  Linear within{placement.offset % stride, {}};
-  Linear across{placement.offset / stride % count, {}};
-  Linear outer{placement.offset / (stride * count) * stride * count, {}};
-  for (const Size step : placement.steps) {
-    within.steps.push_back(step % stride);
-    across.steps.push_back(step / stride % count);
-    outer.steps.push_back(step / (stride * count) * stride * count);
-  }
+  Linear within = placement;
+  Linear across;
+  Linear outer;
+  const auto split = [&](Size& distance, Size& of_across, Size& of_outer) {
+    of_outer = take_steps(distance, stride * count) * stride * count;
+    of_across = take_steps(distance, stride);
+  };
+  split(within.offset, across.offset, outer.offset);
+  for (Size& step : within.steps) split(step, across.steps.emplace_back(), outer.steps.emplace_back());
   if (!Interval{0, stride - 1}.contains(within.range(shape)) ||
       !Interval{0, count - 1}.contains(across.range(shape))) {
     return std::nullopt;

@@ -215,7 +215,7 @@ class Rewriter {
     position[roles_.output] = Index::dim(0) * plan_.columns + Index::dim(4);
     const Shape shape = {plan_.outputs / plan_.columns, kTaps, kTaps, plan_.channels, plan_.columns};
     const Operand copy{allocate(product(shape)), {0, dense_strides(shape)}};
-    write(builder_, create_view(builder_, op_.getRhs(), shape, position), copy.buffer, copy.placement);
+    write(builder_, view_past_loops(builder_, op_.getRhs(), shape, position), copy.buffer, copy.placement);
     return copy;
   }
 

@@ -21,6 +21,9 @@ CALLS_WITH_CHANGING_SIZES = 7
 SPECIAL_REALS = [0.0, -0.0, 1e-30, 0.5, -0.5, 1, -1, 3, -3, 100, -100, 1e30, -1e30, inf, -inf, nan]
 SPECIAL_INTEGERS = [0, 1, -1, 2, -3, 7, 31, 64, -65, 127, -128, 255, 40000, -(2**31), 2**40, 2**63 - 1]
 
+# With other sizes their offsets leave gaps, where eager returns uninitialised memory.
+HAVE_OFFSETS = ("nn.functional.embedding_bag", "_segment_reduce.lengths", "_segment_reduce.offsets")
+
 OPS = {op.full_name: op for op in op_db}
 MODULES = {info.name: info for info in module_db}
 
@@ -88,7 +91,7 @@ def check_op(name, dtype, limit, library=None, device="cpu", resizes=False):
             lambda _: function,
             arguments,
             compares_values=not op.has_nondeterministic_output,
-            resizes=resizes,
+            resizes=resizes and name not in HAVE_OFFSETS,
             **options,
         )
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ir/size.h"
+
+namespace braze::passes {
+
+/// Takes whole steps out of `distance`, and returns their number. It takes none if the step is a symbolic
+/// multiple of the distance, although that multiple might be 1.
+inline ir::Size take_steps(ir::Size& distance, ir::Size step) {
+  if (distance == 0 || (step % distance == 0 && !(step / distance).is_constant())) return 0;
+  const ir::Size count = distance / step;
+  distance -= count * step;
+  return count;
+}
+
+}  // namespace braze::passes
