@@ -2,8 +2,8 @@ find_package(GTest REQUIRED)
 
 # The layers without LibTorch.
 add_executable(braze-core-tests
-  codegen/knobs_test.cpp codegen/layers.cpp codegen/targets_test.cpp ir/index_test.cpp runtime/executor_test.cpp
-  runtime/resources_test.cpp frontend/account_test.cpp ../frontend/capture/account.cpp)
+  codegen/knobs_test.cpp codegen/layers.cpp codegen/targets_test.cpp ir/index_test.cpp ir/size_test.cpp
+  runtime/executor_test.cpp runtime/resources_test.cpp frontend/account_test.cpp ../frontend/capture/account.cpp)
 braze_configure(braze-core-tests)
 target_link_libraries(braze-core-tests PRIVATE braze_codegen braze_passes GTest::gmock_main)
 target_precompile_headers(braze-core-tests REUSE_FROM braze_ir)
@@ -51,7 +51,11 @@ if(BRAZE_BUILD_PYTHON)
   add_test(NAME conformance COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/run.py
     --dtypes float32 --samples 3)
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py --programs 300)
-  set(python_tests python conformance fuzz)
+  add_test(NAME conformance-with-changing-sizes COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/run.py
+    --changing-sizes --dtypes float32 --samples 1 --every 4)
+  add_test(NAME fuzz-with-changing-sizes COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py
+    --changing-sizes --programs 100)
+  set(python_tests python conformance fuzz conformance-with-changing-sizes fuzz-with-changing-sizes)
   add_custom_target(braze-for-pytest DEPENDS braze_extension braze-command)
   if(TARGET braze-emulator)
     add_dependencies(braze-for-pytest braze-emulator)

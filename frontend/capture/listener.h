@@ -19,6 +19,8 @@ class Listener {
 
   /// The call has done something that its ops do not tell.
   virtual void obstruct(const std::string& /*why*/) {}
+  /// Whether it still has a use for a program of the call's exact shapes.
+  virtual bool wants_program() const { return false; }
   /// Another thread has run the pending ops.
   virtual void note_disturbance() {}
   /// The arguments of any op, even a view.

@@ -40,10 +40,9 @@ bool Records::is_wary() {
 }
 
 bool Records::is_restless() {
-  if (!has_patterns_) return false;
   const std::scoped_lock lock(mutex_);
-  if (dynamic_ == true) return variety_.repeats_in_a_row() == 0;
-  return !variety_.has_settled() && variety_.repeats_in_a_row() < 2 && variety_.has_many_kinds();
+  if (!has_patterns_ && !variety_.has_sizes_from_values()) return false;
+  return variety_.repeats_in_a_row() < (dynamic_ == true ? 1 : 2) && !variety_.has_settled();
 }
 
 bool Records::is_repeating() {

@@ -321,7 +321,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   };
   Records::Choice choice;
   try {
-    choice = records_->choose_program({end, fits, memory, numbers_, listener() != nullptr});
+    choice = records_->choose_program({end, fits, memory, numbers_, listener() != nullptr && listener_->wants_program()});
   } catch (...) {
     leave_to_libtorch();
     throw;

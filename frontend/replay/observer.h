@@ -21,6 +21,7 @@ class Observer final : public Listener {
 
   void handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) override;
   void before_host_access(c10::StorageImpl* storage) override;
+  bool wants_program() const override { return observation_.obstacle.empty(); }
   void obstruct(const std::string& why) override;
   void note_disturbance() override;
   void see(Arguments arguments) override;

@@ -8,7 +8,7 @@ leave all of it as it was.
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+from torch import Size, Tensor
 
 from ._arguments import Arguments, summarize
 from ._containers import form_of, named_parts
@@ -32,6 +32,7 @@ class Watch:
         self._function = function
         self._wait = 1
         """So many calls that no variant fits are not traced."""
+        self._first_shapes: list[Size] | None = None
         self._derivations = 0
         self._misfires = 0
         """Derivations since guards were last proved."""
@@ -59,6 +60,8 @@ class Watch:
         self._function.note_refusal(printable(str(why)))
 
     def _run_unguarded(self, call: Arguments, flat: object) -> Any:
+        if not self._derivations and self._has_other_shapes_than_first(call):
+            return self._function.call(*call, None)
         if self._wait > 0:
             self._wait -= 1
             return self._function.call(*call, None)
@@ -74,6 +77,15 @@ class Watch:
             self._misfires += 1
             self._knows_cause = True
         return result
+
+    def _has_other_shapes_than_first(self, call: Arguments) -> bool:
+        """True at most once: a trace would hold up the second call, whose shapes may never come again."""
+        shapes = [part.shape for _, part in call.parts() if isinstance(part, Tensor) and not part.is_nested]
+        if self._wait > 0:
+            self._first_shapes = shapes
+            return False
+        first, self._first_shapes = self._first_shapes, None
+        return first is not None and first != shapes
 
     def _count_derivation(self) -> None:
         """Each costs as much as many calls, so they thin out unless replays come of them."""
