@@ -6,8 +6,8 @@ braze_layer(braze_codegen
   cpu/tile_plan.cpp cpu/transpose.cpp
   cuda/assertion.cpp cuda/block.cpp cuda/compile.cpp cuda/elementwise.cpp cuda/launch.cpp cuda/move.cpp cuda/ptx.cpp
   cuda/reduction.cpp
-  library/build.cpp library/embedded.cpp library/header.cpp library/image_writer.cpp library/linker.cpp
-  library/mlir_file.cpp library/plain_function.cpp library/summary.cpp
+  library/build.cpp library/coverage.cpp library/embedded.cpp library/header.cpp library/image_writer.cpp
+  library/linker.cpp library/mlir_file.cpp library/plain_function.cpp library/summary.cpp
   tuning/sites.cpp tuning/trial.cpp tuning/tune.cpp)
 target_link_libraries(braze_codegen PRIVATE braze_passes PUBLIC braze_runtime)
 target_precompile_headers(braze_codegen REUSE_FROM braze_ir)

@@ -27,8 +27,7 @@ Stages::Stages(mlir::ModuleOp module, const Machine& machine, const CompileOptio
     : machine_(machine),
       dump_(options.dump_folder),
       disk_(options.cache_folder, options.cache_bytes),
-      reuses_kernels_(options.reuses_kernels),
- uses_one_core_(options.uses_one_core),
+      loading_{options.reuses_kernels, options.uses_one_core, options.kernel_prefix},
       function_(*module.getOps<passes::FuncOp>().begin()) {
   PassRunner runner(module, dump_);
   runner.run(passes::pipeline().drop_back(passes::placing_passes().size()), machine.target());

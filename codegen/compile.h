@@ -33,6 +33,7 @@ struct CompileOptions {
   int64_t cache_bytes = 0;
   bool reuses_kernels = true;  ///< Those of other programs in this process.
   Tuning tuning;
+  std::string kernel_prefix = "kernel";  ///< Of their symbols.
 };
 
 struct Compilation {

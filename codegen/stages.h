@@ -16,15 +16,14 @@ class Stages {
   Stages(mlir::ModuleOp module, const Machine& machine, const CompileOptions& options);
 
   llvm::ArrayRef<ir::KernelOp> kernels() const { return kernels_; }
-  LoadedKernels load() const { return load_kernels(kernels_, machine_, dump_, disk_, reuses_kernels_, uses_one_core_); }
+  LoadedKernels load() const { return load_kernels(kernels_, machine_, dump_, disk_, loading_); }
   Compilation finish(const LoadedKernels& loaded) const;
 
  private:
   const Machine& machine_;
   Dump dump_;
   DiskCache disk_;
-  bool reuses_kernels_;
-  bool uses_one_core_;
+  Loading loading_;
   mlir::func::FuncOp function_;
   llvm::SmallVector<ir::KernelOp> kernels_;
   std::string tuning_note_;

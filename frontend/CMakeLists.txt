@@ -13,6 +13,7 @@ add_library(braze_frontend OBJECT
   execution/cpu/prepared_weights.cpp execution/cpu/rehearsal.cpp
   export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
+  export/variants.cpp
   lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
   lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp

@@ -1,5 +1,6 @@
-set(cpu_sources affinity.cpp arena.cpp cpu/executor.cpp resources.cpp sizes.cpp)
-braze_layer(braze_runtime ${cpu_sources})
+set(cpu_sources affinity.cpp arena.cpp cpu/executor.cpp resources.cpp)
+set(size_sources library/choice.cpp sizes.cpp)
+braze_layer(braze_runtime ${cpu_sources} ${size_sources})
 target_link_libraries(braze_runtime PRIVATE ${CMAKE_DL_LIBS})
 # This check reads a tag from before each function that is called, which generated kernels lack.
 if(BRAZE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
@@ -10,7 +11,8 @@ endif()
 function(braze_library_runtime device)
   set(parts braze_${device}_library_parts)
   set(object ${PROJECT_BINARY_DIR}/runtime/${device}_library.o)
-  add_library(${parts} OBJECT library/entry_points.cpp library/model.cpp library/${device}_engine.cpp ${ARGN})
+  add_library(${parts} OBJECT
+    library/entry_points.cpp library/model.cpp library/${device}_engine.cpp ${size_sources} ${ARGN})
   braze_configure(${parts})
   target_compile_options(${parts} PRIVATE -O2 -g0 -fno-sanitize=all -fno-lto)
   add_custom_command(

@@ -130,11 +130,11 @@ LoadedKernel::LoadedKernel(KernelPlan written, std::shared_ptr<const LoadedObjec
 }
 
 LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
-                           const DiskCache& disk, bool reuses, bool uses_one_core) {
+                           const DiskCache& disk, const Loading& loading) {
   // Kernels outlive their graph in the caches, so they may assume nothing of its sizes.
   const ir::SizeScope scope(ir::SizeScope::symbols());
   // A dump should hold the code of every kernel.
-  reuses = reuses && !dump.enabled();
+  const bool reuses = loading.reuses && !dump.enabled();
   Cache::instance().drop_expired();
   std::unordered_map<std::string, Distinct> by_key;
   std::vector<Distinct*> distinct;
@@ -144,7 +144,7 @@ LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& 
     const std::string key = digest_of(machine, op);
     const auto [entry, is_new] = by_key.try_emplace(key);
     if (is_new) {
-      entry->second = {op, key, "kernel" + std::to_string(uses.size()),
+      entry->second = {op, key, loading.prefix + std::to_string(uses.size()),
                        reuses ? Cache::instance().find(key) : nullptr};
       distinct.push_back(&entry->second);
       all_keys += key;
@@ -156,7 +156,7 @@ LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& 
   const bool uses_disk = disk.enabled() && reuses && !distinct.empty();
   const std::string entry = uses_disk ? DiskCache::name_for(all_keys) : "";
   if (uses_disk && !missing.empty() && restore(disk, entry, distinct)) missing.clear();
-  if (!missing.empty()) compile_all(missing, machine, dump, uses_one_core);
+  if (!missing.empty()) compile_all(missing, machine, dump, loading.uses_one_core);
   const auto loaded = [](llvm::ArrayRef<Distinct*> list) {
     KernelList result;
     for (const Distinct* kernel : list) result.push_back(kernel->loaded);

@@ -21,10 +21,16 @@ struct LoadedKernels {
   int64_t reused = 0;  ///< Distinct kernels that came from another live program, or from the disk cache.
 };
 
-/// Compiles each distinct kernel once, on the machine's threads. Unless it `reuses` earlier code, the objects
-/// hold no other kernels, and no two share a symbol.
+struct Loading {
+  /// Unless it reuses earlier code, the objects hold no other kernels, and no two share a symbol.
+  bool reuses = true;
+  bool uses_one_core = false;
+  std::string prefix = "kernel";
+};
+
+/// Compiles each distinct kernel once, on the machine's threads.
 LoadedKernels load_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, const Dump& dump,
-                           const DiskCache& disk, bool reuses = true, bool uses_one_core = false);
+                           const DiskCache& disk, const Loading& loading = {});
 
 /// The code of the distinct kernels, as one file of text.
 std::string print_kernels(llvm::ArrayRef<ir::KernelOp> kernels, const Machine& machine, CodeForm form);

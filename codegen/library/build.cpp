@@ -1,12 +1,14 @@
 #include <deque>
 
 #include "codegen/cuda/compile.h"
+#include "codegen/library/coverage.h"
 #include "codegen/library/embedded.h"
 #include "codegen/library/image_writer.h"
 #include "codegen/library/linker.h"
 #include "codegen/library/summary.h"
 #include "codegen/stages.h"
 #include "runtime/library/features.h"
+#include "runtime/sizes.h"
 
 namespace braze::codegen {
 namespace {
@@ -56,6 +58,7 @@ class Build {
       throw std::invalid_argument("PTX is for GPUs. Add --target cuda:sm_80 or cuda:sm_90.");
     CompileOptions compile = options_.compile;
     compile.reuses_kernels = !linker_;
+    if (!package_.variants.empty()) return with_dynamic_sizes(machine, compile);
     compile.tuning.rehearse = [&] { return rehearse(package_, options_.host); };
     if (compile.tuning.seconds > 0) require_runs_here(machine.optional_features());
     const Stages stages(package_.graph->module(), machine, compile);
@@ -67,7 +70,7 @@ class Build {
     const runtime::Program& program = compiled.program;
     return finish({machine.optional_features(), compiled.kernels, compiled.steps, program.prepared_bytes,
                    program.arena_size(static_cast<int>(compile.threads))},
-                  compiled.program, loaded, cpu_runtime_object());
+                  std::span(&compiled.program, 1), loaded, cpu_runtime_object());
   }
 
   std::string for_gpu(int64_t architecture) const {
@@ -90,26 +93,53 @@ class Build {
                    compiled.steps,
                    compiled.prepared_bytes,
                    program.arena_bytes - compiled.prepared_bytes},
-                  program, {}, cuda_runtime_object());
+                  std::span(&program, 1), {}, cuda_runtime_object());
   }
 
  private:
+  /// The figures are those of the first variant, at its hints.
+  std::string with_dynamic_sizes(const Machine& machine, CompileOptions compile) const {
+    compile.tuning.seconds = 0;
+    Figures figures{machine.optional_features()};
+    std::vector<runtime::Program> programs;
+    LoadedKernels all;
+    for (auto [symbolic, variant] : llvm::zip(package_.variants, package_.interface.variants)) {
+      const ir::SizeScope scope(symbolic.hints, &symbolic.conditions);
+      compile.kernel_prefix = "variant" + std::to_string(programs.size()) + "_kernel";
+      Compilation compiled;
+      with_diagnostics(*symbolic.graph->module().getContext(), [&, &graph = *symbolic.graph] {
+        const Stages stages(graph.module(), machine, compile);
+        const LoadedKernels loaded = stages.load();
+        compiled = stages.finish(loaded);
+        llvm::append_range(all.kernels, loaded.kernels);
+      });
+      write_formulas(symbolic, variant);
+      if (programs.empty()) {
+        figures = {figures.features, compiled.kernels, compiled.steps, compiled.program.prepared_bytes,
+                   runtime::with_sizes(compiled.program, symbolic.hints).arena_size(static_cast<int>(compile.threads))};
+      }
+      programs.push_back(std::move(compiled.program));
+    }
+    require_coverage(package_.interface, package_.variants.front().hints);
+    return finish(figures, std::span(programs), all, cpu_runtime_object());
+  }
+
   template <typename Program>
-  std::string finish(const Figures& figures, Program& program, const LoadedKernels& loaded,
+  std::string finish(const Figures& figures, std::span<Program> programs, const LoadedKernels& loaded,
                      std::string_view runtime) const {
     std::string summary = write_summary(package_, options_, figures);
     if (!linker_) return summary;
     runtime::Contents contents{figures.features, package_.interface};
     ImageWriter writer(loaded);
     runtime::transfer(writer, contents);
-    runtime::transfer(writer, program);
+    for (Program& program : programs) runtime::transfer(writer, program);
     const llvm::SmallString<0> image = writer.finish(package_.blocks, summary, Machine("", 1));
     llvm::SetVector<const LoadedObject*> distinct;
     std::vector<std::string_view> objects = {image.str(), runtime};
     for (const auto& kernel : loaded.kernels) {
       if (distinct.insert(kernel->object.get())) objects.push_back(kernel->object->bytes());
     }
-    std::string object = linker_->merge(objects, options_.name);
+    std::string object = linker_->merge(objects, options_.name, !package_.interface.sizes.empty());
     return options_.product == Product::Object ? std::move(object) : linker_->link_shared(object);
   }
 
@@ -119,6 +149,9 @@ class Build {
 };
 
 std::string generate(Package& package, const LibraryOptions& options) {
+  const bool is_plain_code = options.product == Product::SharedLibrary || options.product == Product::Object || options.product == Product::Summary;
+  if (!package.interface.sizes.empty() && (!is_plain_code || options.target.starts_with("cuda")))
+    throw std::invalid_argument("dynamic sizes are only for a CPU's library or object file. Fix the shapes, as with --input.");
   if (options.product == Product::Mlir) return print_package(package);
   const Build build(package, options);
   if (!options.target.starts_with("cuda")) return build.for_processor();

@@ -30,10 +30,12 @@ int @_run(braze_model* model, const braze_tensor* inputs, size_t input_count,
 /* These copy the weight or other state that has the tensor's name out of the model, or into it. */
 int @_read(braze_model* model, const braze_tensor* tensor);
 int @_write(braze_model* model, const braze_tensor* tensor);
+)";
 
-#ifdef __cplusplus
-}
-#endif
+constexpr llvm::StringLiteral kDynamicFunctions = R"(
+/* A size of -1 above is dynamic: point the entry to a shape of your own. This gives the shape of one output
+   for such inputs, whose data it does not use. `shape` has room for that output's rank. */
+int @_output_shape(const braze_tensor* inputs, size_t input_count, size_t output, int64_t* shape);
 )";
 
 /// Names come from the model, so nothing in them may end the literal or form a trigraph.
@@ -55,8 +57,8 @@ void write_tensors(llvm::raw_ostream& out, const std::string& prefix,
   for (size_t i = 0; i < tensors.size(); ++i) {
     out << "#define " << prefix << '_' << i << "_NAME ";
     write_literal(out, tensors[i].name);
-    out << "\n#define " << prefix << '_' << i << "_ELEMENTS " << ir::product(tensors[i].shape) << " /* "
-        << tensors[i].text() << " */\n";
+    if (!tensors[i].is_dynamic()) out << "\n#define " << prefix << '_' << i << "_ELEMENTS " << ir::product(tensors[i].shape);
+    out << " /* " << tensors[i].text() << " */\n";
   }
 }
 
@@ -68,11 +70,12 @@ std::string write_header(const runtime::Interface& interface, const std::string&
   llvm::raw_string_ostream out(text);
   out << kHeaderBanner << " Compiling again replaces this file. */\n"
       << c_types_header() << "\n#ifndef BRAZE_LIBRARY_" << name << "\n#define BRAZE_LIBRARY_" << name
-      << "\n\n#define " << macro << "_FORMAT " << runtime::kFormat << '\n';
+      << "\n\n#define " << macro << "_FORMAT " << interface.format() << '\n';
   write_tensors(out, macro + "_INPUT", interface.inputs);
   write_tensors(out, macro + "_OUTPUT", interface.outputs);
-  for (const char c : kFunctions) c == '@' ? out << name : out << c;
-  out << "\n#endif\n";
+  const std::string functions = kFunctions.str() + (interface.sizes.empty() ? "" : kDynamicFunctions.str());
+  for (const char c : functions) c == '@' ? out << name : out << c;
+  out << "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
   return text;
 }
 

@@ -30,11 +30,13 @@ std::string read_file(const std::string& path) {
   return file ? (*file)->getBuffer().str() : "";
 }
 
-std::string export_only_entry_points(const std::string& object, const std::string& name) {
+std::string export_only_entry_points(const std::string& object, const std::string& name, bool is_dynamic) {
   namespace objcopy = llvm::objcopy;
   objcopy::ConfigManager config;
   std::deque<std::string> symbols;
-  for (const char* function : kEntryPoints) {
+  std::vector<const char*> functions(std::begin(kEntryPoints), std::end(kEntryPoints));
+  if (is_dynamic) functions.push_back("_output_shape");
+  for (const char* function : functions) {
     const std::string& generic = symbols.emplace_back(std::string("braze_library") + function);
     config.Common.SymbolsToRename[generic] = symbols.emplace_back(name + function);
     check(config.Common.SymbolsToKeepGlobal.addMatcher(
@@ -98,9 +100,9 @@ std::string Linker::run(const std::vector<std::string_view>& objects,
                            complaint.substr(0, complaint.find('\n')) + ". Name a working C compiler in CC.");
 }
 
-std::string Linker::merge(const std::vector<std::string_view>& objects, const std::string& name) const {
+std::string Linker::merge(const std::vector<std::string_view>& objects, const std::string& name, bool is_dynamic) const {
   // Section groups would tie this copy of the runtime to that of another library in the same program.
-  return export_only_entry_points(run(objects, {"-r", "-nostdlib", "-Wl,--force-group-allocation"}), name);
+  return export_only_entry_points(run(objects, {"-r", "-nostdlib", "-Wl,--force-group-allocation"}), name, is_dynamic);
 }
 
 std::string Linker::link_shared(std::string_view object) const {

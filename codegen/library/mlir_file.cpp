@@ -194,7 +194,7 @@ std::string print_package(const Package& package) {
   const runtime::Interface& interface = package.interface;
   module.get()->setAttr(
       kAttribute,
-      out.entry({{"format", out.getI64IntegerAttr(runtime::kFormat)},
+      out.entry({{"format", out.getI64IntegerAttr(package.interface.format())},
                  {"inputs", out.list(interface.inputs, std::bind_front(&Writer::tensor, &out))},
                  {"outputs", out.list(interface.outputs, std::bind_front(&Writer::tensor, &out))},
                  {"state", out.list(interface.state, std::bind_front(&Writer::state, &out))},

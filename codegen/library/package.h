@@ -7,9 +7,18 @@
 // Ahead-of-time output. Errors are std::exceptions whose text is meant for the user.
 namespace braze::codegen {
 
+/// The graph of a runtime::Variant.
+struct SymbolicGraph {
+  std::unique_ptr<ir::Graph> graph = std::make_unique<ir::Graph>();
+  ir::Dims hints;
+  ir::Assumptions conditions;
+  std::vector<ir::Shape> outputs;
+};
+
 /// A graph with all else that a library holds.
 struct Package {
   std::unique_ptr<ir::Graph> graph = std::make_unique<ir::Graph>();
+  std::vector<SymbolicGraph> variants;  ///< With dynamic sizes, they take its place.
   runtime::Interface interface;
   std::vector<std::string> blocks;  ///< What they hold at first.
   /// Why no library can be made of it, each as a cause and a remedy.

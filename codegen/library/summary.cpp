@@ -37,8 +37,8 @@ std::string write_summary(const Package& package, const LibraryOptions& options,
   const runtime::Interface& interface = package.interface;
   int64_t state_bytes = 0;
   for (const runtime::Block& block : interface.blocks) state_bytes += block.bytes;
-  const json::Value summary = json::Object{
-      {"format", runtime::kFormat},
+  json::Object summary{
+      {"format", interface.format()},
       {"name", options.name},
       {"target", options.target},
       {"features", figures.features},
@@ -53,8 +53,15 @@ std::string write_summary(const Package& package, const LibraryOptions& options,
       {"prepared_bytes", figures.prepared_bytes},
       {"temporary_bytes", figures.temporary_bytes},
       {"fallbacks", list(package.obstacles, text)}};
+  if (!interface.dims.empty()) {
+    summary["dynamic_dims"] = list(interface.dims, [&](const runtime::DynamicDim& dim) -> json::Value {
+      const runtime::DynamicSize& size = interface.sizes[dim.size];
+      return json::Object{{"input", text(interface.inputs[dim.input].name)}, {"dim", dim.dim}, {"size", text(size.name)},
+                          {"lowest", (dim.scale * size.lowest) + dim.offset}, {"highest", (dim.scale * size.highest) + dim.offset}, {"step", dim.scale}};
+    });
+  }
   std::string result;
-  llvm::raw_string_ostream(result) << summary;
+  llvm::raw_string_ostream(result) << json::Value(std::move(summary));
   return result;
 }
 

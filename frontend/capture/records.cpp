@@ -119,9 +119,15 @@ std::vector<Fit> Records::start_fits() {
   return fits;
 }
 
-/// A size that a weight has too is most likely a number of channels.
+/// The arguments' sizes, and the rows that their leading dims make together. One that a weight has too is most
+/// likely a number of channels.
 std::set<int64_t> Records::freed_sizes(const Node& end) {
-  std::set<int64_t> sizes = with_ledger([&](Ledger&) { return std::set(argument_sizes_.begin(), argument_sizes_.end()); });
+  std::set<int64_t> sizes;
+  int64_t rows = 1;
+  for (const int64_t size : with_ledger([&](Ledger&) { return argument_sizes_; })) {
+    rows = size > 0 ? rows * size : 1;
+    sizes.insert({size, rows});
+  }
   if (sizes.empty()) return sizes;
   const Record record = end.path();
   const std::set<int32_t> weights = weight_slots(record);
@@ -141,7 +147,8 @@ bool Records::generalize(const std::shared_ptr<Node>& end) {
   // Symbolic sizes take a lock of the compiler's, as does unloading code.
   const InterpreterUnlocked unlocked;
   const auto no_fork = delay_forks();
-  const std::shared_ptr<Pattern> pattern = internal::generalize(samples, freed_sizes(*end));
+  Guesser guesser(samples.size(), freed_sizes(*end));
+  const std::shared_ptr<Pattern> pattern = internal::generalize(samples, guesser);
   if (!pattern) return false;
   pattern->family = family;
   pattern->is_needed = dynamic_ == true || samples.size() > 2;

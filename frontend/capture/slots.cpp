@@ -48,7 +48,7 @@ int32_t SlotTable::add_input(const at::Tensor& tensor) {
   bytes_since_count_ += storage->nbytes();
   Slot slot{.storage = weak_reference(storage),
             .input = tensor.unsafeGetTensorImpl()->unsafe_storage(),
-            .origin = tensor.storage_offset(),
+            .origin = counts_from_start_ ? 0 : tensor.storage_offset(),
             .ops_before = allocation == allocations_.end() ? 0 : allocation->second.second,
             .resting = resting_state(tensor)};
   if (slot.resting && storage->nbytes() > kBytesCheckedInFull) {

@@ -28,6 +28,9 @@ struct Slot {
 
 class SlotTable {
  public:
+  /// Otherwise an input's offsets count from its first use.
+  void count_from_start() { counts_from_start_ = true; }
+
   size_t size() const { return slots_.size(); }
   Slot& operator[](size_t number) { return slots_[number]; }
   const Slot& operator[](size_t number) const { return slots_[number]; }
@@ -58,6 +61,7 @@ class SlotTable {
   std::vector<const c10::StorageImpl*> unowned_;
   ska::flat_hash_map<const c10::StorageImpl*, int32_t> numbers_;
   ska::flat_hash_map<const c10::StorageImpl*, std::pair<WeakStorage, size_t>> allocations_;
+  bool counts_from_start_ = false;
   size_t bytes_since_count_ = 0;
   size_t most_bytes_of_host_ = 0;
 };

@@ -74,7 +74,7 @@ void Capture::run(int number, Trace& into) {
 }
 
 void Capture::require_same_calls() const {
-  require(first.obstacles.empty() && first.signature == trace.signature,
+  require(first.obstacles.empty() && first.signatures == trace.signatures,
           "the ops differ from call to call. Export a function that always does the same.");
   for (size_t slot = 0; slot < trace.slots.size(); ++slot) {
     const c10::StorageImpl* storage = trace.storage_in(slot);

@@ -49,6 +49,7 @@ struct LoadedLibrary {
           c10::str(dlerror(), ". Compile it again with `--emit so`, on this kind of system."));
     error = find<decltype(error)>("_error");
     run = find<decltype(run)>("_run");
+    if (format >= 2) output_shape = find<decltype(output_shape)>("_output_shape");
     read = find<Access>("_read");
     write = find<Access>("_write");
     inputs = list("_inputs");
@@ -78,6 +79,7 @@ struct LoadedLibrary {
   std::unique_ptr<braze_model, void (*)(braze_model*)> model{nullptr, nullptr};
   const char* (*error)() = nullptr;
   int (*run)(braze_model*, const braze_tensor*, size_t, const braze_tensor*, size_t) = nullptr;
+  int (*output_shape)(const braze_tensor*, size_t, size_t, int64_t*) = nullptr;  ///< Null if all shapes are fixed.
   Access read = nullptr;
   Access write = nullptr;
   std::span<const braze_tensor> inputs;
@@ -147,8 +149,12 @@ std::vector<at::Tensor> Library::run(const std::vector<at::Tensor>& inputs) cons
   std::vector<braze_tensor> described;
   described.reserve(inputs.size() + library.outputs.size());
   for (const at::Tensor& input : inputs) described.push_back(describe(kept.emplace_back(dense(input))));
-  for (const braze_tensor& like : library.outputs)
+  for (braze_tensor like : library.outputs) {
+    std::vector<int64_t> shape(like.shape, like.shape + like.rank);
+    TORCH_CHECK(library.output_shape == nullptr || library.output_shape(described.data(), inputs.size(), outputs.size(), shape.data()) == 0, "braze: ", library.error());
+    like.shape = shape.data();
     described.push_back(describe(outputs.emplace_back(allocate(like))));
+  }
   const internal::InterpreterUnlocked unlocked;
   const int status = library.run(library.model.get(), described.data(), inputs.size(),
                                  described.data() + inputs.size(), outputs.size());

@@ -3,9 +3,10 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "frontend/export/blocks.h"
-#include "frontend/export/capture.h"
+#include "frontend/export/variants.h"
 #include "frontend/lowering/lower.h"
 #include "frontend/replay/inputs.h"
+
 
 namespace braze::internal {
 namespace {
@@ -21,31 +22,31 @@ int64_t random_seed() {
 
 class Packer {
  public:
-  Packer(const Capture& capture, codegen::Package& package)
-      : capture_(capture),
-        trace_(capture.trace),
-        package_(package),
-        graph_(*package.graph),
-        blocks_(package) {
-    runtime::Interface& interface = package.interface;
-    for (const at::Tensor& input : capture.inputs) {
-      ends_[storage_of(input)] = {Source::Kind::Input, std::ssize(interface.inputs)};
-      interface.inputs.push_back(type_of(capture.subject.inputs[interface.inputs.size()].name, input));
-      package.example_inputs.push_back(contents_of(*storage_of(input)));
+  Packer(const Capture& capture, codegen::Package& package, Blocks& blocks, ir::Graph& graph, const Variant* variant = nullptr)
+      : capture_(capture), trace_(capture.trace), variant_(variant),
+        record_(variant != nullptr && variant->pattern ? variant->pattern->record_to_compile(trace_.record.size()) : trace_.record),
+        package_(package), graph_(graph), blocks_(blocks) {
+    for (int64_t number = 0; number < std::ssize(capture.inputs); ++number) ends_[storage_of(capture.inputs[number])] = {Source::Kind::Input, number};
+    for (int64_t number = 0; number < std::ssize(trace_.outputs); ++number) ends_[storage_of(trace_.outputs[number].tensor)] = {Source::Kind::Output, number};
+    for (const auto& [name, tensor] : capture.holdings.tensors) named_.insert(storage_of(tensor));
+  }
+
+  /// Once for a library.
+  void describe_interface() {
+    runtime::Interface& interface = package_.interface;
+    for (const at::Tensor& input : capture_.inputs) {
+      interface.inputs.push_back(type_of(capture_.subject.inputs[interface.inputs.size()].name, input));
+      package_.example_inputs.push_back(contents_of(*storage_of(input)));
     }
-    for (const auto& [name, output] : trace_.outputs) {
-      ends_[storage_of(output)] = {Source::Kind::Output, std::ssize(interface.outputs)};
-      interface.outputs.push_back(type_of(name, output));
-    }
-    if (!capture.holdings.groups.empty()) add_setting("learning_rate", 1e-3);
+    for (const auto& [name, output] : trace_.outputs) interface.outputs.push_back(type_of(name, output));
+    if (!capture_.holdings.groups.empty()) add_setting("learning_rate", 1e-3);
     if (takes_momentum()) add_setting("momentum", 0.9);
+    name_state();
   }
 
   void pack() {
-    name_state();
-    package_.obstacles = trace_.obstacles;
+    std::ranges::copy(trace_.obstacles, std::back_inserter(package_.obstacles));
     if (package_.obstacles.empty()) lower();
-    blocks_.finish();
   }
 
  private:
@@ -109,8 +110,7 @@ class Packer {
 
   /// Binds the graph's next argument to what the slot holds at the start or, for an output, at the end.
   void bind(size_t slot, const SlotBuffer& buffer, bool is_written) {
-    const int64_t first = (trace_.slots[slot].origin + buffer.first()) * buffer.item_bytes;
-    const int64_t end = first + buffer.bytes();
+    const int64_t first = (trace_.slots[slot].origin + buffer.extent.low.pinned()) * buffer.item_bytes;
     c10::Storage storage = trace_.slots[slot].input;
     if (const auto found = ends_.find(trace_.storage_in(slot)); found != ends_.end()) {
       package_.interface.arguments.push_back({found->second.kind, found->second.number, first});
@@ -118,10 +118,10 @@ class Packer {
     }
     if (const auto constant = trace_.constants.find(slot); constant != trace_.constants.end()) {
       storage = borrow(const_cast<char*>(constant->second.data()), constant->second.size());
-    } else if (!named_.contains(storage.unsafeGetStorageImpl())) {
-      add_state(c10::str("state_", unnamed_state_++),
-                tensor_on(storage, buffer.dtype, {buffer.size().pinned()}, {1}, first / buffer.item_bytes));
     }
+    const int64_t end = buffer.size().is_constant() ? first + buffer.bytes() : static_cast<int64_t>(storage.nbytes());
+    if (!trace_.constants.contains(slot) && !named_.contains(storage.unsafeGetStorageImpl()))
+      add_state(c10::str("state_", unnamed_state_++), tensor_on(storage, buffer.dtype, {(end - first) / buffer.item_bytes}, {1}, first / buffer.item_bytes));
     blocks_.add_argument(storage, first, end, is_written);
   }
 
@@ -145,7 +145,7 @@ class Packer {
       }
     }
 
-    GraphMemory graph_memory(trace_.record, memory, steady, graph_,
+    GraphMemory graph_memory(record_, memory, steady, graph_,
                              {std::bind_front(&Packer::number, this), [this] { return random_state(); }});
     const Lowering& lowering = graph_memory.lowering();
     for (const Binding& binding : lowering.arguments)
@@ -189,13 +189,14 @@ class Packer {
         old_counts_[number.parameter] = graph_.read(counts, {}, {place_of_count(number.parameter), {}});
       }
     }
-    memory.add_ops(trace_.record);
+    memory.add_ops(record_);
     graph_.set_origin("optimizer braze::step");
     if (!capture_.counted.empty())
       graph_.write(graph_.read(counts, ir::to_shape(counts_.sizes()), {0, {1}}) + 1, counts, {0, {1}});
   }
 
   ir::Value number(size_t position, Element element) {
+    if (variant_ != nullptr && variant_->numbers.contains(position)) return graph_.number(element, variant_->numbers.at(position));
     const auto derived = capture_.derived_numbers.find(position);
     if (derived == capture_.derived_numbers.end()) {
       const Number value = trace_.numbers[position];
@@ -222,9 +223,11 @@ class Packer {
 
   const Capture& capture_;
   const Trace& trace_;
+  const Variant* variant_;
+  Record record_;
   codegen::Package& package_;
   ir::Graph& graph_;
-  Blocks blocks_;
+  Blocks& blocks_;
   std::unordered_map<const c10::StorageImpl*, Source> ends_;  ///< The inputs and the outputs.
   StorageSet named_;
   int64_t unnamed_state_ = 0;
@@ -235,11 +238,48 @@ class Packer {
   std::optional<ir::Buffer> random_state_;
 };
 
+void pack_variants(const Subject& subject, codegen::Package& package) {
+  const std::vector<Variant> variants = find_variants(subject);
+  runtime::Interface& interface = package.interface;
+  Blocks blocks(package);
+  for (const Variant& variant : variants) {
+    codegen::SymbolicGraph& symbolic = package.variants.emplace_back(codegen::SymbolicGraph{.hints = variant.hints, .conditions = variant.conditions, .outputs = variant.outputs});
+    interface.variants.push_back({std::ssize(interface.arguments), std::ssize(interface.checks)});
+    const ir::SizeScope scope(symbolic.hints, &symbolic.conditions);
+    Packer packer(*variant.capture, package, blocks, *symbolic.graph, &variant);
+    if (&variant == &variants.front()) packer.describe_interface();
+    packer.pack();
+  }
+  blocks.finish();
+  interface.sizes = subject.sizes;
+  interface.dims = subject.dims;
+  for (const runtime::DynamicDim& dim : subject.dims) interface.inputs[dim.input].shape[dim.dim] = runtime::kDynamic;
+  for (size_t output = 0; output < variants.front().outputs.size(); ++output) {
+    const ir::Shape& general = variants.front().outputs[output];
+    for (const Variant& variant : variants) {
+      if (variant.pattern && variant.outputs.at(output).size() != general.size())
+        throw std::runtime_error("an output has another rank where a dynamic size is 1. Give that size a minimum of 2.");
+    }
+    for (size_t dim = 0; dim < general.size(); ++dim) {
+      if (!general[dim].is_constant()) interface.outputs[output].shape[dim] = runtime::kDynamic;
+    }
+  }
+}
+
 }  // namespace
 
 codegen::Package package_of(const Subject& subject) {
   codegen::Package package;
-  Packer(Capture(subject), package).pack();
+  if (!subject.sizes.empty()) {
+    pack_variants(subject, package);
+    return package;
+  }
+  const Capture capture(subject);
+  Blocks blocks(package);
+  Packer packer(capture, package, blocks, *package.graph);
+  packer.describe_interface();
+  packer.pack();
+  blocks.finish();
   return package;
 }
 

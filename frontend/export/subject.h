@@ -6,6 +6,8 @@
 #include <braze/library.h>
 #include <braze/measure.h>
 
+#include "runtime/library/interface.h"
+
 namespace braze::internal {
 
 inline std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
@@ -42,6 +44,9 @@ struct Holdings {
 };
 
 struct Subject : Callee {
+  /// Its ops must be the same throughout their ranges, as those of a torch.export program are.
+  std::vector<runtime::DynamicSize> sizes;
+  std::vector<runtime::DynamicDim> dims;
   /// Some may be known only after a call.
   std::function<Holdings()> holdings = [] { return Holdings(); };
   /// One for each group.

@@ -19,6 +19,7 @@ std::string cannot_generate(const OpInfo& op, const std::string& why) {
 }
 
 void Trace::run(const Subject& subject, const std::vector<at::Tensor>& inputs) {
+  if (!subject.sizes.empty()) slots.count_from_start();
   listen([&] {
     outputs = subject.call(inputs);
     for (auto& [name, tensor] : outputs) tensor = tensor.detach().clone(c10::MemoryFormat::Contiguous);
@@ -108,7 +109,7 @@ void Trace::add_op(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack
   const size_t first_number = numbers.size();
   const size_t first_slot = slots.size();
   const char* problem = "it reinterprets memory, or takes an argument that cannot be recorded";
-  if (sign(op, arguments, slots, numbers, signature)) {
+  if (sign(op, arguments, slots, numbers, signatures.emplace_back())) {
     for (size_t slot = first_slot; slot < slots.size(); ++slot) {
       if (!lasting_.contains(storage_in(slot)) && !is_uninitialised(slot))
         constants[slot] = contents_of(*storage_in(slot));

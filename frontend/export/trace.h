@@ -27,7 +27,7 @@ class Trace final : public Listener {
 
   Record record;
   SlotTable slots;
-  Signature signature;
+  std::vector<Signature> signatures;  ///< For each op.
   std::vector<Number> numbers;
   NamedTensors outputs;
   /// By slot: what a storage that is neither input nor state held when an op first used it.

@@ -8,13 +8,14 @@ namespace {
 
 std::vector<SlotBuffer> measure_slots(const Record& record, std::span<const SlotMemory> memory) {
   std::vector<SlotBuffer> slots(memory.size());
+  std::vector<bool> is_result(memory.size());
   for (const RecordedOp* op : record) {
     op->for_each_tensor([&](const TensorRef& tensor) {
       SlotBuffer& slot = slots[tensor.slot];
       const ir::Interval extent = tensor.extent();
       if (slot.item_bytes == 0) slot.extent = extent;
       // A result of symbolic size fills its storage, so no view can reach further.
-      if (memory[tensor.slot].is_input || slot.extent.high.is_constant())
+      if (!is_result[tensor.slot] || slot.extent.high.is_constant())
         slot.extent = {smaller(slot.extent.low, extent.low), larger(slot.extent.high, extent.high)};
       slot.dtype = tensor.dtype;
       slot.device = tensor.device;
@@ -22,9 +23,14 @@ std::vector<SlotBuffer> measure_slots(const Record& record, std::span<const Slot
     });
     op->for_each_written([&](const TensorRef& tensor) { slots[tensor.slot].is_written = true; });
     op->for_each_result([&](int32_t slot, ir::Size bytes) {
+      is_result[slot] = true;
       slots[slot].result_bytes = memory[slot].is_live ? bytes : 0;
       slots[slot].is_written = true;
     });
+  }
+  // A library binds its buffers once for all sizes.
+  for (SlotBuffer& slot : slots) {
+    if (!slot.extent.low.is_constant() && is_never_negative(slot.extent.low)) slot.extent.low = 0;
   }
   return slots;
 }

@@ -20,6 +20,7 @@ def export(
     path: str | os.PathLike[str],
     *,
     kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
     mode: Mode = "default",
     target: Literal["host", "x86-64-v3", "x86-64-v4", "cuda:sm_80", "cuda:sm_90"] = "host",
     name: str = "",
@@ -32,6 +33,8 @@ def export(
     left as they were.
 
     Args:
+        dynamic_shapes: As for `torch.export.export`, through which a module then goes. The library takes
+            all sizes in those ranges, and is tuned for the examples'. With `{}`, all shapes stay fixed.
         mode: For a CPU, "max-autotune" times the kernels' choices. For a GPU, "reduce-overhead" launches
             a CUDA graph.
         target: The processors or GPUs that it must run on.
@@ -40,6 +43,8 @@ def export(
     """
     subject = Subject(model, args, kwargs, is_strict=True)
     with torch.set_grad_enabled(torch.is_grad_enabled() and not isinstance(model, nn.Module)):
+        if dynamic_shapes is not None:
+            subject.free_sizes(dynamic_shapes)
         export_subject(subject, os.fsencode(path), mode_number(mode), target, name, threads)
 
 
@@ -47,6 +52,7 @@ class TensorSpec(NamedTuple):
     name: str
     dtype: torch.dtype
     shape: tuple[int, ...]
+    """With -1 for a dynamic size."""
 
 
 class Library:

@@ -9,6 +9,7 @@ from torch import Tensor, nn, optim
 from torch.utils import _pytree as pytree
 
 from ._arguments import positional_names
+from ._dynamic import DynamicDim, DynamicSize, prove
 from ._extension import Function
 from ._function import CompiledFunction
 from ._holdings import Holdings, Named
@@ -43,6 +44,15 @@ class Subject:
         names = positional_names(self._target, len(self._args))
         self.inputs = self._named([*zip(names, self._args, strict=True), *self._kwargs.items()], "takes")
         self.holdings = Holdings([self._target, *(leaf for leaf in self._leaves if isinstance(leaf, _PLAIN))])
+        self.sizes: list[DynamicSize] = []
+        self.dims: list[DynamicDim] = []
+
+    def free_sizes(self, dynamic_shapes: Any) -> None:
+        """From now on, calls run the target's torch.export program."""
+        if not isinstance(self._target, nn.Module):
+            raise TypeError("braze: dynamic_shapes needs a module, as torch.export does. Wrap the function in one.")
+        self._target, self.sizes, self.dims = prove(self._target, self._args, self._kwargs, dynamic_shapes)
+        self.holdings = Holdings([self._target])
 
     def call(self, tensors: list[Tensor]) -> Named:
         given = iter(tensors)

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <deque>
 #include <stdexcept>
 #include <unistd.h>
 #include <utility>
@@ -6,6 +7,7 @@
 #include "runtime/cpu/executor.h"
 #include "runtime/library/engine.h"
 #include "runtime/library/team.h"
+#include "runtime/sizes.h"
 
 namespace braze::runtime {
 namespace {
@@ -17,8 +19,14 @@ class CpuEngine final : public Engine {
  public:
   CpuEngine(const Interface& interface, ImageReader program, const std::byte* const* blocks, int threads)
       : interface_(interface), blocks_(blocks, blocks + interface.blocks.size()), copies_(blocks_.size()) {
-    transfer(program, program_);
-    stale_.assign(program_.argument_count, true);
+    for (size_t number = 0; number < std::max<size_t>(1, interface.variants.size()); ++number) {
+      Loaded& loaded = programs_.emplace_back();
+      transfer(program, loaded.program);
+      const Variant variant = interface.variants.empty() ? Variant() : interface.variants[number];
+      loaded.sources = std::span(interface.arguments).subspan(variant.first_argument, loaded.program.argument_count - loaded.program.prepared_offsets.size());
+      loaded.first_check = variant.first_check;
+      loaded.stale.assign(loaded.program.argument_count, true);
+    }
     for (int64_t block = 0; block < std::ssize(blocks_); ++block) {
       if (interface.blocks[block].is_written) writable(block);
     }
@@ -30,40 +38,53 @@ class CpuEngine final : public Engine {
     };
     host_.call = [this](int64_t check, std::span<void* const> operands) {
       if (*static_cast<const int32_t*>(operands.front()) != 0)
-        throw std::runtime_error(interface_.checks[check]);
+        throw std::runtime_error(interface_.checks[first_check_ + check]);
     };
   }
   CpuEngine(const CpuEngine&) = delete;
   CpuEngine& operator=(const CpuEngine&) = delete;
   ~CpuEngine() override { forget_team_of_parent(); }
 
-  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs) override {
+  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs, const Choice& choice) override {
+    auto& [program, sources, first_check, stale, prepared] = programs_[choice.variant];
+    first_check_ = first_check;
     std::vector<void*> arguments;
-    arguments.reserve(program_.argument_count);
-    for (const auto [kind, number, offset] : interface_.arguments) {
+    arguments.reserve(program.argument_count);
+    for (const auto [kind, number, offset] : sources) {
       const std::span<const braze_tensor> tensors = kind == Source::Kind::Input ? inputs : outputs;
       void* start =
           kind == Source::Kind::Block ? const_cast<std::byte*>(blocks_[number]) : tensors[number].data;
       arguments.push_back(static_cast<std::byte*>(start) + offset);
     }
-    add_prepared_arguments(program_, prepared_, arguments);
-    if (!stale_.empty()) prepare(program_, arguments, stale_, host_);
-    stale_.clear();
-    execute(program_, arguments, arena_, host_);
+    add_prepared_arguments(program, prepared, arguments);
+    if (!stale.empty()) prepare(program, arguments, stale, host_);
+    stale.clear();
+    if (program.formulas.empty()) return execute(program, arguments, arena_, host_);
+    execute(with_sizes(program, choice.symbols), arguments, arena_, host_);
   }
 
   void read(int64_t block, const std::function<void(const std::byte*)>& use) override { use(blocks_[block]); }
 
   void write(int64_t block, const std::function<void(std::byte*)>& change) override {
-    stale_.resize(program_.argument_count);
-    for (size_t i = 0; i < interface_.arguments.size(); ++i) {
-      const Source& source = interface_.arguments[i];
-      if (source.kind == Source::Kind::Block && source.number == block) stale_[i] = true;
+    for (Loaded& loaded : programs_) {
+      loaded.stale.resize(loaded.program.argument_count);
+      for (size_t i = 0; i < loaded.sources.size(); ++i) {
+        const Source& source = loaded.sources[i];
+        if (source.kind == Source::Kind::Block && source.number == block) loaded.stale[i] = true;
+      }
     }
     change(writable(block));
   }
 
  private:
+  struct Loaded {
+    Program program;
+    std::span<const Source> sources;
+    int64_t first_check = 0;
+    std::vector<bool> stale;  ///< By argument: whether the preparation has yet to see it. Empty if none is.
+    Arena prepared;
+  };
+
   struct Free {
     void operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
   };
@@ -85,12 +106,11 @@ class CpuEngine final : public Engine {
   }
 
   const Interface& interface_;
-  Program program_;
+  std::deque<Loaded> programs_;
+  int64_t first_check_ = 0;  ///< Of the one that is running.
   std::vector<const std::byte*> blocks_;
   std::vector<std::unique_ptr<std::byte, Free>> copies_;
-  std::vector<bool> stale_;  ///< By argument: whether the preparation has yet to see it. Empty if none is.
   Arena arena_;
-  Arena prepared_;
   Host host_;
   std::unique_ptr<Team> team_;
   pid_t team_process_ = 0;

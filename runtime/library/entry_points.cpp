@@ -86,8 +86,8 @@ const braze_tensor* braze_library_state(size_t* count) { return list(&Library::s
 braze_model* braze_library_create(int format, int threads) {
   Model* model = nullptr;
   guarded([&] {
-    if (format != kFormat) {
-      throw std::invalid_argument("the library has format " + std::to_string(kFormat) +
+    if (const int own = library().contents.interface.format(); format != own) {
+      throw std::invalid_argument("the library has format " + std::to_string(own) +
                                   ", but the caller expects " + std::to_string(format) +
                                   ". Build the caller with the library's own header.");
     }
@@ -101,6 +101,16 @@ void braze_library_destroy(braze_model* model) { delete reinterpret_cast<Model*>
 int braze_library_run(braze_model* model, const braze_tensor* inputs, size_t input_count,
                       const braze_tensor* outputs, size_t output_count) {
   return guarded([&] { model_of(model).run(tensors(inputs, input_count), tensors(outputs, output_count)); });
+}
+
+int braze_library_output_shape(const braze_tensor* inputs, size_t input_count, size_t output, int64_t* shape) {
+  return guarded([&] {
+    const Choice choice = choose_checked(library().contents.interface, tensors(inputs, input_count));
+    if (output >= choice.outputs.size())
+      throw std::invalid_argument("the library has no output " + std::to_string(output) + ". They count from 0.");
+    const std::vector<int64_t>& sizes = choice.outputs[output].shape;
+    if (!sizes.empty()) std::ranges::copy(sizes, &require(shape));
+  });
 }
 
 int braze_library_read(braze_model* model, const braze_tensor* tensor) {

@@ -14,7 +14,7 @@ struct Image {
   const std::byte* const* blocks;
 };
 
-/// The program follows these, in the form that its engine takes.
+/// The programs follow these, in the form that their engine takes.
 struct Contents {
   std::vector<std::string> features;  ///< Of the processor.
   Interface interface;
@@ -25,14 +25,20 @@ inline auto fields(TensorType& x) { return std::tie(x.name, x.dtype, x.shape); }
 inline auto fields(Block& x) { return std::tie(x.bytes, x.is_written); }
 inline auto fields(StateTensor& x) { return std::tie(x.type, x.block, x.offset, x.strides, x.is_listed); }
 inline auto fields(Source& x) { return std::tie(x.kind, x.number, x.offset); }
-inline auto fields(Interface& x) { return std::tie(x.inputs, x.outputs, x.state, x.blocks, x.arguments, x.checks); }
+inline auto fields(Formula& x) { return std::tie(x.kind, x.first, x.second); }
+inline auto fields(DynamicSize& x) { return std::tie(x.name, x.lowest, x.highest); }
+inline auto fields(DynamicDim& x) { return std::tie(x.input, x.dim, x.size, x.scale, x.offset); }
+inline auto fields(Variant& x) { return std::tie(x.first_argument, x.first_check, x.formulas, x.conditions, x.outputs); }
+inline auto fields(Interface& x) {
+  return std::tie(x.inputs, x.outputs, x.state, x.blocks, x.arguments, x.checks, x.sizes, x.dims, x.variants);
+}
 inline auto fields(BandKernel& x) { return std::tie(x.kernel, x.tasks, x.shifts); }
 inline auto fields(Step& x) {
   return std::tie(x.kernel, x.tasks, x.parallel, x.call, x.operands, x.starts, x.conditional, x.band_loops, x.band);
 }
 inline auto fields(Program& x) {
   return std::tie(x.argument_count, x.temporary_offsets, x.arena_bytes, x.bytes_per_thread, x.steps,
-                  x.prepared_offsets, x.prepared_bytes, x.preparation);
+                  x.prepared_offsets, x.prepared_bytes, x.preparation, x.formulas);
 }
 inline auto fields(Contents& x) { return std::tie(x.features, x.interface); }
 // clang-format on

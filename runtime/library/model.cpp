@@ -18,7 +18,7 @@ void require_features(const std::vector<std::string>& needed) {
                              ", which this processor lacks. Compile it again for a lower target.");
 }
 
-void check(const char* role, const TensorType& wanted, const braze_tensor& given) {
+void check(const char* role, const TensorType& wanted, const braze_tensor& given, bool needs_data = true) {
   const auto fail = [&](const std::string& problem) {
     throw std::invalid_argument(role + (" '" + wanted.name + "' ") + problem);
   };
@@ -29,18 +29,23 @@ void check(const char* role, const TensorType& wanted, const braze_tensor& given
     fail("is " + TensorType{"", given.dtype, {shape.begin(), shape.end()}}.text() + ", but the library has " +
          wanted.text() + ". Pass that, or compile it again.");
   }
+  if (!needs_data) return;
   if (given.data == nullptr && wanted.bytes() > 0) fail("has no data. Point it to an array.");
   if (reinterpret_cast<uintptr_t>(given.data) % wanted.item_bytes() != 0)
     fail("is misaligned. Put it at a multiple of its element's size.");
 }
 
-void check_all(const char* role, const std::vector<TensorType>& wanted, std::span<const braze_tensor> given) {
+void check_count(const char* role, const std::vector<TensorType>& wanted, std::span<const braze_tensor> given) {
   if (given.size() != wanted.size()) {
     throw std::invalid_argument("the library has " + std::to_string(wanted.size()) + " " + role +
                                 (wanted.size() == 1 ? "" : "s") + ", but the call has " +
                                 std::to_string(given.size()) + ". Pass one tensor for each.");
   }
-  for (size_t i = 0; i < given.size(); ++i) check(role, wanted[i], given[i]);
+  }
+
+void check_all(const char* role, const std::vector<TensorType>& wanted, std::span<const braze_tensor> given, bool needs_data = true) {
+  check_count(role, wanted, given);
+  for (size_t i = 0; i < given.size(); ++i) check(role, wanted[i], given[i], needs_data);
 }
 
 bool overlap(const braze_tensor& a, const braze_tensor& b) {
@@ -69,6 +74,13 @@ void for_each_run(const StateTensor& tensor, const Visit& visit) {
 
 }  // namespace
 
+Choice choose_checked(const Interface& interface, std::span<const braze_tensor> inputs) {
+  check_count("input", interface.inputs, inputs);
+  Choice choice = choose(interface, inputs);
+  check_all("input", choice.inputs, inputs, /*needs_data=*/false);
+  return choice;
+}
+
 Model::Model(const Contents& contents, ImageReader program, const std::byte* const* blocks, int threads)
     : interface_(contents.interface) {
   require_features(contents.features);
@@ -80,8 +92,11 @@ Model::Model(const Contents& contents, ImageReader program, const std::byte* con
 }
 
 void Model::run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs) {
-  check_all("input", interface_.inputs, inputs);
-  check_all("output", interface_.outputs, outputs);
+  check_count("input", interface_.inputs, inputs);
+  const bool is_fixed = interface_.sizes.empty();
+  const Choice choice = is_fixed ? Choice() : choose(interface_, inputs);
+  check_all("input", is_fixed ? interface_.inputs : choice.inputs, inputs);
+  check_all("output", is_fixed ? interface_.outputs : choice.outputs, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto meets = [&](const braze_tensor& other) { return overlap(outputs[i], other); };
     if (std::ranges::any_of(inputs, meets) || std::ranges::any_of(outputs.first(i), meets)) {
@@ -91,7 +106,7 @@ void Model::run(std::span<const braze_tensor> inputs, std::span<const braze_tens
   }
 
   const std::scoped_lock lock(mutex_);
-  engine_->run(inputs, outputs);
+  engine_->run(inputs, outputs, choice);
 }
 
 const StateTensor& Model::find(const braze_tensor& tensor) const {

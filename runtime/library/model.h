@@ -6,6 +6,9 @@
 
 namespace braze::runtime {
 
+/// Checks the types and shapes of a call's inputs, but not their data.
+Choice choose_checked(const Interface& interface, std::span<const braze_tensor> inputs);
+
 /// A library's program with a state of its own. It checks each call, and has them take turns. Errors are
 /// std::exceptions.
 class Model {

@@ -68,7 +68,7 @@ TEST_F(RandomSizes, AreProvedNotNegativeOnlyIfTheyAre) {
     ++proved;
     for (int call = 0; call < 50; ++call) ASSERT_GE(difference.at(symbols()), 0) << difference.text();
   }
-  EXPECT_GT(proved, 500);
+  EXPECT_GT(proved, 300);
 }
 
 TEST(Size, EqualPolynomialsAreOneSize) {

@@ -1,5 +1,6 @@
 """Runs a function eagerly and compiled, call by call."""
 
+import os
 import re
 
 import torch
@@ -52,6 +53,11 @@ def lockstep(make, mode="default", calls=12, **options):
 def skipped_calls(compiled):
     found = re.search(r"(\d+) calls? skipped the host code", braze.explain(compiled))
     return int(found[1]) if found else 0
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def small_net(dropout=0.0):

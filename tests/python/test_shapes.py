@@ -1,11 +1,12 @@
-"""Shapes that change, and what stays bounded."""
+"""Graphs for exact shapes, and what stays bounded."""
 
 import itertools
-import os
+
+
 
 import pytest
 import torch
-from support import assert_same, lockstep, skipped_calls, small_batch, small_net, state_of, training_step
+from support import assert_same, lockstep, resident_bytes, skipped_calls, small_batch, small_net, state_of, training_step
 
 import braze
 
@@ -20,7 +21,7 @@ def test_a_short_last_batch_costs_one_graph(mode):
 
 
 def test_new_shapes_are_not_even_recorded_until_one_comes_again(mode):
-    fast = braze.compile(lambda x: x.sin() + 1, mode=mode)
+    fast = braze.compile(lambda x: x.sin() + 1, mode=mode, dynamic=False)
     for size in range(1, 60):
         x = torch.randn(size)
         assert_same(fast(x), x.sin() + 1)
@@ -34,7 +35,7 @@ def test_new_shapes_are_not_even_recorded_until_one_comes_again(mode):
 
 def test_shapes_that_change_inside_are_recorded_ever_less_often():
     sizes, limit = itertools.count(1), 300
-    fast = braze.compile(lambda x: x.repeat(min(next(sizes), limit)).sum())
+    fast = braze.compile(lambda x: x.repeat(min(next(sizes), limit)).sum(), dynamic=False)
     for call in range(1, 450):
         assert fast(torch.ones(2)).item() == 2 * min(call, limit)
     assert "ran eagerly" in braze.explain(fast)
@@ -47,7 +48,7 @@ def test_records_past_the_limit_make_room_for_new_ones():
             x = x + x.new_ones(count % 7 + 1).sum()
         return x
 
-    fast = braze.compile(function)
+    fast = braze.compile(function, dynamic=False)
     # The first ops differ, so that the long runs share no node.
     for size in range(1, 7):
         assert fast(torch.zeros(size), 12600)[0].item() == 12600
@@ -63,7 +64,7 @@ def test_a_replay_outlives_the_records_around_it():
             x = x + 1
         return x
 
-    fast = braze.compile(function, mode="reduce-overhead")
+    fast = braze.compile(function, mode="reduce-overhead", dynamic=False)
     for size in range(1, 15):
         for _ in range(6):
             assert_same(fast(torch.zeros(50), 3), torch.full((50,), 3.0))
@@ -74,7 +75,7 @@ def test_a_replay_outlives_the_records_around_it():
 
 
 def test_the_graphs_that_ran_longest_ago_are_dropped():
-    fast = braze.compile(lambda x: x + 1)
+    fast = braze.compile(lambda x: x + 1, dynamic=False)
 
     def is_compiled_by(calls, size):
         for _ in range(calls):
@@ -93,7 +94,7 @@ def test_the_graphs_that_ran_longest_ago_are_dropped():
 
 
 def test_deterministic_runs_do_not_go_by_the_clock():
-    fast = braze.compile(lambda x: x.sin() + 1)
+    fast = braze.compile(lambda x: x.sin() + 1, dynamic=False)
     torch.use_deterministic_algorithms(True)
     try:
         for size in [*range(1, 21)] * 3:
@@ -104,14 +105,9 @@ def test_deterministic_runs_do_not_go_by_the_clock():
     assert braze.stats(fast)["graphs"] == 20
 
 
-def resident_bytes():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 def test_graphs_share_their_packed_weights(mode):
     model = torch.nn.Linear(4096, 4096).requires_grad_(False)
-    fast = braze.compile(model, mode=mode)
+    fast = braze.compile(model, mode=mode, dynamic=False)
 
     def serve(rows, calls):
         for _ in range(calls):

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kSize = 1000;
 
 /// Reads what other threads wrote in the step before, and would show a task that ran twice.
-void add_reversed(void* const* operands, int64_t begin, int64_t end) {
+void add_reversed(void* const* operands, int64_t begin, int64_t end, const int64_t* /*symbols*/) {
   for (int64_t i = begin; i < end; ++i)
     static_cast<uint64_t*>(operands[1])[i] += static_cast<uint64_t*>(operands[0])[kSize - 1 - i];
 }
@@ -45,7 +45,7 @@ TEST(Executor, AnyTeamGivesTheSerialResult) {
   EXPECT_EQ(run_chain(host_with(9, 4)), serial);
 }
 
-void copy_one(void* const* operands, int64_t, int64_t) {
+void copy_one(void* const* operands, int64_t, int64_t, const int64_t*) {
   *static_cast<uint64_t*>(operands[1]) = *static_cast<uint64_t*>(operands[0]);
   std::this_thread::yield();
 }

@@ -88,7 +88,7 @@ void compile(const Arguments& arguments) {
   const Setting setting(arguments);
   require_distinct(arguments.outputs.front(), arguments);
   about(arguments.file, [&] {
-    internal::export_as(kProducts.at(arguments.emit), source_of(arguments, Unfixed::Refuse),
+    internal::export_as(kProducts.at(arguments.emit), source_of(arguments, Unfixed::KeepDynamic),
                         arguments.outputs.front(),
                         {.mode = mode_of(arguments), .target = arguments.target, .name = arguments.name});
   });
@@ -129,7 +129,7 @@ void run(const Arguments& arguments) {
   for (size_t i = files.size(); i < outputs.size(); ++i) {
     constexpr int64_t kShown = 8;
     const at::Tensor first = outputs[i].flatten().slice(0, 0, kShown).to(c10::kDouble);
-    std::cout << printable(results[i].name) << ": " << type_text(results[i].dtype, results[i].shape) << ' '
+    std::cout << printable(results[i].name) << ": " << type_text(results[i].dtype, outputs[i].sizes()) << ' '
               << c10::Join(" ", std::span(first.const_data_ptr<double>(), first.numel()))
               << (outputs[i].numel() > kShown ? " ...\n" : "\n");
   }

@@ -26,6 +26,17 @@ Rows tensors(const Json& list) {
   return rows;
 }
 
+std::string dynamic_dims(const Json& summary) {
+  Rows rows;
+  for (const Json& dim : summary.value("dynamic_dims", Json::array())) {
+    const int64_t step = dim.at("step");
+    rows.push_back({c10::str("dim ", dim.at("dim").get<int64_t>(), " of ", dim.at("input").get<std::string>()),
+                    c10::str(dim.at("size").get<std::string>(), ", ", dim.at("lowest").get<int64_t>(), " to ", dim.at("highest").get<int64_t>(),
+                             step > 1 ? c10::str(" in steps of ", step) : "")});
+  }
+  return rows.empty() ? "" : section("Dynamic sizes", rows);
+}
+
 /// Equal ones share a line, in the order of their first runs.
 Rows steps(const std::vector<std::string>& descriptions) {
   std::map<std::string, int64_t> counts;
@@ -53,7 +64,7 @@ std::string format_text(const Json& summary) {
                           : c10::str("Library '", name, "' of format ", summary.at("format").get<int>()),
              ", for ", summary.at("target").get<std::string>(), " (", c10::Join(" ", features), ") and ",
              summary.at("threads").get<int>(), " threads")) +
-         '\n' + section("Inputs", tensors(summary.at("inputs"))) +
+         '\n' + section("Inputs", tensors(summary.at("inputs"))) + dynamic_dims(summary) +
          section("Outputs", tensors(summary.at("outputs"))) + section("State", tensors(summary.at("state"))) +
          section(c10::str("Kernels (", summary.at("kernels").get<int64_t>(), ")"),
                  steps(summary.at("steps"))) +

@@ -11,6 +11,12 @@ bool has_graphs(const Pattern& pattern) {
   return std::ranges::any_of(pattern.steps, [](const Pattern::Step& step) { return !step.node.graphs.empty(); });
 }
 
+bool are_alike(const Pattern& a, const Pattern& b) {
+  return a.family == b.family && std::ranges::equal(a.steps, b.steps, [](const Pattern::Step& x, const Pattern::Step& y) {
+    return x.sizes == y.sizes && x.conditions == y.conditions;
+  });
+}
+
 }  // namespace
 
 std::vector<std::shared_ptr<Node>> Families::add_sample(size_t family, const std::shared_ptr<Node>& end) {
@@ -27,6 +33,12 @@ std::vector<std::shared_ptr<Node>> Families::add_sample(size_t family, const std
 }
 
 Patterns Families::add(std::shared_ptr<Pattern> pattern) {
+  // Threads that record at one time come to the same.
+  for (const std::shared_ptr<Pattern>& known : patterns_) {
+    if (!are_alike(*known, *pattern)) continue;
+    known->is_needed = known->is_needed || pattern->is_needed;
+    return {};
+  }
   use(*pattern);
   Patterns dropped;
   Patterns kept = {pattern};

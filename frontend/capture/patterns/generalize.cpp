@@ -1,6 +1,6 @@
 #include "frontend/capture/patterns/generalize.h"
 
-#include "frontend/capture/patterns/guesser.h"
+
 #include "frontend/capture/patterns/simplify.h"
 #include "frontend/capture/patterns/size_rules.h"
 
@@ -48,10 +48,10 @@ class StepMaker {
   }
 
   /// Null if the sizes of its results cannot be told in advance.
-  Pattern::Step* make() {
+  Pattern::Step* make(bool mirrors_layouts) {
     guess_arguments();
     const ir::SizeScope scope(guesser_.symbols().back(), &step_.conditions);
-    if (!ir::are_constant(step_.sizes) && !derive_results()) return nullptr;
+    if (!ir::are_constant(step_.sizes) && !derive_results(mirrors_layouts)) return nullptr;
     for (const Item& result : op_.results) {
       for (const TensorRef& tensor : result.tensors) guesser_.note_tensor(tensor);
     }
@@ -125,7 +125,7 @@ class StepMaker {
     const Shape& strides = tensor.placement.steps;
     for (const int64_t dim : by_rising_stride(tensor)) {
       const Size size = tensor.sizes[dim];
-      if (!size.is_constant()) std::ignore = size < ir::kSmallestSymbol;
+      
       if (!strides[dim].is_constant()) std::ignore = strides[dim] < 1;
       if (below) keep_equal(strides[dim], strides[*below]);
       below = dim;
@@ -135,7 +135,7 @@ class StepMaker {
     }
   }
 
-  bool derive_results() {
+  bool derive_results(bool mirrors_layouts) {
     const std::optional<Shape> possible = possible_result_sizes(op_);
     if (!possible) return false;
     // Which of several equal sizes a result has is not known, nor which ones the op compares. So all stay equal.
@@ -144,6 +144,7 @@ class StepMaker {
     for (const Size size : *possible) {
       const Size first = guesser_.find(sizes, guesser_.values_of(size)).value_or(guesser_.note_dim(size));
       keep_equal(size, first);
+      if (!size.is_constant()) std::ignore = size < ir::kSmallestSymbol;
       sizes.push_back(first);
     }
     for (size_t number = 0; number < op_.checked_indices.size(); ++number) {
@@ -166,7 +167,9 @@ class StepMaker {
       }
     }
     for (const Item& item : op_.arguments) {
-      for (const TensorRef& tensor : item.tensors) keep_layout(tensor, has_unit_dims);
+      for (const TensorRef& tensor : item.tensors) {
+ if (mirrors_layouts) keep_layout(tensor, has_unit_dims);
+ }
     }
     return true;
   }
@@ -241,14 +244,14 @@ size_t family_of(const Node& end) {
   return hash;
 }
 
-std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends, std::set<int64_t> freed) {
+std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends, Guesser& guesser, bool mirrors_layouts) {
   const ir::SizeScope remembers_arithmetic({});
   auto pattern = std::make_shared<Pattern>();
-  Guesser guesser(ends.size(), std::move(freed));
+  
   for (const std::vector<const Node*>& samples : side_by_side(ends)) {
     const Node& last = *samples.back();
     StepMaker maker(samples, guesser, *pattern);
-    Pattern::Step* step = last.runs_at_once != nullptr ? nullptr : maker.make();
+    Pattern::Step* step = last.runs_at_once != nullptr ? nullptr : maker.make(mirrors_layouts);
     if (step == nullptr) {
       // Alone and eagerly, Braze's own ops are slower than the LibTorch ops that they replace.
       if (!last.op.info->name.starts_with("aten::")) return nullptr;
@@ -259,7 +262,7 @@ std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends,
     step->node.parent = pattern->steps.empty() ? &pattern->root : &pattern->steps.back().node;
     pattern->steps.push_back(std::move(*step));
   }
-  if (pattern->symbol_names.empty() && (pattern->why_stop == nullptr || ends.size() == 1)) return nullptr;
+  if (guesser.symbols().front().empty() && (pattern->why_stop == nullptr || ends.size() == 1)) return nullptr;
   simplify_symbols(*pattern, guesser);
   find_weight(*pattern, guesser.symbols());
   return pattern;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <set>
-
-#include "frontend/capture/patterns/pattern.h"
+#include "frontend/capture/patterns/guesser.h"
 
 namespace braze::internal {
 
@@ -11,8 +9,7 @@ namespace braze::internal {
 size_t family_of(const Node& end);
 
 /// A pattern that fits the last of these records of one family, and as many of the others as it can. Dims
-/// that differ among them become symbolic, as do those with one of the `freed` values. Null if no pattern
-/// would be of use.
-std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends, std::set<int64_t> freed);
+/// that differ among them become symbolic. Null if no pattern would be of use. Unless it `mirrors_layouts`, its results may have other strides than eager's for other sizes.
+std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends, Guesser& guesser, bool mirrors_layouts = true);
 
 }  // namespace braze::internal

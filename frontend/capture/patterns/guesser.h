@@ -17,6 +17,9 @@ class Guesser {
   /// A dim with one of the `freed` values is symbolic although it has not changed.
   Guesser(size_t sample_count, std::set<int64_t> freed) : symbols_(sample_count), freed_(std::move(freed)) {}
 
+  /// With symbols whose values in each sample are given.
+  explicit Guesser(std::vector<ir::Dims> symbols) : symbols_(std::move(symbols)) {}
+
   /// For each sample.
   const std::vector<ir::Dims>& symbols() const { return symbols_; }
   Samples values_of(ir::Size size) const;

@@ -18,7 +18,8 @@ std::optional<Size> as_product(const Samples& values, ir::Sizes factors, const G
     for (size_t second = first; second < factors.size(); ++second) {
       const Size product = factors[first] * (second == first ? 1 : factors[second]);
       const Size multiple = product * (values[0] / guesser.values_of(product)[0]);
-      if (guesser.values_of(multiple) == values) return multiple;
+      // Of sizes that have not changed, many are multiples by chance.
+      if (guesser.values_of(multiple) == values && (!is_steady(values) || multiple == product)) return multiple;
     }
   }
   return std::nullopt;
@@ -34,7 +35,7 @@ void simplify_symbols(Pattern& pattern, const Guesser& guesser) {
   for (size_t number = count; number-- > 0;) {
     const Size symbol = meanings[number] = Size::symbol(static_cast<int64_t>(number));
     const Samples values = guesser.values_of(symbol);
-    const std::optional<Size> product = is_steady(values) ? std::nullopt : as_product(values, later, guesser);
+    const std::optional<Size> product = as_product(values, later, guesser);
     if (!product) {
       later.push_back(symbol);
       continue;

@@ -36,7 +36,7 @@ void export_library(Model&& model, const Examples& examples, const std::filesyst
 struct TensorSpec {
   std::string name;
   c10::ScalarType dtype = c10::kFloat;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  ///< With -1 for a dynamic size.
 };
 
 /// A loaded library with a state of its own, which copies of this object share.

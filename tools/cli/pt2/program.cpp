@@ -72,7 +72,7 @@ void ExportedProgram::read(const Archive& archive, const std::vector<std::string
       fail("the program has an input that is neither a tensor nor a constant. Export it without that.");
     }
   }
-  examples = choose_inputs(program, input_names, given_inputs, unfixed);
+  inputs = choose_inputs(program, input_names, given_inputs, unfixed);
 
   const std::vector<std::string> keys = keys_of_result(module);
   size_t results = 0;
@@ -90,9 +90,9 @@ void ExportedProgram::read(const Archive& archive, const std::vector<std::string
   }
 }
 
-std::vector<at::Tensor> ExportedProgram::operator()(const std::vector<at::Tensor>& inputs) const {
+std::vector<at::Tensor> ExportedProgram::operator()(const std::vector<at::Tensor>& tensors) const {
   torch::jit::Stack arguments = arguments_;
-  for (size_t i = 0; i < inputs.size(); ++i) arguments[input_places_.at(i)] = inputs[i];
+  for (size_t i = 0; i < tensors.size(); ++i) arguments[input_places_.at(i)] = tensors[i];
   const torch::jit::Stack outputs = graph_->run(arguments);
   TORCH_CHECK(outputs.size() == updated_.size(), "the graph does not have the outputs of its signature");
   std::vector<at::Tensor> results;

@@ -6,14 +6,14 @@
 
 namespace braze::cli {
 
-/// A .pt2 file's program, with fixed input shapes.
+/// A .pt2 file's program.
 class ExportedProgram {
  public:
   ExportedProgram(const Archive& archive, const std::vector<std::string>& given_inputs, Unfixed unfixed);
 
-  std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& inputs) const;
+  std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& tensors) const;
 
-  internal::NamedTensors examples;
+  ChosenInputs inputs;
   internal::Holdings holdings;
   std::vector<std::string> output_names;  ///< Empty unless it returns a dict of tensors.
 

@@ -19,6 +19,8 @@ struct DynamicDim {
   std::string expression;
   int64_t size = 0;
   std::string where;
+  int64_t input = 0;
+  int64_t dim = 0;
 };
 
 class Symbols {
@@ -127,13 +129,68 @@ void check_guards(const Json& program, const NamedTensors& inputs) {
   }
 }
 
+runtime::DynamicSize size_named(const std::string& symbol, const Json& constraints) {
+  runtime::DynamicSize size{symbol};
+  if (!constraints.contains(symbol)) return size;
+  const Json& lowest = constraints.at(symbol).at("min_val");
+  const Json& highest = constraints.at(symbol).at("max_val");
+  if (!highest.is_null()) size.highest = std::min(size.highest, integer_of(highest));
+  // Without an upper bound, a lower one of 2 only says that the trace did not specialise on 0 and 1.
+  if (!lowest.is_null() && integer_of(lowest) > (highest.is_null() ? 2 : 1)) size.lowest = integer_of(lowest);
+  if (size.lowest > size.highest) fail("a dynamic size has an empty range.", kExportAgain);
+  return size;
+}
+
+void keep_dynamic(const Json& constraints, const std::vector<DynamicDim>& dims, ChosenInputs& chosen) {
+  for (const DynamicDim& dim : dims) {
+    std::set<std::string> symbols;
+    const auto at = [&](int64_t value) {
+      return evaluate(dim.expression, [&](const std::string& name) { return symbols.insert(name), value; }).toInt();
+    };
+    const int64_t offset = at(0);
+    const int64_t scale = at(1) - offset;
+    if (symbols.empty()) continue;
+    constexpr int64_t kProbe = 101;
+    if (symbols.size() > 1 || scale < 1 || std::max(scale, std::abs(offset)) > runtime::DynamicSize::kLargest || at(kProbe) != (kProbe * scale) + offset)
+      fail(dim.where, " is no multiple of one size plus a constant. Fix it with --input.");
+    const int64_t size = std::ranges::find(chosen.sizes, *symbols.begin(), &runtime::DynamicSize::name) - chosen.sizes.begin();
+    if (size == std::ssize(chosen.sizes)) chosen.sizes.push_back(size_named(*symbols.begin(), constraints));
+    chosen.dims.push_back({dim.input, dim.dim, size, scale, offset});
+  }
+}
+
+/// A library checks only the ranges, so the export may assume nothing else of the sizes above 1.
+void check_guards_throughout(const Json& program, const ChosenInputs& chosen) {
+  constexpr int64_t kTriedInFull = 256;
+  const auto check = [&](const std::vector<int64_t>& symbols) {
+    NamedTensors inputs = chosen.examples;
+    for (const runtime::DynamicDim& dim : chosen.dims) {
+      std::vector<int64_t> shape = inputs[dim.input].tensor.sizes().vec();
+      shape[dim.dim] = (dim.scale * symbols[dim.size]) + dim.offset;
+      inputs[dim.input].tensor = at::empty(shape, at::dtype(c10::kByte).device(c10::kMeta));
+    }
+    check_guards(program, inputs);
+  };
+  std::vector<int64_t> examples(chosen.sizes.size());
+  for (const auto [input, dim, size, scale, offset] : chosen.dims) examples[size] = (chosen.examples[input].tensor.size(dim) - offset) / scale;
+  for (size_t swept = 0; swept < examples.size(); ++swept) {
+    const auto [name, lowest, highest] = chosen.sizes[swept];
+    std::vector<int64_t> symbols = examples;
+    for (int64_t& value = symbols[swept] = std::max<int64_t>(2, lowest); value < highest; value += 1 + (value / kTriedInFull)) check(symbols);
+    symbols[swept] = highest;
+    check(symbols);
+  }
+}
+
 }  // namespace
 
-NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& names,
+ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& names,
                            const std::vector<std::string>& given, Unfixed unfixed) {
   const std::vector<std::string> assigned = assign_inputs(given, names);
   NamedTensors inputs;
   std::vector<DynamicDim> dims;
+  bool is_any_fixed = false;
+  std::string unfixed_input;
   bool are_examples = true;
   for (size_t number = 0; number < names.size(); ++number) {
     const std::string& name = names[number];
@@ -146,10 +203,10 @@ NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& 
       if (kind != "as_int") expressions[example.size()] = value.at("expr_str");
       example.push_back(integer_of(kind == "as_int" ? value : value.at("hint").at("as_int")));
     }
-    if (assigned[number].empty() && !expressions.empty() && unfixed == Unfixed::Refuse) {
-      fail("input '", name, "' has a dynamic shape. Fix it, as in --input '", name, "=",
-           type_text(dtype, example), "'.");
-    }
+    is_any_fixed = is_any_fixed || (!assigned[number].empty() && !expressions.empty());
+    if (assigned[number].empty() && !expressions.empty() && unfixed_input.empty())
+      unfixed_input = c10::str("input '", name, "' has a dynamic shape. Fix it, as in --input '", name, "=", type_text(dtype, example), "'.");
+    if (!unfixed_input.empty() && (unfixed == Unfixed::Refuse || (unfixed == Unfixed::KeepDynamic && is_any_fixed))) fail(unfixed_input);
     const at::Tensor tensor =
         assigned[number].empty() ? example_of(dtype, example) : parse_input(assigned[number]);
     bool fits = tensor.scalar_type() == dtype && tensor.dim() == std::ssize(example);
@@ -157,7 +214,7 @@ NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& 
       fits = expressions.contains(dim) || tensor.sizes()[dim] == example[dim];
       if (expressions.contains(dim))
         dims.push_back(
-            {expressions[dim], tensor.sizes()[dim], c10::str("dim ", dim, " of input '", name, "'")});
+            {expressions[dim], tensor.sizes()[dim], c10::str("dim ", dim, " of input '", name, "'"), static_cast<int64_t>(number), static_cast<int64_t>(dim)});
     }
     if (!fits) {
       fail("input '", name, "' is ", type_text(tensor.scalar_type(), tensor.sizes()), ", but the export has ",
@@ -168,14 +225,19 @@ NamedTensors choose_inputs(const Json& program, const std::vector<std::string>& 
     are_examples = are_examples && tensor.sizes() == example;
     inputs.push_back({name, Layout(meta).imitate(tensor)});
   }
-  if (are_examples) return inputs;
+  ChosenInputs chosen{inputs};
+  if (unfixed == Unfixed::KeepDynamic && !unfixed_input.empty()) {
+    keep_dynamic(program.at("range_constraints"), dims, chosen);
+    if (program.contains("guards_code") && !program.at("guards_code").empty()) check_guards_throughout(program, chosen);
+  }
+  if (are_examples) return chosen;
   try {
     check_ranges(program.at("range_constraints"), dims);
   } catch (const Unbound&) {
     fail("an input's size depends on several others. Export the model with static shapes.");
   }
   if (program.contains("guards_code")) check_guards(program, inputs);
-  return inputs;
+  return chosen;
 }
 
 }  // namespace braze::cli
