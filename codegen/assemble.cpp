@@ -10,14 +10,17 @@ using mlir::func::FuncOp;
 
 constexpr int64_t kAlignment = 64;
 
-Size end_of(ir::AllocOp alloc) { return ir::offset_of(alloc) + ir::round_up(ir::allocated_bytes(alloc), kAlignment); }
+Size end_of(ir::AllocOp alloc) {
+  return ir::offset_of(alloc) + ir::round_up(ir::allocated_bytes(alloc), kAlignment);
+}
 
 /// Leaves out those that never win, which keeps the formula short.
 Size largest(ir::Shape sizes) {
   std::ranges::sort(sizes, std::greater(), &Size::current);
   ir::Shape rivals = {0};
   for (const Size size : sizes) {
-    if (llvm::none_of(rivals, [&](Size rival) { return is_surely_at_most(size, rival); })) rivals.push_back(size);
+    if (llvm::none_of(rivals, [&](Size rival) { return is_surely_at_most(size, rival); }))
+      rivals.push_back(size);
   }
   return std::accumulate(rivals.begin(), rivals.end(), Size(), ir::larger);
 }
@@ -82,7 +85,7 @@ class Assembler {
       (op.getPrepares() ? program_.preparation : program_.steps)
           .push_back({.kernel = function,
                       .tasks = entry(phase.tasks, op.getPrepares()),
- .parallel = entry(phase.parallel, op.getPrepares()),
+                      .parallel = entry(phase.parallel, op.getPrepares()),
                       .operands = operands,
                       .starts = starts_of(op, operands.size()),
                       .conditional = op.getConditional()});

@@ -96,7 +96,8 @@ int64_t transposable_dim(const Transfer& transfer, Sizes sizes, int64_t lane) {
 int64_t Body::choose_lane(Sizes sizes, int64_t width) const {
   const auto waste = [&](int64_t dim) {
     const int64_t size = sizes[dim].hint();
-    const int64_t lanes = (sizes[dim] % width).is_constant() ? round_up(size, width) : std::max(width, size + (width / 2));
+    const int64_t lanes =
+        (sizes[dim] % width).is_constant() ? round_up(size, width) : std::max(width, size + (width / 2));
     return static_cast<double>(lanes) / static_cast<double>(size);
   };
   const auto cost_of = [&](const Transfer& transfer, int64_t lane) {
@@ -114,7 +115,8 @@ int64_t Body::choose_lane(Sizes sizes, int64_t width) const {
       cost += cost_of(transfer, lane);
     cost *= waste(lane);
     for (const Transfer& result : reduced_stores) {
-      const double share = static_cast<double>(size_of(result.value).hint()) / static_cast<double>(product(sizes).hint());
+      const double share =
+          static_cast<double>(size_of(result.value).hint()) / static_cast<double>(product(sizes).hint());
       const bool across_lanes = !result.access.depends_on(lane);
       cost += share * (across_lanes ? kLaneSumCost * static_cast<double>(width)
                                     : cost_of(result, lane) * waste(lane));
@@ -228,7 +230,8 @@ void for_each_vector(Emitter& emit, int64_t dim, Size size, int64_t width, Value
               [&](Value lane) { body(lane, {dim, width, width}); });
   }
   if (rest == 0) return;
-  const Lanes last = rest.is_constant() ? Lanes{dim, width, rest.pinned()} : Lanes{dim, width, width, emit.index(rest)};
+  const Lanes last =
+      rest.is_constant() ? Lanes{dim, width, rest.pinned()} : Lanes{dim, width, width, emit.index(rest)};
   const Value has_rest = last.count ? emit.compare(mlir::arith::CmpIPredicate::ne, last.count, 0) : Value();
   emit.when(emit.both(emit.equals(end, size), has_rest), [&] { body(emit.index(size - rest), last); });
 }

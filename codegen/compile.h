@@ -27,8 +27,8 @@ struct Tuning {
 struct CompileOptions {
   int64_t threads = 1;
   bool uses_one_core = false;  ///< For compiling; `threads` is for the program.
-  std::string cpu;          ///< An LLVM processor name; empty for the host.
-  std::string dump_folder;  ///< Where to write the IR of each stage; empty for nowhere.
+  std::string cpu;             ///< An LLVM processor name; empty for the host.
+  std::string dump_folder;     ///< Where to write the IR of each stage; empty for nowhere.
   std::string cache_folder;
   int64_t cache_bytes = 0;
   bool reuses_kernels = true;  ///< Those of other programs in this process.

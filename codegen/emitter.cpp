@@ -58,7 +58,8 @@ Value Emitter::compute(const ir::Size::Parts& parts) {
   const auto [kind, first, second] = parts;
   if (kind == Kind::Symbol) {
     return make<mlir::LLVM::LoadOp>(
-        getI64Type(), make<mlir::LLVM::GEPOp>(symbols_.getType(), getI64Type(), symbols_, mlir::ValueRange{index(first)}));
+        getI64Type(),
+        make<mlir::LLVM::GEPOp>(symbols_.getType(), getI64Type(), symbols_, mlir::ValueRange{index(first)}));
   }
   const Value a = index(first);
   if (kind == Kind::Sum) return make<arith::AddIOp>(a, index(second));
@@ -189,19 +190,22 @@ void Emitter::when(Value condition, llvm::function_ref<void()> then, llvm::funct
   choose(condition, [&] { return run(then); }, [&] { return run(otherwise); });
 }
 
-Values Emitter::choose_piece(Value start, ir::Size size, int64_t piece, llvm::function_ref<Values(const Piece&)> body) {
+Values Emitter::choose_piece(Value start, ir::Size size, int64_t piece,
+                             llvm::function_ref<Values(const Piece&)> body) {
   const ir::Size rest = size % piece;
   const auto whole = [&] { return body({piece}); };
   if (rest == 0) return whole();
   if (!rest.is_constant()) {
     const Value left = subtract(index(size), start);
-    return choose(compare(arith::CmpIPredicate::slt, left, piece), [&] { return body({piece, left}); }, whole);
+    return choose(
+        compare(arith::CmpIPredicate::slt, left, piece), [&] { return body({piece, left}); }, whole);
   }
   const auto last = [&] { return body({rest.pinned()}); };
   return size == rest ? last() : choose(equals(start, size - rest), last, whole);
 }
 
-void Emitter::for_piece(Value start, ir::Size size, int64_t piece, llvm::function_ref<void(const Piece&)> body) {
+void Emitter::for_piece(Value start, ir::Size size, int64_t piece,
+                        llvm::function_ref<void(const Piece&)> body) {
   choose_piece(start, size, piece, [&](const Piece& chosen) {
     body(chosen);
     return Values();

@@ -91,7 +91,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
 
   /// The piece at `start`, of `size` things cut into pieces of `piece`. Emits `body` with its length, once
   /// for a whole piece and once for a short last one.
-  Values choose_piece(Value start, ir::Size size, int64_t piece, llvm::function_ref<Values(const Piece&)> body);
+  Values choose_piece(Value start, ir::Size size, int64_t piece,
+                      llvm::function_ref<Values(const Piece&)> body);
   void for_piece(Value start, ir::Size size, int64_t piece, llvm::function_ref<void(const Piece&)> body);
 
  private:

@@ -50,7 +50,8 @@ Value emit_mask(Emitter& emit, const Lanes& lanes) {
   if (lanes.count) {
     // In 32 bits, the comparison takes half the registers.
     const auto narrow = [&](Value value) { return emit_cast(emit, value, emit.getI32Type()); };
-    return emit.make<mlir::arith::CmpIOp>(CmpIPredicate::slt, narrow(emit.lane_numbers(lanes.width)), emit.splat(narrow(lanes.count), lanes.width));
+    return emit.make<mlir::arith::CmpIOp>(CmpIPredicate::slt, narrow(emit.lane_numbers(lanes.width)),
+                                          emit.splat(narrow(lanes.count), lanes.width));
   }
   if (lanes.active == lanes.width) return {};
   return emit.compare(CmpIPredicate::ult, emit.lane_numbers(lanes.width), lanes.active);
@@ -91,11 +92,11 @@ Value load_vector(Emitter& emit, const Pointer& pointer, int64_t width, Value ma
 void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mask) {
   vector = to_stored(emit, vector);
   if (llvm::isa<mlir::VectorType>(pointer.address.getType())) {
-    emit.make<LLVM::masked_scatter>(vector, pointer.address, full_mask(emit, mask, ir::size_of(vector).pinned()),
-                                    alignment(pointer));
+    emit.make<LLVM::masked_scatter>(vector, pointer.address,
+                                    full_mask(emit, mask, ir::size_of(vector).pinned()), alignment(pointer));
   } else if (mask) {
-    emit.make<LLVM::MaskedStoreOp>(vector, pointer.address, full_mask(emit, mask, ir::size_of(vector).pinned()),
-                                   alignment(pointer));
+    emit.make<LLVM::MaskedStoreOp>(vector, pointer.address,
+                                   full_mask(emit, mask, ir::size_of(vector).pinned()), alignment(pointer));
   } else {
     emit.make<LLVM::StoreOp>(vector, pointer.address, alignment(pointer));
   }

@@ -26,7 +26,9 @@ std::string loops_of(Body body) {
   std::string text;
   llvm::raw_string_ostream out(text);
   out << (body.kernel.getConditional() ? "conditional " : "") << (body.move ? "move" : kind) << " [";
-  llvm::interleave(body.domain, out, [&](ir::Size size) { out << (size.is_constant() ? size.text() : "{" + size.text() + "}"); }, "x");
+  llvm::interleave(
+      body.domain, out,
+      [&](ir::Size size) { out << (size.is_constant() ? size.text() : "{" + size.text() + "}"); }, "x");
   out << "]";
   return text;
 }
@@ -35,10 +37,13 @@ void add_work(ir::KernelOp kernel, StepSummary& step) {
   if (kernel.getConditional()) return;
   const Body body(kernel);
   const int64_t blocks = kernel.getBand() ? ir::product(ir::as_sizes(kernel.getCountsAttr())).current() : 1;
-  const auto count = [&](double& total, ir::Size amount) { total += static_cast<double>(blocks * amount.current()); };
+  const auto count = [&](double& total, ir::Size amount) {
+    total += static_cast<double>(blocks * amount.current());
+  };
   const auto count_bytes = [&](Value value, const ir::Interval& extent) {
     count(step.bytes,
-          std::min(ir::size_of(value).current(), extent.high.current() - extent.low.current() + 1) * ir::bytes_of(ir::element_of(value)));
+          std::min(ir::size_of(value).current(), extent.high.current() - extent.low.current() + 1) *
+              ir::bytes_of(ir::element_of(value)));
   };
   for (const Transfer& moved : body.moved)
     count(step.bytes, ir::product(body.domain) * ir::bytes_of(ir::element_of(moved.buffer)));
@@ -62,8 +67,7 @@ StepSummary summarize(mlir::Operation* source, bool counts_work) {
     step.name = loops_of(Body(kernel));
     if (kernel.getBand()) {
       step.name = "band (" + std::to_string(members.size()) + " kernels, " +
-                  ir::product(ir::as_sizes(kernel.getCountsAttr())).text() + " blocks) from " +
-                  step.name;
+                  ir::product(ir::as_sizes(kernel.getCountsAttr())).text() + " blocks) from " + step.name;
     } else if (members.size() > 1) {
       step.name = "launch (" + std::to_string(members.size()) + " kernels) from " + step.name;
     }

@@ -27,7 +27,8 @@ Index compose(const Index& index, const IndexMap& map) {
 
 bool is_uniform_within(mlir::Value value, int depth) {
   if (value.getDefiningOp<ConstantOp>()) return true;
-  if (auto iota = value.getDefiningOp<IotaOp>()) return iota.getSymbols() && iota.getMap().getResult(0).isSymbolicOrConstant();
+  if (auto iota = value.getDefiningOp<IotaOp>())
+    return iota.getSymbols() && iota.getMap().getResult(0).isSymbolicOrConstant();
   if (value.getDefiningOp<ReadOp>()) return size_of(value) == 1;
   if (auto view = value.getDefiningOp<ViewOp>()) {
     return !view.getFillAttr() && is_uniform_within(view.getSource(), depth);
@@ -48,7 +49,8 @@ bool is_steady_within(mlir::Value value, int depth) {
   if (auto argument = llvm::dyn_cast<mlir::BlockArgument>(value))
     return is_marked(argument, kSteadyAttribute);
   if (auto alloc = value.getDefiningOp<AllocOp>()) return alloc.getPrepared();
-  if (auto read = value.getDefiningOp<ReadOp>()) return !has_symbols(read) && is_steady_within(read.getBuffer(), depth);
+  if (auto read = value.getDefiningOp<ReadOp>())
+    return !has_symbols(read) && is_steady_within(read.getBuffer(), depth);
   return llvm::isa<MapOp, ConstantOp>(value.getDefiningOp()) && depth > 0 &&
          llvm::all_of(value.getDefiningOp()->getOperands(),
                       [&](mlir::Value input) { return is_steady_within(input, depth - 1); });
@@ -149,7 +151,8 @@ Access access_of(mlir::Value value) {
 Dims order_by_stride(const Index& address, Sizes shape) {
   const auto reach = [&](int64_t dim) {
     int64_t stride = std::abs(address.linear.step(dim).current());
-    for (const Quotient& q : address.quotients) stride += std::abs(q.scale.current() * q.numerator.step(dim).current());
+    for (const Quotient& q : address.quotients)
+      stride += std::abs(q.scale.current() * q.numerator.step(dim).current());
     return stride == 0 || shape[dim] == 1 ? std::numeric_limits<int64_t>::max() : stride;
   };
   Dims order = sequence(std::ssize(shape));

@@ -6,10 +6,12 @@ namespace {
 using mlir::AffineExprKind;
 
 std::optional<Index> from_affine(mlir::AffineExpr expr, llvm::ArrayRef<Size> symbols) {
-  if (auto constant = llvm::dyn_cast<mlir::AffineConstantExpr>(expr)) return Index(Size::from_word(constant.getValue()));
+  if (auto constant = llvm::dyn_cast<mlir::AffineConstantExpr>(expr))
+    return Index(Size::from_word(constant.getValue()));
   if (auto dim = llvm::dyn_cast<mlir::AffineDimExpr>(expr)) return Index::dim(dim.getPosition());
   if (auto symbol = llvm::dyn_cast<mlir::AffineSymbolExpr>(expr))
-    return symbol.getPosition() < symbols.size() ? std::optional<Index>(symbols[symbol.getPosition()]) : std::nullopt;
+    return symbol.getPosition() < symbols.size() ? std::optional<Index>(symbols[symbol.getPosition()])
+                                                 : std::nullopt;
   const auto binary = llvm::cast<mlir::AffineBinaryOpExpr>(expr);
   const std::optional<Index> lhs = from_affine(binary.getLHS(), symbols);
   const std::optional<Index> rhs = from_affine(binary.getRHS(), symbols);
@@ -29,7 +31,8 @@ std::optional<Index> from_affine(mlir::AffineExpr expr, llvm::ArrayRef<Size> sym
 std::optional<IndexMap> from_affine(const Affine& affine) {
   IndexMap indices;
   for (const mlir::AffineExpr expr : affine.map.getResults()) {
-    std::optional<Index> index = from_affine(expr, affine.symbols ? as_sizes(affine.symbols) : llvm::ArrayRef<Size>());
+    std::optional<Index> index =
+        from_affine(expr, affine.symbols ? as_sizes(affine.symbols) : llvm::ArrayRef<Size>());
     if (!index) return std::nullopt;
     indices.push_back(std::move(*index));
   }

@@ -12,7 +12,9 @@ void require(bool condition, const char* message) {
 }
 
 template <typename T>
-llvm::ArrayRef<T> array(std::span<const T> values) { return {values.data(), values.size()}; }
+llvm::ArrayRef<T> array(std::span<const T> values) {
+  return {values.data(), values.size()};
+}
 
 mlir::Value unwrap(const Value& value) {
   require(static_cast<bool>(value), "an operand is undefined");
@@ -71,7 +73,9 @@ Value narrow(Value value, Element stored) {
 
 Shape broadcast_shape(Shape a, Shape b) {
   if (a.size() < b.size()) std::swap(a, b);
-  for (const auto [size, other] : llvm::zip(llvm::reverse(a), llvm::reverse(b))) { if (size == 1) size = other; }
+  for (const auto [size, other] : llvm::zip(llvm::reverse(a), llvm::reverse(b))) {
+    if (size == 1) size = other;
+  }
   return a;
 }
 
@@ -194,8 +198,10 @@ Value map(std::string_view kind_name, std::initializer_list<Operand> operands) {
   require(accepts(*kind, type_of(graph, element)), "it is not generated for this type");
   llvm::SmallVector<mlir::Value> inputs;
   for (const Operand& operand : operands) {
-    const Value value = operand.size().is_constant() ? operand.value() : graph.number(element, operand.size());
-    inputs.push_back(unwrap(value ? broadcast(value, shape) : graph.constant(element, operand.number(), shape)));
+    const Value value =
+        operand.size().is_constant() ? operand.value() : graph.number(element, operand.size());
+    inputs.push_back(
+        unwrap(value ? broadcast(value, shape) : graph.constant(element, operand.number(), shape)));
   }
   return wrap(graph, create_map(graph.state().builder, graph.state().origin, *kind, inputs));
 }

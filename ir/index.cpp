@@ -89,7 +89,8 @@ Interval Index::range(Sizes shape) const {
   Interval range = linear.range(shape);
   for (const Quotient& quotient : quotients) {
     const Interval numerator = quotient.numerator.range(shape);
-    add_multiples(range, quotient.scale, {numerator.low / quotient.divisor, numerator.high / quotient.divisor});
+    add_multiples(range, quotient.scale,
+                  {numerator.low / quotient.divisor, numerator.high / quotient.divisor});
   }
   return range;
 }

@@ -72,7 +72,7 @@ struct Index {
   std::vector<Quotient> quotients;
 
   Index(int64_t constant = 0) : linear{constant, {}} {}  // NOLINT(google-explicit-constructor)
-  Index(Size offset) : linear{offset, {}} {}  // NOLINT(google-explicit-constructor)
+  Index(Size offset) : linear{offset, {}} {}             // NOLINT(google-explicit-constructor)
   explicit Index(Linear form) : linear(std::move(form)) {}
   static Index dim(int64_t dim);
 

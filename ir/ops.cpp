@@ -52,10 +52,12 @@ Shape without_axes(llvm::ArrayRef<Size> shape, llvm::ArrayRef<int64_t> axes) {
 bool stays_below(Size limit, const Linear& form, Sizes shape) {
   const Shape sizes = to_shape(current(shape));
   const Linear now{form.offset.current(), to_shape(current(form.steps))};
-  return (!are_constant(shape) && product(sizes) == 0) || Interval{0, limit.current() - 1}.contains(now.range(sizes));
+  return (!are_constant(shape) && product(sizes) == 0) ||
+         Interval{0, limit.current() - 1}.contains(now.range(sizes));
 }
 
-LogicalResult verify_placement(mlir::Operation* op, mlir::Value value, mlir::Value buffer, Size offset, llvm::ArrayRef<Size> strides) {
+LogicalResult verify_placement(mlir::Operation* op, mlir::Value value, mlir::Value buffer, Size offset,
+                               llvm::ArrayRef<Size> strides) {
   if (element_of(value) != element_of(buffer)) return op->emitOpError("needs the buffer's element type");
   if (std::ssize(strides) != rank_of(value)) return op->emitOpError("needs one stride for each dim");
   if (size_of(value) == 0) return op->emitOpError("needs at least one element");
@@ -88,7 +90,9 @@ bool accepts(MapKind kind, mlir::Type type) {
   return is_comparison(kind) || kind == MapKind::Select || kind == MapKind::Cast || !type.isInteger(1);
 }
 
-IndexMap map_of(ViewOp view) { return from_affine({view.getMap(), view.getSymbolsAttr()}).value_or(IndexMap()); }
+IndexMap map_of(ViewOp view) {
+  return from_affine({view.getMap(), view.getSymbolsAttr()}).value_or(IndexMap());
+}
 
 Index index_of(IotaOp iota) {
   return from_affine({iota.getMap(), iota.getSymbolsAttr()}).value_or(IndexMap(1)).front();
@@ -97,11 +101,14 @@ Index index_of(IotaOp iota) {
 bool has_symbols(mlir::Operation* op) {
   const auto is_symbolic = [](mlir::Value value) { return !are_constant(shape_of(value)); };
   const auto holds_symbols = [](mlir::NamedAttribute named) {
-    if (auto list = llvm::dyn_cast<mlir::DenseI64ArrayAttr>(named.getValue())) return !are_constant(as_sizes(list));
-    return named.getName() == "offset" && !Size::from_word(llvm::cast<mlir::IntegerAttr>(named.getValue()).getInt()).is_constant();
+    if (auto list = llvm::dyn_cast<mlir::DenseI64ArrayAttr>(named.getValue()))
+      return !are_constant(as_sizes(list));
+    return named.getName() == "offset" &&
+           !Size::from_word(llvm::cast<mlir::IntegerAttr>(named.getValue()).getInt()).is_constant();
   };
   const auto visit = [&](mlir::Operation* inner) {
-    const bool found = llvm::any_of(inner->getOperands(), is_symbolic) || llvm::any_of(inner->getResults(), is_symbolic) ||
+    const bool found = llvm::any_of(inner->getOperands(), is_symbolic) ||
+                       llvm::any_of(inner->getResults(), is_symbolic) ||
                        llvm::any_of(inner->getAttrDictionary(), holds_symbols);
     return found ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
   };
@@ -117,11 +124,14 @@ mlir::TypedAttr number_attribute(mlir::Type type, double value) {
 mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<Size> shape,
                         const IndexMap& map) {
   const auto [affine, symbols] = to_affine(builder.getContext(), shape.size(), map);
-  return ViewOp::create(builder, source.getLoc(), tensor_type(shape, element_of(source)), source, affine, nullptr, nullptr, symbols);
+  return ViewOp::create(builder, source.getLoc(), tensor_type(shape, element_of(source)), source, affine,
+                        nullptr, nullptr, symbols);
 }
 
-mlir::Value create_iota(mlir::OpBuilder& builder, mlir::Location location, mlir::Type type, const Index& index) {
-  const auto [affine, symbols] = to_affine(builder.getContext(), llvm::cast<mlir::ShapedType>(type).getRank(), {index});
+mlir::Value create_iota(mlir::OpBuilder& builder, mlir::Location location, mlir::Type type,
+                        const Index& index) {
+  const auto [affine, symbols] =
+      to_affine(builder.getContext(), llvm::cast<mlir::ShapedType>(type).getRank(), {index});
   return IotaOp::create(builder, location, type, affine, symbols);
 }
 
@@ -142,9 +152,9 @@ mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, Red
   return ReduceOp::create(builder, location, type, kind, input, axes, nullptr);
 }
 
-mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element,
-                         Size size) {
-  return AllocOp::create(builder, location, mlir::MemRefType::get({size.word()}, element), mlir::ValueRange());
+mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element, Size size) {
+  return AllocOp::create(builder, location, mlir::MemRefType::get({size.word()}, element),
+                         mlir::ValueRange());
 }
 
 KernelOp create_kernel(mlir::OpBuilder& builder, mlir::Location location, mlir::ValueRange buffers) {
@@ -267,7 +277,8 @@ LogicalResult ConstantOp::verify() {
 }
 
 LogicalResult IotaOp::verify() {
-  if (getMap().getNumDims() != rank_of(*this) || getMap().getNumResults() != 1 || !from_affine({getMap(), getSymbolsAttr()})) {
+  if (getMap().getNumDims() != rank_of(*this) || getMap().getNumResults() != 1 ||
+      !from_affine({getMap(), getSymbolsAttr()})) {
     return emitOpError("needs a map from its position to one index");
   }
   return success();
@@ -289,8 +300,7 @@ LogicalResult ViewOp::verify() {
     }
   }
   for (const auto [index, size] : llvm::zip(*map, shape_of(getSource()))) {
-    if (!getFillAttr() && index.is_linear() &&
-        !stays_below(size, index.linear, shape_of(*this))) {
+    if (!getFillAttr() && index.is_linear() && !stays_below(size, index.linear, shape_of(*this))) {
       return emitOpError("reaches outside the source and has no fill");
     }
   }

@@ -94,7 +94,8 @@ mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::Arra
                         const IndexMap& map);
 mlir::Value create_constant(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<Size> shape,
                             mlir::TypedAttr value);
-mlir::Value create_iota(mlir::OpBuilder& builder, mlir::Location location, mlir::Type type, const Index& index);
+mlir::Value create_iota(mlir::OpBuilder& builder, mlir::Location location, mlir::Type type,
+                        const Index& index);
 /// Any map but a cast, whose result type the operands do not tell.
 mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKind kind,
                        mlir::ValueRange inputs);

@@ -5,7 +5,8 @@
 
 #include "ir/size.h"
 
-// The normal form of symbolic sizes. Equal forms share one entry of a table that lasts as long as the process.
+// The normal form of symbolic sizes. Equal forms share one entry of a table that lasts as long as the
+// process.
 namespace braze::ir {
 
 /// Symbols, quotients, minima and maxima, in the order of their texts.

@@ -85,7 +85,9 @@ inline Size operator*(Size a, Size b) {
 }
 /// Without this, the product could be an Index too.
 template <std::integral Integer>
-Size operator*(Integer a, Size b) { return Size(a) * b; }
+Size operator*(Integer a, Size b) {
+  return Size(a) * b;
+}
 inline Size operator-(Size a) { return a * -1; }
 inline Size operator-(Size a, Size b) { return a + -b; }
 /// Divisors are positive.

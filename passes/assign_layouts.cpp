@@ -57,7 +57,8 @@ class Propagation {
     if (rank_of(map) == 0) return;
     const int64_t inner = order_of(leader).back();
     const int64_t width = shape_of(map)[inner].hint();
-    if (!shape_of(map)[inner].is_constant() || width < kShortestRun || access_of(leader).stride(inner) != 1) return;
+    if (!shape_of(map)[inner].is_constant() || width < kShortestRun || access_of(leader).stride(inner) != 1)
+      return;
     for (mlir::OpOperand& operand : map->getOpOperands()) {
       const Value input = operand.get();
       const Access access = access_of(input);

@@ -57,7 +57,9 @@ class Former {
  private:
   Sliceable& sliceable(KernelOp kernel) { return kernels_.try_emplace(kernel, kernel).first->second; }
 
-  static int64_t saved_bytes(const Band& band) { return llvm::sum_of(band.passed_bytes()) * band.count().hint(); }
+  static int64_t saved_bytes(const Band& band) {
+    return llvm::sum_of(band.passed_bytes()) * band.count().hint();
+  }
   static int64_t block_bytes(const Band& band) { return std::ranges::max(band.passed_bytes()); }
   bool is_balanced(Size blocks) const {
     return blocks.hint() >= (blocks % threads_ == 0 ? 2 : kBlocksPerThread) * threads_;
@@ -65,7 +67,8 @@ class Former {
 
   /// The fewest blocks that fit the cache and keep the threads busy, or else the most that there can be. A
   /// symbolic size has no divisor but itself.
-  std::optional<Band> with_best_count(Size size, Size outer_blocks, llvm::function_ref<Band(Size)> make) const {
+  std::optional<Band> with_best_count(Size size, Size outer_blocks,
+                                      llvm::function_ref<Band(Size)> make) const {
     std::optional<Band> best;
     Shape counts;
     for (int64_t count = 2; size.is_constant() && count < std::min(size.hint(), kMostBlocks + 1); ++count) {

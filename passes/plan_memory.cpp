@@ -25,7 +25,8 @@ class FirstFit {
 
   static bool fits(Size offset, Size bytes, Size end) {
     // The first test spares most proofs.
-    return offset != end && offset.current() + bytes.current() <= end.current() && is_surely_at_most(offset + bytes, end);
+    return offset != end && offset.current() + bytes.current() <= end.current() &&
+           is_surely_at_most(offset + bytes, end);
   }
 
   std::vector<Range> taken_;

@@ -71,8 +71,8 @@ LogicalResult compose_views(ViewOp outer, PatternRewriter& rewriter) {
   ViewOp padded = outer.getFillAttr() ? outer : inner;
   const auto [affine, symbols] = to_affine(outer.getContext(), rank_of(outer), *map);
   return replace(rewriter, outer,
-                 ViewOp::create(rewriter, outer.getLoc(), outer.getType(), inner.getSource(), affine, padded.getFillAttr(),
-                                padded.getDilationAttr(), symbols));
+                 ViewOp::create(rewriter, outer.getLoc(), outer.getType(), inner.getSource(), affine,
+                                padded.getFillAttr(), padded.getDilationAttr(), symbols));
 }
 
 // view(constant) -> constant;  view(iota) -> iota
@@ -85,15 +85,15 @@ LogicalResult fold_view_of_generated(ViewOp view, PatternRewriter& rewriter) {
   auto iota = view.getSource().getDefiningOp<IotaOp>();
   const std::optional<Index> index = iota ? substitute(index_of(iota), map_of(view)) : std::nullopt;
   if (!index) return failure();
-  return replace(rewriter, view,
-                 create_iota(rewriter, iota.getLoc(), view.getType(), *index));
+  return replace(rewriter, view, create_iota(rewriter, iota.getLoc(), view.getType(), *index));
 }
 
 // view(f(a, b)) -> f(view(a), view(b)), where that repeats no work: f can then fuse with the view's users
 LogicalResult push_view_through_map(ViewOp view, PatternRewriter& rewriter) {
   auto map = view.getSource().getDefiningOp<MapOp>();
   if (!map || !is_strided(view) || feeds_contraction(view)) return failure();
-  const bool no_repeats = map->hasOneUse() && size_of(view).hint() <= size_of(map).hint() && !follows_contraction(map);
+  const bool no_repeats =
+      map->hasOneUse() && size_of(view).hint() <= size_of(map).hint() && !follows_contraction(map);
   if (!no_repeats && !is_uniform(map)) return failure();
   llvm::SmallVector<Value> inputs;
   for (const Value input : map.getInputs()) {

@@ -64,7 +64,8 @@ void split_long_sum(ContractOp op) {
   const int64_t dim =
       std::find_if(loops.begin() + kept, loops.end(), [](Size size) { return size != 1; }) - loops.begin();
   const bool sums_images = op.getBatchAttr() && op.getBatchAttr().getInt() >= kept;
-  if (!loops[dim].is_constant() || size_of(op).hint() > kFewResults || std::ranges::max(hints(shape_of(op))) > kNarrow || op.getTriangle() ||
+  if (!loops[dim].is_constant() || size_of(op).hint() > kFewResults ||
+      std::ranges::max(hints(shape_of(op))) > kNarrow || op.getTriangle() ||
       (op.getBatchAttr() && !sums_images))
     return;
   const int64_t length = loops[dim].pinned();
@@ -84,8 +85,7 @@ void split_long_sum(ContractOp op) {
     builder.setInsertionPoint(partial);
     operand.set(create_view(builder, operand.get(), loops, position));
   }
-  partial.getResult().setType(
-      tensor_type(llvm::ArrayRef(loops).take_front(kept + 1), element_of(op)));
+  partial.getResult().setType(tensor_type(llvm::ArrayRef(loops).take_front(kept + 1), element_of(op)));
   partial.setChannels(Dims{op.getChannels()[0] + 1, op.getChannels()[1] + 1});
   if (sums_images) partial.setBatch(op.getBatchAttr().getInt() + 1);
   builder.setInsertionPoint(op);

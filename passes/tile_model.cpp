@@ -31,7 +31,8 @@ double step_cycles(int64_t rows, int64_t vectors) {
 
 double cycles_for_rows(ir::Size count, int64_t rows, int64_t vectors) {
   const int64_t row_count = count.hint();
-  if (!count.is_constant()) return static_cast<double>(row_count) / static_cast<double>(rows) * step_cycles(rows, vectors);
+  if (!count.is_constant())
+    return static_cast<double>(row_count) / static_cast<double>(rows) * step_cycles(rows, vectors);
   const int64_t full_tiles = row_count / rows;
   const double cycles = static_cast<double>(full_tiles) * step_cycles(rows, vectors);
   return row_count % rows == 0 ? cycles : (cycles + step_cycles(row_count % rows, vectors)) * kTailPenalty;
@@ -45,7 +46,9 @@ Tiling choose_rows(const Target& target, ir::Size row_count, int64_t vectors) {
   // The loaded vectors and one broadcast need registers too.
   const int64_t fitting = (target.vector_registers - vectors - 1) / vectors;
   Tiling best = kNoTiling;
-  for (int64_t rows = std::min(fitting, row_count.is_constant() ? std::min(row_count.hint(), kMaxRows) : kMaxSymbolicRows); rows > 0; --rows) {
+  for (int64_t rows = std::min(
+           fitting, row_count.is_constant() ? std::min(row_count.hint(), kMaxRows) : kMaxSymbolicRows);
+       rows > 0; --rows) {
     const double cycles = cycles_for_rows(row_count, rows, vectors);
     if (cycles < best.cycles) best = {rows, vectors, cycles};
   }

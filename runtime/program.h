@@ -23,7 +23,7 @@ struct BandKernel {
 struct Step {
   KernelFunction kernel = nullptr;  ///< Null for a band or a call.
   int64_t tasks = 0;
-  int64_t parallel = 0;  ///< Above zero if the work repays sharing it among threads.
+  int64_t parallel = 0;           ///< Above zero if the work repays sharing it among threads.
   int64_t call = -1;              ///< The host's name for the call.
   std::vector<int32_t> operands;  ///< Buffer numbers: the arguments come first, then the temporaries.
   std::vector<int64_t> starts;    ///< For each operand, in bytes; empty if all are zero.
@@ -49,7 +49,8 @@ struct Program {
   int64_t prepared_bytes = 0;
   std::vector<Step> preparation;
   std::vector<std::shared_ptr<const void>> code;  ///< Keeps the kernels loaded.
-  /// If there are any, each count, offset and size of the steps and the arena is the place of its formula. See sizes.h.
+  /// If there are any, each count, offset and size of the steps and the arena is the place of its formula.
+  /// See sizes.h.
   std::vector<Formula> formulas;
   std::vector<int64_t> symbols;  ///< What the kernels get.
 

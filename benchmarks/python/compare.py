@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import changing
 import torch
 from bench import Timing, measure
 from chart import draw
@@ -85,6 +86,23 @@ def measure_cpp(program: Path, names: Sequence[str], rounds: int) -> dict[str, A
     return rows
 
 
+def compare_programs(names: Sequence[str], chart: Path | None) -> None:
+    outcomes = {name: changing.measure(name) for name in names}
+    rows = (row for name, of in outcomes.items() for row in changing.rows_of(name, of))
+    print_table("Shapes that change", changing.COLUMNS, rows)
+    if chart:
+        speedups = {
+            name: {
+                f"Braze, {mode}, {part}": speedup
+                for mode, outcome in of.items()
+                for part, speedup in (("whole run", outcome.whole), ("last third", outcome.last_third))
+            }
+            for name, of in outcomes.items()
+        }
+        title = f"Programs whose shapes change, from empty caches, relative to eager ({torch.get_num_threads()} threads)"
+        draw(speedups, title, chart.with_stem(f"{chart.stem}-changing"))
+
+
 def compare(names: Sequence[str], rounds: int, program: Path, chart: Path | None) -> None:
     main_names = [name for name in names if name in WORKLOADS]
     print_footprints([name for name in main_names if name.startswith("resnet50")])
@@ -122,11 +140,15 @@ def compare(names: Sequence[str], rounds: int, program: Path, chart: Path | None
 
 
 def main() -> None:
-    known = [*WORKLOADS, *OTHER_WORKLOADS]
+    known = [*WORKLOADS, *OTHER_WORKLOADS, *changing.PROGRAMS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--chart", type=Path, help="where to write it, such as docs/speedups.svg")
+    parser.add_argument(
+        "--chart",
+        type=Path,
+        help="where to write it, such as docs/speedups.svg; a second has -changing added",
+    )
     parser.add_argument("--program", type=Path, default=Path(__file__).parents[2] / "build/bin/braze-bench")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(known):
@@ -144,7 +166,11 @@ def main() -> None:
             BRAZE_CACHE_MB="1024",
             TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor",
         )
-        compare(arguments.workloads or known, arguments.rounds, arguments.program, arguments.chart)
+        names = arguments.workloads or known
+        if steady := [name for name in names if name not in changing.PROGRAMS]:
+            compare(steady, arguments.rounds, arguments.program, arguments.chart)
+        if programs := [name for name in names if name in changing.PROGRAMS]:
+            compare_programs(programs, arguments.chart)
 
 
 if __name__ == "__main__":

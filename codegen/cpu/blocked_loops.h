@@ -5,7 +5,8 @@
 namespace braze::codegen {
 
 /// The loops of a sum, cut into runs of a bounded number of steps. Each run is summed from zero, which bounds
-/// both the rounding error and the data in use. The cuts depend on the sizes alone. A symbolic loop inside the one that is cut runs whole, however long.
+/// both the rounding error and the data in use. The cuts depend on the sizes alone. A symbolic loop inside
+/// the one that is cut runs whole, however long.
 class BlockedLoops {
  public:
   /// `dims` go from outermost to innermost, and index `sizes`. The innermost loop is unrolled `unroll` times,

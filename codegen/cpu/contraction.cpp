@@ -125,7 +125,9 @@ class Task {
     in_last_run([&] { prefetch_epilogue(columns.length); });
     const Size size = plan_.sizes[plan_.row_dim];
     if ((size % plan_.rows).is_constant()) {
-      emit_.for_piece(row, size, plan_.rows, [&](const Piece& rows) { loops_.emit_tile(emit_, work, {rows, rows.length, columns}); });
+      emit_.for_piece(row, size, plan_.rows, [&](const Piece& rows) {
+        loops_.emit_tile(emit_, work, {rows, rows.length, columns});
+      });
     } else {
       emit_tile_of_some_height(work, {plan_.rows, emit_.subtract(emit_.index(size), row)}, columns);
     }
@@ -185,7 +187,8 @@ class Task {
 
   void emit_epilogue(const Pointer& sums, const Piece& piece) const {
     const int64_t columns = piece.length;
-    const bool doubles = body_.has_long_chains() && !plan_.is_dot && !piece.count && columns % (2 * plan_.width) == 0;
+    const bool doubles =
+        body_.has_long_chains() && !plan_.is_dot && !piece.count && columns % (2 * plan_.width) == 0;
     const int64_t width = plan_.width * (doubles ? 2 : 1);
     for_each_row([&](Position& position, Value row) {
       const Pointer row_sums =
@@ -194,10 +197,13 @@ class Task {
         position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
         Frame::Known known;
         known[ir::ContractOp(body_.contraction)] =
-            plan_.is_dot ? gather_dots(row_sums, columns) : load_vector(emit_, row_sums.plus(emit_, column), width);
+            plan_.is_dot ? gather_dots(row_sums, columns)
+                         : load_vector(emit_, row_sums.plus(emit_, column), width);
         frame_.perform(body_.stores, position, lanes, known);
       };
-      if (!piece.count) return for_each_vector(emit_, plan_.column_dim, columns, width, emit_.index(0), emit_.index(columns), finish);
+      if (!piece.count)
+        return for_each_vector(emit_, plan_.column_dim, columns, width, emit_.index(0), emit_.index(columns),
+                               finish);
       emit_.loop(emit_.index(0), piece.count, width, [&](Value column) {
         finish(column, {plan_.column_dim, width, width, emit_.subtract(piece.count, column)});
       });

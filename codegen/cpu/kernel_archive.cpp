@@ -50,7 +50,8 @@ KernelList restore_kernels(llvm::StringRef archive) {
   };
   const auto size = [&] {
     std::vector<runtime::Formula> formulas(number());
-    for (runtime::Formula& formula : formulas) formula = {static_cast<runtime::Formula::Kind>(number()), number(), number()};
+    for (runtime::Formula& formula : formulas)
+      formula = {static_cast<runtime::Formula::Kind>(number()), number(), number()};
     return sizes_of(formulas).at(formulas.size() - 1);
   };
   std::vector<std::shared_ptr<const LoadedObject>> objects;

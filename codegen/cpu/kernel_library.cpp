@@ -69,14 +69,18 @@ void compile_batch(llvm::ArrayRef<Distinct*> batch, const Machine& machine, cons
   }
 }
 
-void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, const Dump& dump, bool uses_one_core) {
+void compile_all(llvm::ArrayRef<Distinct*> kernels, const Machine& machine, const Dump& dump,
+                 bool uses_one_core) {
   mlir::MLIRContext& context = *kernels.front()->op.getContext();
   load_kernel_dialects(context);
   // This only makes the context lock its tables. Its own pool starts no thread unless it is given work.
   context.enableMultithreading();
 
   const runtime::Processors processors = runtime::processors_for_helpers();
-  const int64_t threads = uses_one_core ? 1 : runtime::within_cpu_quota(std::min<int64_t>(machine.target().threads, std::ssize(processors)));
+  const int64_t threads =
+      uses_one_core
+          ? 1
+          : runtime::within_cpu_quota(std::min<int64_t>(machine.target().threads, std::ssize(processors)));
   std::vector<std::vector<Distinct*>> batches(std::min(std::ssize(kernels), threads * kBatchesPerThread));
   for (const auto [number, kernel] : llvm::enumerate(kernels))
     batches[number % batches.size()].push_back(kernel);
@@ -118,7 +122,8 @@ bool restore(const DiskCache& disk, const std::string& entry, llvm::ArrayRef<Dis
 std::string digest_of(const Machine& machine, ir::KernelOp kernel) {
   std::string text = machine.key() + (kernel.getBand() ? " band " : " ") + text_of(kernel);
   // The emitters choose tiles by them.
-  for (const int64_t hint : ir::has_symbols(kernel) ? ir::SizeScope::symbols() : ir::Ints()) text += " " + std::to_string(hint);
+  for (const int64_t hint : ir::has_symbols(kernel) ? ir::SizeScope::symbols() : ir::Ints())
+    text += " " + std::to_string(hint);
   return llvm::toStringRef(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(text))).str();
 }
 

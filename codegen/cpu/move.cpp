@@ -5,8 +5,8 @@
 namespace braze::codegen {
 namespace {
 
-using ir::MoveKind;
 using ir::Dims;
+using ir::MoveKind;
 using ir::Shape;
 
 constexpr int64_t kTaskLanes = 256;
@@ -28,8 +28,9 @@ class MoveKernel {
     lane_ = shared_.back();
     width_ = sizes_[lane_] == 1 ? 1 : writer.float_lanes();
     // A running sum keeps its total in registers.
-    task_lanes_ =
-        is_running() ? width_ : std::min(kTaskLanes, ir::round_up(ir::ceil_div(sizes_[lane_].hint(), 2), width_));
+    task_lanes_ = is_running()
+                      ? width_
+                      : std::min(kTaskLanes, ir::round_up(ir::ceil_div(sizes_[lane_].hint(), 2), width_));
   }
 
   void write() {

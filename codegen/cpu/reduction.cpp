@@ -10,8 +10,8 @@ namespace braze::codegen {
 namespace {
 
 using ir::ceil_div;
-using ir::ReduceOp;
 using ir::Dims;
+using ir::ReduceOp;
 using ir::Shape;
 using ir::Size;
 
@@ -43,7 +43,8 @@ class ReductionKernel {
       const int64_t spare =
           std::max<int64_t>(1, writer.target().vector_registers / (4 * std::ssize(reductions_)));
       // A symbolic size may leave most of a wide last step empty.
-      const int64_t vectors = sizes_[lane_].hint() / writer.float_lanes() / (sizes_[lane_].is_constant() ? 1 : 4);
+      const int64_t vectors =
+          sizes_[lane_].hint() / writer.float_lanes() / (sizes_[lane_].is_constant() ? 1 : 4);
       const int64_t registers = std::clamp<int64_t>(vectors, 1, std::min<int64_t>(4, spare));
       width_ = writer.float_lanes() * static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(registers)));
       steps_[lane_] = ceil_div(sizes_[lane_], width_);
@@ -82,8 +83,9 @@ class ReductionKernel {
   Values for_lanes(Emitter& emit, Position position,
                    llvm::function_ref<Values(Position&, const Lanes&)> body) const {
     position[lane_] = emit.multiply(position[lane_], width_);
-    return emit.choose_piece(position[lane_], sizes_[lane_], width_,
-                             [&](const Piece& piece) { return body(position, {lane_, width_, piece.length, piece.count}); });
+    return emit.choose_piece(position[lane_], sizes_[lane_], width_, [&](const Piece& piece) {
+      return body(position, {lane_, width_, piece.length, piece.count});
+    });
   }
 
   void for_result(Emitter& emit, Value number, llvm::function_ref<void(Position&, const Lanes&)> body) const {

@@ -18,7 +18,7 @@ class Step {
         plan_(plan),
         work_(work),
         shape_(shape),
- columns_(shape.columns.length) {}
+        columns_(shape.columns.length) {}
 
   Values along_columns(Value number, const Values& tile) const {
     const int64_t width = plan_.width;
@@ -61,7 +61,9 @@ class Step {
     const Pointer start = work_.lhs.plus(emit_, first_row);
     for (int64_t row = 0; row < std::ssize(tile) / vectors; ++row) {
       const ir::Size stride = lhs_.stride(plan_.row_dim);
-      const Value offset = row < shape_.sure_rows ? emit_.index(row * stride) : emit_.multiply(emit_.min(emit_.add(shape_.rows.count, -1), row), stride);
+      const Value offset = row < shape_.sure_rows
+                               ? emit_.index(row * stride)
+                               : emit_.multiply(emit_.min(emit_.add(shape_.rows.count, -1), row), stride);
       const Value factor = load_row(start.plus(emit_, offset));
       for (int64_t vector = 0; vector < vectors; ++vector) {
         Value& accumulator = tile[(row * vectors) + vector];
@@ -164,14 +166,16 @@ void TileLoops::emit_tile(Emitter& emit, const TileWork& work, const TileShape& 
   TileWork inside = work;
   TileShape inside_shape = shape;
   Value symbols = emit.symbols();
-  llvm::SmallVector<Value*> parameters = {&inside.lhs.address, &inside.rhs.address, &inside.sums.address,
-                                          &inside.upcoming.address, &inside.run, &inside_shape.rows.count, &inside_shape.columns.count, &symbols};
+  llvm::SmallVector<Value*> parameters = {
+      &inside.lhs.address, &inside.rhs.address,      &inside.sums.address,        &inside.upcoming.address,
+      &inside.run,         &inside_shape.rows.count, &inside_shape.columns.count, &symbols};
   llvm::append_range(parameters, llvm::make_pointer_range(inside.position));
   llvm::erase_if(parameters, [](const Value* value) { return !*value; });
   const Values arguments = llvm::map_to_vector(parameters, [](const Value* value) { return *value; });
 
-  const std::string name =
-      emit.function().getName().str() + "_tile" + std::to_string(shape.rows.length) + "x" + std::to_string(shape.columns.length) + (shape.columns.count ? "_masked" : "");
+  const std::string name = emit.function().getName().str() + "_tile" + std::to_string(shape.rows.length) +
+                           "x" + std::to_string(shape.columns.length) +
+                           (shape.columns.count ? "_masked" : "");
   Emitter callee(emit.module(), name, mlir::ValueRange(arguments).getTypes());
   callee.make_internal();
   for (const auto [parameter, argument] : llvm::zip(parameters, callee.function().getArguments()))

@@ -90,7 +90,8 @@ void TilePlan::order_sum(const Body& body, const passes::Target& target) {
     if (sizes[dim] != 1) summed.push_back(dim);
   }
   std::ranges::sort(summed, {}, [&](int64_t dim) {
-    return std::tuple(dim == lane_dim, !is_guarded(dim), -std::abs(body.factors[1].access.stride(dim).hint()), dim);
+    return std::tuple(dim == lane_dim, !is_guarded(dim), -std::abs(body.factors[1].access.stride(dim).hint()),
+                      dim);
   });
   if (is_dot) steps[lane_dim] = ceil_div(sizes[lane_dim], width);
   run_steps = std::min(kMaxRunSteps,
@@ -102,8 +103,8 @@ void TilePlan::choose_staging(const Body& body) {
   if (is_dot || sweeps || summed.empty() || lhs.stride(row_dim) != 1 || panels == 1) return;
   // Only then is a run sure to fit the stage.
   if (!ir::are_constant(ir::select(sizes, ir::Ints(summed).subspan(1)))) return;
-  const bool pays =
-      panels.hint() >= kPanelsWorthStaging && std::abs(lhs.stride(summed.back()).hint()) >= kStrideWorthStaging;
+  const bool pays = panels.hint() >= kPanelsWorthStaging &&
+                    std::abs(lhs.stride(summed.back()).hint()) >= kStrideWorthStaging;
   stages = pays != (knob_of(body.contraction, Knob::FlipStaging) != 0);
   if (!stages) return;
   // A block then spans the row dim alone.
@@ -114,8 +115,9 @@ void TilePlan::choose_staging(const Body& body) {
 
 void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   run_steps = std::min(kMaxRunSteps, knob_of(body.contraction, Knob::RunSteps, run_steps));
-  int64_t block_rows = knob_of(body.contraction, Knob::BlockRows,
-                               sweeps ? std::max<int64_t>(1, kSweptResults / sizes[column_dim].hint()) : kBlockRows);
+  int64_t block_rows =
+      knob_of(body.contraction, Knob::BlockRows,
+              sweeps ? std::max<int64_t>(1, kSweptResults / sizes[column_dim].hint()) : kBlockRows);
   if (stages) block_rows = std::min(block_rows, kStagedRows);
   most_tiles = std::max<int64_t>(1, block_rows / rows);
   most_panels = stages || sweeps ? std::max<int64_t>(1, kGroupColumns / columns) : 1;
@@ -126,7 +128,8 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   int64_t fewest_groups = groups.hint();
   const auto is_balanced = [&] {
     const int64_t tasks = ir::product(ir::select(sizes, batched)).hint() * fewest_blocks * fewest_groups;
-    return target.threads == 1 || tasks >= target.threads * (tasks % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
+    return target.threads == 1 ||
+           tasks >= target.threads * (tasks % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
   };
   while (!is_surely_at_most(tiles, fewest_blocks) && !is_balanced()) ++fewest_blocks;
   while (fewest_groups < panels.hint() && !is_balanced()) ++fewest_groups;
@@ -137,7 +140,8 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
     most_panels = ceil_div(panels, groups).pinned();
   }
   // The larger operand should come from memory only once.
-  panels_outermost = ir::size_of(body.factors[1].access.source).hint() > ir::size_of(body.factors[0].access.source).hint();
+  panels_outermost =
+      ir::size_of(body.factors[1].access.source).hint() > ir::size_of(body.factors[0].access.source).hint();
   panels_outermost = panels_outermost && !sweeps;
   if (knob_of(body.contraction, Knob::FlipOrder) != 0) panels_outermost = !panels_outermost;
 }

@@ -47,7 +47,7 @@ struct TilePlan {
   ir::Size blocks = 1;
   ir::Size panels = 1;
   ir::Size groups = 1;
-  int64_t most_tiles = 1;  ///< In a block.
+  int64_t most_tiles = 1;   ///< In a block.
   int64_t most_panels = 1;  ///< In a group.
   bool panels_outermost = false;
 

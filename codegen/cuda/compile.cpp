@@ -32,8 +32,9 @@ class Assembler {
     for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
       if (!alloc.getOffsetAttr() || alloc.getPerThread()) continue;
       int64_t& bytes = alloc.getPrepared() ? result_.prepared_bytes : temporary_bytes_;
-      bytes = std::max(
-          bytes, ir::round_up(ir::offset_of(alloc).pinned() + ir::allocated_bytes(alloc).pinned(), kRegionAlignment));
+      bytes =
+          std::max(bytes, ir::round_up(ir::offset_of(alloc).pinned() + ir::allocated_bytes(alloc).pinned(),
+                                       kRegionAlignment));
     }
     workspace_ = result_.program.arena_bytes = temporary_bytes_ + result_.prepared_bytes;
     for (mlir::Operation& op : function.front()) {

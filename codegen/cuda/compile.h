@@ -9,7 +9,7 @@ namespace braze::codegen::cuda {
 
 struct Options {
   int64_t architecture = 0;
-  ir::Dims alignments;   ///< Of the arguments, in bytes.
+  ir::Dims alignments;    ///< Of the arguments, in bytes.
   std::string libdevice;  ///< A file to take if there is no toolkit.
   runtime::cuda::Precision precision;
   bool launches_graph = false;

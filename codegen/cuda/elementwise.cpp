@@ -33,7 +33,8 @@ Phase in_a_row(const Body& body, const Shape& sizes, const Dims& dims, Grain gra
   const int64_t width = dims.empty() ? 1 : lanes_for(body, sizes, dims.back(), grain);
   Shape steps = sizes;
   if (width > 1) steps[dims.back()] /= width;
-  return {ceil_div(ir::product(steps).pinned(), kThreads), 0, [&body, steps, dims, width](const Block& block) {
+  return {ceil_div(ir::product(steps).pinned(), kThreads), 0,
+          [&body, steps, dims, width](const Block& block) {
             block.for_own_item(ir::product(steps), [&](Value item) {
               Position position(steps.size());
               block.emit.unflatten_into(position, item, dims, steps);

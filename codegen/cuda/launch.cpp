@@ -61,8 +61,8 @@ Launch::Launch(ir::KernelOp first, Grain grain)
       if (auto alloc = buffer.getDefiningOp<ir::AllocOp>(); alloc && alloc.getPerThread()) {
         const int64_t offset = ir::offset_of(alloc).pinned();
         member.places.push_back(~offset);
-        private_bytes_ =
-            std::max(private_bytes_, ir::round_up(offset + ir::allocated_bytes(alloc).pinned(), kWidestAccess));
+        private_bytes_ = std::max(private_bytes_,
+                                  ir::round_up(offset + ir::allocated_bytes(alloc).pinned(), kWidestAccess));
       } else {
         member.places.push_back(numbers.try_emplace(buffer, buffers_.size()).first->second);
         buffers_.insert(buffer);

@@ -49,7 +49,7 @@ class Launch {
 
   Grain grain_;
   llvm::ArrayRef<ir::Size> band_loops_;  ///< Empty unless they are a band.
-  int64_t private_bytes_ = 0;           ///< Of a band's buffers, at the start of the shared memory.
+  int64_t private_bytes_ = 0;            ///< Of a band's buffers, at the start of the shared memory.
   std::deque<Member> members_;
   llvm::SetVector<Value> buffers_;
 };

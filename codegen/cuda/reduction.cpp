@@ -10,8 +10,8 @@ namespace braze::codegen::cuda {
 namespace {
 
 using ir::ceil_div;
-using ir::ReduceOp;
 using ir::Dims;
+using ir::ReduceOp;
 using ir::Shape;
 
 struct Shares {

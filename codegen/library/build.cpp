@@ -116,7 +116,8 @@ class Build {
       write_formulas(symbolic, variant);
       if (programs.empty()) {
         figures = {figures.features, compiled.kernels, compiled.steps, compiled.program.prepared_bytes,
-                   runtime::with_sizes(compiled.program, symbolic.hints).arena_size(static_cast<int>(compile.threads))};
+                   runtime::with_sizes(compiled.program, symbolic.hints)
+                       .arena_size(static_cast<int>(compile.threads))};
       }
       programs.push_back(std::move(compiled.program));
     }
@@ -149,9 +150,11 @@ class Build {
 };
 
 std::string generate(Package& package, const LibraryOptions& options) {
-  const bool is_plain_code = options.product == Product::SharedLibrary || options.product == Product::Object || options.product == Product::Summary;
+  const bool is_plain_code = options.product == Product::SharedLibrary ||
+                             options.product == Product::Object || options.product == Product::Summary;
   if (!package.interface.sizes.empty() && (!is_plain_code || options.target.starts_with("cuda")))
-    throw std::invalid_argument("dynamic sizes are only for a CPU's library or object file. Fix the shapes, as with --input.");
+    throw std::invalid_argument(
+        "dynamic sizes are only for a CPU's library or object file. Fix the shapes, as with --input.");
   if (options.product == Product::Mlir) return print_package(package);
   const Build build(package, options);
   if (!options.target.starts_with("cuda")) return build.for_processor();

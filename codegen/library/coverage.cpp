@@ -23,16 +23,19 @@ void require_coverage(const runtime::Interface& interface, ir::Ints hints) {
   ir::Dims lowest;
   ir::Dims highest;
   for (const runtime::DynamicSize& size : interface.sizes) {
-    highest.push_back(size.highest == runtime::DynamicSize::kLargest ? 2 * hints[lowest.size()] : size.highest);
+    highest.push_back(size.highest == runtime::DynamicSize::kLargest ? 2 * hints[lowest.size()]
+                                                                     : size.highest);
     lowest.push_back(size.lowest);
   }
   for (const ir::Dims& others : {ir::Dims(hints.begin(), hints.end()), lowest, highest}) {
     for (size_t swept = 0; swept < others.size(); ++swept) {
       ir::Dims symbols = others;
-      for (int64_t& value = symbols[swept] = lowest[swept]; value <= highest[swept]; value += 1 + (value / kTriedInFull)) {
+      for (int64_t& value = symbols[swept] = lowest[swept]; value <= highest[swept];
+           value += 1 + (value / kTriedInFull)) {
         if (runtime::find_variant(interface, symbols)) continue;
-        throw std::runtime_error("Braze has no code for " + runtime::describe_sizes(interface, symbols) +
-                                 ", where a size inside the model is 1, or attention is too large. Narrow that range.");
+        throw std::runtime_error(
+            "Braze has no code for " + runtime::describe_sizes(interface, symbols) +
+            ", where a size inside the model is 1, or attention is too large. Narrow that range.");
       }
     }
   }

@@ -57,7 +57,8 @@ void write_tensors(llvm::raw_ostream& out, const std::string& prefix,
   for (size_t i = 0; i < tensors.size(); ++i) {
     out << "#define " << prefix << '_' << i << "_NAME ";
     write_literal(out, tensors[i].name);
-    if (!tensors[i].is_dynamic()) out << "\n#define " << prefix << '_' << i << "_ELEMENTS " << ir::product(tensors[i].shape);
+    if (!tensors[i].is_dynamic())
+      out << "\n#define " << prefix << '_' << i << "_ELEMENTS " << ir::product(tensors[i].shape);
     out << " /* " << tensors[i].text() << " */\n";
   }
 }

@@ -100,9 +100,11 @@ std::string Linker::run(const std::vector<std::string_view>& objects,
                            complaint.substr(0, complaint.find('\n')) + ". Name a working C compiler in CC.");
 }
 
-std::string Linker::merge(const std::vector<std::string_view>& objects, const std::string& name, bool is_dynamic) const {
+std::string Linker::merge(const std::vector<std::string_view>& objects, const std::string& name,
+                          bool is_dynamic) const {
   // Section groups would tie this copy of the runtime to that of another library in the same program.
-  return export_only_entry_points(run(objects, {"-r", "-nostdlib", "-Wl,--force-group-allocation"}), name, is_dynamic);
+  return export_only_entry_points(run(objects, {"-r", "-nostdlib", "-Wl,--force-group-allocation"}), name,
+                                  is_dynamic);
 }
 
 std::string Linker::link_shared(std::string_view object) const {

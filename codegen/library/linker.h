@@ -13,7 +13,8 @@ class Linker {
   Linker();
 
   /// One object file, whose only global symbols are the runtime's C functions, under `name`.
-  std::string merge(const std::vector<std::string_view>& objects, const std::string& name, bool is_dynamic) const;
+  std::string merge(const std::vector<std::string_view>& objects, const std::string& name,
+                    bool is_dynamic) const;
   std::string link_shared(std::string_view object) const;
 
  private:

@@ -119,8 +119,10 @@ Source read_source(Attribute entry, mlir::BlockArgument buffer, runtime::Interfa
                       number(entry, "number", is_block ? std::ssize(interface.blocks) : std::ssize(tensors)),
                       number(entry, "offset", kMaxBytes)};
   const int64_t room = is_block ? interface.blocks[source.number].bytes : tensors[source.number].bytes();
-  require(source.offset + bounded_product(ir::size_of(buffer).pinned(), ir::bytes_of(ir::element_of(buffer))) <= room,
-          "an argument reaches outside its tensor");
+  require(
+      source.offset + bounded_product(ir::size_of(buffer).pinned(), ir::bytes_of(ir::element_of(buffer))) <=
+          room,
+      "an argument reaches outside its tensor");
   require(kind != Source::Kind::Input || !is_written(buffer), "the graph writes to an input");
   if (is_block && is_written(buffer)) interface.blocks[source.number].is_written = true;
   return source;

@@ -52,7 +52,8 @@ class Wrapper {
     interface_.arguments.push_back({kind, std::ssize(tensors)});
     tensors.push_back({(is_input ? "input_" : "output_") + std::to_string(tensors.size()),
                        dtype_of(ir::element_of(like)), ir::pinned(ir::shape_of(like))});
-    return body_.addArgument(mlir::MemRefType::get({ir::size_of(like).pinned()}, ir::element_of(like)), like.getLoc());
+    return body_.addArgument(mlir::MemRefType::get({ir::size_of(like).pinned()}, ir::element_of(like)),
+                             like.getLoc());
   }
 
   Value read_input(Value like) {

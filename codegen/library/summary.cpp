@@ -56,8 +56,12 @@ std::string write_summary(const Package& package, const LibraryOptions& options,
   if (!interface.dims.empty()) {
     summary["dynamic_dims"] = list(interface.dims, [&](const runtime::DynamicDim& dim) -> json::Value {
       const runtime::DynamicSize& size = interface.sizes[dim.size];
-      return json::Object{{"input", text(interface.inputs[dim.input].name)}, {"dim", dim.dim}, {"size", text(size.name)},
-                          {"lowest", (dim.scale * size.lowest) + dim.offset}, {"highest", (dim.scale * size.highest) + dim.offset}, {"step", dim.scale}};
+      return json::Object{{"input", text(interface.inputs[dim.input].name)},
+                          {"dim", dim.dim},
+                          {"size", text(size.name)},
+                          {"lowest", (dim.scale * size.lowest) + dim.offset},
+                          {"highest", (dim.scale * size.highest) + dim.offset},
+                          {"step", dim.scale}};
     });
   }
   std::string result;

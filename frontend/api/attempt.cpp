@@ -22,8 +22,8 @@ bool may_skip(const std::shared_ptr<Function>& function) {
   if (function == nullptr) return false;
   Records& records = *function->records;
   return records.mode() != Mode::Default && records.is_enabled() && !function->replayer.has_drifted() &&
-         !records.is_wary() && (function->replayer.has_plans() || !records.is_restless()) && Recorder::current() == nullptr &&
-         !c10::impl::tls_is_dispatch_key_included(kRecorderKey);
+         !records.is_wary() && (function->replayer.has_plans() || !records.is_restless()) &&
+         Recorder::current() == nullptr && !c10::impl::tls_is_dispatch_key_included(kRecorderKey);
 }
 
 void add_watched(const std::shared_ptr<Function>& function, Flat& guards) {
@@ -43,7 +43,8 @@ Attempt::Attempt(std::shared_ptr<Function> function, Flat guards, size_t argumen
   Gpus gpus = function_->records->gpus();
   if (std::ranges::any_of(gpus, [](c10::Device gpu) { return is_capturing(current_stream(gpu)); })) return;
   Inputs inputs(std::move(guards), gpus);
-  Replayer::Choice choice = function_->replayer.choose(inputs.key, is_familiar, /*takes_new_keys=*/!function_->records->is_restless());
+  Replayer::Choice choice = function_->replayer.choose(inputs.key, is_familiar,
+                                                       /*takes_new_keys=*/!function_->records->is_restless());
   keys_keep_changing_ = choice.keys_keep_changing;
   if (keys_keep_changing_ && !function_->traits.is_guarded)
     note_refusal(function_, "a shape, a plain argument or a hyperparameter differs from call to call");

@@ -6,7 +6,8 @@
 namespace braze::internal {
 
 /// The caller guards all that the host code reads and does.
-BRAZE_EXPORT std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks, std::optional<bool> dynamic);
+BRAZE_EXPORT std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks,
+                                                               std::optional<bool> dynamic);
 
 /// Whether this thread is inside a call of the function.
 BRAZE_EXPORT bool is_running(const std::shared_ptr<Function>& function);

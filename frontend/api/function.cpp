@@ -26,8 +26,8 @@ Ledger ledger_of(const std::shared_ptr<Function>& function) {
 Function::Function(const Options& options, Traits traits)
     : traits(traits),
       watchlist(checked_watchlist(options)),
-      records(
-          std::make_shared<Records>(options.mode, options.dynamic, std::bind_front(&Watchlist::step_count_of, watchlist))) {
+      records(std::make_shared<Records>(options.mode, options.dynamic,
+                                        std::bind_front(&Watchlist::step_count_of, watchlist))) {
   if (const char* problem = records->is_enabled() ? install_data_hooks() : nullptr) records->disable(problem);
 }
 
@@ -41,8 +41,10 @@ std::shared_ptr<Function> create_function(const Options& options) {
   return std::make_shared<Function>(options, Function::Traits());
 }
 
-std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks, std::optional<bool> dynamic) {
-  return std::make_shared<Function>(Options{.mode = mode, .dynamic = dynamic}, Function::Traits{forbids_breaks, /*is_guarded=*/true});
+std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks,
+                                                  std::optional<bool> dynamic) {
+  return std::make_shared<Function>(Options{.mode = mode, .dynamic = dynamic},
+                                    Function::Traits{forbids_breaks, /*is_guarded=*/true});
 }
 
 void wait(const std::shared_ptr<Function>& function) { require(function).records->wait(); }

@@ -39,7 +39,8 @@ std::string text_of(const Ledger& ledger) {
   if (ledger.unrecorded_calls > 0) {
     out << counted(ledger.unrecorded_calls, "call")
         << " ran eagerly, because shapes or constants kept changing in ways that no graph covers. They are "
-           "compiled once they are steady, or have come often enough to repay it. Pad inputs to a few sizes, keep "
+           "compiled once they are steady, or have come often enough to repay it. Pad inputs to a few sizes, "
+           "keep "
            "the number of ops the same, and pass changing integers as tensors.\n";
   }
   if (ledger.declined_compiles > 0) {
@@ -51,7 +52,8 @@ std::string text_of(const Ledger& ledger) {
         << " that ran longest ago.\n";
   for (const std::string& note : ledger.notes) out << note << '\n';
   if (ledger.graph_count == 0) {
-    out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same shapes, or a third time with others.\n";
+    out << "Nothing is compiled. A run of ops is compiled when it comes a second time with the same shapes, "
+           "or a third time with others.\n";
   }
   for (const auto& [number, graph] : ledger.graphs) {
     out << "Graph " << number << ": " << counted(graph.ops, "op") << " in "
@@ -73,11 +75,11 @@ std::string text_of(const Ledger& ledger) {
   }
   int64_t unlisted = ledger.break_count;
   for (const auto& [description, records] : ledger.breaks) {
-    out << "Graph break " << description << (records > 1 ? c10::str(" (in ", records, " records)") : "") << ".\n";
+    out << "Graph break " << description << (records > 1 ? c10::str(" (in ", records, " records)") : "")
+        << ".\n";
     unlisted -= records;
   }
-  if (unlisted > 0)
-    out << "And " << counted(unlisted, "further graph break") << ".\n";
+  if (unlisted > 0) out << "And " << counted(unlisted, "further graph break") << ".\n";
   for (const auto& [key, times] : all_fallbacks(ledger)) {
     out << "LibTorch computes " << key.first << " in " << counted(times, "place") << ": " << key.second
         << ".\n";

@@ -11,8 +11,8 @@ constexpr int kFreeLosses = 4;
 constexpr int kMaxPauseDoublings = 6;
 /// For what most programs have: a few phases, graph breaks, a short last batch.
 constexpr int64_t kFreeGraphs = 16;
-/// Calls that have made a pattern count as no loss, up to this many.
-constexpr int64_t kFreePatterns = 48;
+/// Calls that are learning count as no loss, up to this many.
+constexpr int64_t kFreeLessons = 48;
 /// Symbolic graphs may serve shapes that nobody has seen, which only a try can tell.
 constexpr int64_t kCallsPerTry = 8;
 constexpr int kSteadyRuns = 3;
@@ -60,7 +60,8 @@ void Account::note_call(std::optional<size_t> shapes, const Effort& effort, bool
   ++calls_;
   const bool is_loss = has_lost(effort, is_exact);
   if (is_loss) last_loss_ = effort;
-  if (is_loss && (effort.awaits_program || (effort.made_pattern && ++excused_patterns_ <= kFreePatterns))) return;
+  if (is_loss && (effort.awaits_program || (effort.is_learning && ++excused_lessons_ <= kFreeLessons)))
+    return;
   if (const auto entry = shapes ? by_hash_.find(*shapes) : by_hash_.end(); entry != by_hash_.end()) {
     Shapes& these = entry->second;
     these.is_worth_programs = these.is_worth_programs || !is_loss;

@@ -12,10 +12,9 @@ struct Effort {
   double program_seconds = 0;
   double libtorch_seconds = 0;
   int64_t libtorch_ops = 0;
-  bool recorded = false;  ///< Whether it met an op that no record had.
-  /// Whether it has made a pattern, or LibTorch stood in for a program that is being compiled.
-  bool made_pattern = false;
-  bool awaits_program = false;
+  bool recorded = false;        ///< Whether it met an op that no record had.
+  bool is_learning = false;     ///< Whether it has made a pattern, or gone on where one stops.
+  bool awaits_program = false;  ///< Whether LibTorch stood in for one that is being compiled.
   int64_t ops = 0;
   size_t kind = 0;  ///< A hash of its ops and their sizes.
   bool has_sizes_from_values = false;
@@ -67,7 +66,7 @@ class Account {
   int64_t graphs_ = 0;
   bool has_symbolic_graphs_ = false;
   int64_t refusals_ = 0;
-  int64_t excused_patterns_ = 0;
+  int64_t excused_lessons_ = 0;
   double balance_ = 0;  ///< In seconds.
   /// The last compile, and the last call that lost, stand for the next.
   double compile_seconds_per_op_ = 1e-3;

@@ -36,7 +36,8 @@ bool serves(const Liveness& stored, const Liveness& needed) {
 std::string describe_symbols(const Pattern& pattern, const Order& order) {
   std::string text;
   for (size_t number = 0; number < order.symbol_count; ++number)
-    text += c10::str(number > 0 ? "; s" : "s", number, " is ", pattern.symbol_names[number], ", tuned for ", order.hints[number]);
+    text += c10::str(number > 0 ? "; s" : "s", number, " is ", pattern.symbol_names[number], ", tuned for ",
+                     order.hints[number]);
   return text;
 }
 
@@ -61,7 +62,8 @@ Records::~Records() {
 
 void Records::wait() {
   const InterpreterUnlocked unlocked;
-  for (const std::shared_ptr<Order>& order : with_ledger([&](Ledger&) { return orders_; })) order->job->finish();
+  for (const std::shared_ptr<Order>& order : with_ledger([&](Ledger&) { return orders_; }))
+    order->job->finish();
   collect_orders();
 }
 
@@ -82,13 +84,16 @@ void Records::collect_orders() {
   }
 }
 
-const CompiledGraph* Records::find_graph(Node& end, const Liveness& liveness, ir::Ints symbols, int64_t weight) {
+const CompiledGraph* Records::find_graph(Node& end, const Liveness& liveness, ir::Ints symbols,
+                                         int64_t weight) {
   CompiledGraph* best = nullptr;
   const auto misfit = [&](const CompiledGraph& graph) {
-    return std::pair(graph.liveness != liveness, std::abs(std::log(static_cast<double>(graph.weight + 1) / static_cast<double>(weight + 1))));
+    return std::pair(graph.liveness != liveness, std::abs(std::log(static_cast<double>(graph.weight + 1) /
+                                                                   static_cast<double>(weight + 1))));
   };
   for (CompiledGraph& graph : end.graphs) {
-    if (serves(graph.liveness, liveness) && graph.executable->fits(symbols) && (best == nullptr || misfit(graph) <= misfit(*best)))
+    if (serves(graph.liveness, liveness) && graph.executable->fits(symbols) &&
+        (best == nullptr || misfit(graph) <= misfit(*best)))
       best = &graph;
   }
   return best != nullptr ? &tree_.use(*best) : nullptr;
@@ -109,7 +114,8 @@ bool Records::affords_compile(const Node& end) {
 }
 
 bool Records::should_wait() const {
-  return is_exact() || variety_.is_small() || variety_.has_settled() || (account_.is_wary() && variety_.repeats_in_a_row() > 0);
+  return is_exact() || variety_.is_small() || variety_.has_settled() ||
+         (account_.is_wary() && variety_.repeats_in_a_row() > 0);
 }
 
 Records::Choice Records::choose_program(const Ending& ending) {
@@ -125,11 +131,12 @@ Records::Choice Records::choose_program(const Ending& ending) {
   const auto [is_needed, is_hot, is_stuck] = with_ledger([&](Ledger&) {
     newest.pattern->is_needed = newest.pattern->is_needed || !exact;
     const Node& end = *newest.node_at(depth);
-    return std::tuple(
-        std::ranges::any_of(ending.fits, [](const Fit& fit) { return fit.pattern->is_needed; }),
-        dynamic_ != true && variety_.repeats_in_a_row() >= kRepeatsOfHotShapes &&
-            kGainOfExactShapes * variety_.seconds_in_a_row() >= ledger_.compile_seconds && !is_exact(),
-        variety_.repeats_in_a_row() > 0 && (end.is_left_to_libtorch || end.graphs.size() >= kMaxGraphsOfPattern));
+    return std::tuple(std::ranges::any_of(ending.fits, [](const Fit& fit) { return fit.pattern->is_needed; }),
+                      dynamic_ != true && variety_.repeats_in_a_row() >= kRepeatsOfHotShapes &&
+                          kGainOfExactShapes * variety_.seconds_in_a_row() >= ledger_.compile_seconds &&
+                          !is_exact(),
+                      variety_.repeats_in_a_row() > 0 &&
+                          (end.is_left_to_libtorch || end.graphs.size() >= kMaxGraphsOfPattern));
   });
   // Two shapes, as with a short last batch, get code of their own, and so does a call that is to be replayed.
   const bool needs_exact = !is_needed || ending.is_observed || is_stuck;
@@ -141,15 +148,19 @@ Records::Choice Records::choose_program(const Ending& ending) {
   return choose_symbolic(ending, liveness);
 }
 
-Records::Choice Records::choose_exact(const Ending& ending, const std::shared_ptr<Node>& end, const Liveness& liveness, bool is_optional) {
+Records::Choice Records::choose_exact(const Ending& ending, const std::shared_ptr<Node>& end,
+                                      const Liveness& liveness, bool is_optional) {
   if (auto known = find_exact(*end, liveness)) return {known, end};
   if (note_run(end, ending.memory)) return {.is_awaited = generalize(end) && !ending.is_observed};
   const auto [varies, waits] = with_ledger([&](Ledger&) {
-    return std::pair(variety_.has_sizes_from_values() || (variety_.has_many_kinds() && !families_.patterns().empty()), should_wait());
+    return std::pair(
+        variety_.has_sizes_from_values() || (variety_.has_many_kinds() && !families_.patterns().empty()),
+        should_wait());
   });
   const Order order{.end = end, .liveness = liveness, .record = end->path()};
   // Tuning, and a GPU's compile, need the call's own tensors.
-  if ((varies || is_optional) && !ending.is_observed && end->op.device.is_cpu() && mode_ != Mode::MaxAutotune) {
+  if ((varies || is_optional) && !ending.is_observed && end->op.device.is_cpu() &&
+      mode_ != Mode::MaxAutotune) {
     const bool is_awaited = place(order, ending.memory, waits && !is_optional);
     return {find_exact(*end, liveness), end, {}, is_awaited};
   }
@@ -158,8 +169,9 @@ Records::Choice Records::choose_exact(const Ending& ending, const std::shared_pt
   if (auto known = find_exact(*end, liveness)) return {known, end};
   if (!affords_compile(*end)) return {};
   Order now = order;
-  now.build({now.record, ending.memory, ending.numbers, end->first_inputs->find_steady(now.record, ending.memory), mode_, settings_,
-             arenas_, libtorch_host().max_threads});
+  now.build({now.record, ending.memory, ending.numbers,
+             end->first_inputs->find_steady(now.record, ending.memory), mode_, settings_, arenas_,
+             libtorch_host().max_threads});
   install(now);
   return {find_exact(*end, liveness), end};
 }
@@ -187,17 +199,25 @@ Records::Choice Records::choose_symbolic(const Ending& ending, const Liveness& l
   Pattern& pattern = *fit.pattern;
   const std::shared_ptr<Node> end = fit.node_at(ending.end->depth);
   if (note_run(end, ending.memory)) return known;
-  Order order{.end = end, .liveness = liveness, .record = pattern.record_to_compile(end->depth), .hints = fit.symbols,
-              .symbol_count = fit.symbols.size(), .weight = fit.weight_at(end->depth), .pattern = fit.pattern};
+  Order order{.end = end,
+              .liveness = liveness,
+              .record = pattern.record_to_compile(end->depth),
+              .hints = fit.symbols,
+              .symbol_count = fit.symbols.size(),
+              .weight = fit.weight_at(end->depth),
+              .pattern = fit.pattern};
   bool waits = false;
   with_ledger([&](Ledger&) {
     families_.use(pattern);
     const bool is_familiar = std::ranges::count(end->recent_symbols, hash_of(fit.symbols)) > 0;
-    if (end->recent_symbols.size() == kRememberedSymbols) end->recent_symbols.erase(end->recent_symbols.begin());
+    if (end->recent_symbols.size() == kRememberedSymbols)
+      end->recent_symbols.erase(end->recent_symbols.begin());
     end->recent_symbols.push_back(hash_of(fit.symbols));
     waits = is_exact() || variety_.is_small() || (is_familiar && !known.executable && should_wait());
     // What is assumed of the heaviest call may not hold for this one; the next graph then goes by this.
-    if (end->depth < pattern.steps.size() || !end->graphs.empty() || pattern.weight.at(pattern.heaviest) <= order.weight) return;
+    if (end->depth < pattern.steps.size() || !end->graphs.empty() ||
+        pattern.weight.at(pattern.heaviest) <= order.weight)
+      return;
     order.hints = pattern.heaviest;
     order.weight = pattern.weight.at(pattern.heaviest);
   });
@@ -209,17 +229,21 @@ Records::Choice Records::choose_symbolic(const Ending& ending, const Liveness& l
 
 bool Records::place(const Order& wanted, std::span<const SlotMemory> memory, bool waits) {
   const auto find = [&]() -> std::shared_ptr<Order> {
-    const auto same = std::ranges::find_if(
-        orders_, [&](const auto& order) { return order->end == wanted.end && serves(order->liveness, wanted.liveness); });
+    const auto same = std::ranges::find_if(orders_, [&](const auto& order) {
+      return order->end == wanted.end && serves(order->liveness, wanted.liveness);
+    });
     return same != orders_.end() ? *same : nullptr;
   };
   std::shared_ptr<Order> order = with_ledger([&](Ledger&) { return find(); });
   if (!order) {
     if (!affords_compile(*wanted.end)) return false;
     const auto made = std::make_shared<Order>(wanted);
-    for (const SlotMemory& slot : memory) made->roles.push_back({.is_input = slot.is_input, .is_live = slot.is_live});
-    const CompileRequest request{made->record, made->roles, {}, made->end->first_inputs->find_steady(made->record, memory),
-                                 mode_, settings_, arenas_, libtorch_host().max_threads, made->hints, /*may_tune=*/false};
+    for (const SlotMemory& slot : memory)
+      made->roles.push_back({.is_input = slot.is_input, .is_live = slot.is_live});
+    const CompileRequest request{
+        made->record, made->roles,       {},      made->end->first_inputs->find_steady(made->record, memory),
+        mode_,        settings_,         arenas_, libtorch_host().max_threads,
+        made->hints,  /*may_tune=*/false};
     made->job = std::make_shared<Job>([request = request, raw = made.get()](bool is_in_background) mutable {
       request.is_in_background = is_in_background;
       raw->build(request);
@@ -245,17 +269,20 @@ std::string Records::tell_apart(const Order& order) const {
     if (!end || (!end->is_symbolic && end->entry == nullptr)) continue;
     Difference difference = find_difference(order.end->path(), end->path(), number);
     if (end == order.end && end->is_symbolic && end->graphs.back().liveness == order.liveness)
-      difference = {SIZE_MAX, c10::str("a call was far larger than graph ", number, " was tuned for, or broke what that assumes")};
+      difference = {SIZE_MAX, c10::str("a call was far larger than graph ", number,
+                                       " was tuned for, or broke what that assumes")};
     if (difference.shared_ops >= nearest.shared_ops) nearest = std::move(difference);
   }
-  return nearest.text.empty() && ledger_.graph_count > 0 ? "it has other ops than the graphs before" : nearest.text;
+  return nearest.text.empty() && ledger_.graph_count > 0 ? "it has other ops than the graphs before"
+                                                         : nearest.text;
 }
 
 void Records::install(const Order& order) {
   Node& end = *order.end;
   if (!order.executable) {
     const bool is_news = leave_to_libtorch(end, "LibTorch runs a graph, because " + order.failure + ".");
-    TORCH_CHECK(!settings_.strict, "Braze: ", order.failure, ". This is an error because BRAZE_STRICT is set.");
+    TORCH_CHECK(!settings_.strict, "Braze: ", order.failure,
+                ". This is an error because BRAZE_STRICT is set.");
     if (is_news) {
       TORCH_WARN("Braze: ", order.failure, ". LibTorch runs this graph from now on.");
     }
@@ -265,7 +292,8 @@ void Records::install(const Order& order) {
   summary.compile_seconds = order.seconds;
   if (order.pattern) summary.symbols = describe_symbols(*order.pattern, order);
   if (end.op.device.is_cpu() && summary.arena_bytes > runtime::memory_limit() / 2) {
-    leave_to_libtorch(end, "LibTorch runs a graph whose temporaries would pass their limit, half of the memory.");
+    leave_to_libtorch(end,
+                      "LibTorch runs a graph whose temporaries would pass their limit, half of the memory.");
     return;
   }
   std::optional<CompiledGraph> evicted;
@@ -274,7 +302,8 @@ void Records::install(const Order& order) {
   if (evicted) ledger_.graphs.erase(evicted->number);
   account_.note_compile(summary.compile_seconds, end.depth, end.is_symbolic);
   summary.cause = tell_apart(order);
-  end.graphs.push_back({order.liveness, order.executable, ledger_.add_graph(std::move(summary)), order.weight});
+  end.graphs.push_back(
+      {order.liveness, order.executable, ledger_.add_graph(std::move(summary)), order.weight});
   tree_.use(end.graphs.back());
   if (recent_graphs_.size() == kComparedGraphs) recent_graphs_.pop_front();
   recent_graphs_.emplace_back(end.graphs.back().number, order.end);

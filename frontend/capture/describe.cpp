@@ -65,7 +65,9 @@ bool is_variable(const OpInfo& info, Arguments arguments, size_t position, const
 
 bool sign_tensor(const at::Tensor& tensor, SlotTable& slots, Signature& signature) {
   // Only a tensor without elements can have sizes that would pass for symbolic.
-  if (tensor.numel() == 0 && std::ranges::any_of(tensor.sizes(), [](int64_t size) { return size > INT64_MAX / 2; })) return false;
+  if (tensor.numel() == 0 &&
+      std::ranges::any_of(tensor.sizes(), [](int64_t size) { return size > INT64_MAX / 2; }))
+    return false;
   int32_t number = TensorRef::kEmpty;
   int64_t offset = 0;
   if (tensor.numel() > 0) {
@@ -123,7 +125,8 @@ TensorRef reference_to(const c10::IValue& value, SlotTable& slots) {
   const at::Tensor& tensor = value.toTensor();
   TensorRef reference{TensorRef::kEmpty,
                       tensor.scalar_type(),
-                      ir::to_shape(tensor.sizes()), {0, ir::to_shape(tensor.strides())},
+                      ir::to_shape(tensor.sizes()),
+                      {0, ir::to_shape(tensor.strides())},
                       tensor.device()};
   if (tensor.numel() > 0) {
     reference.slot = slots.find(storage_of(tensor));
@@ -257,7 +260,8 @@ void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable
   auto next_bytes = op.result_bytes.begin();
   const auto placeholder = [&](const TensorRef& reference) {
     if (reference.slot == TensorRef::kUndefined) return at::Tensor();
-    c10::Storage storage = own({nullptr, reference.device}, reference.has_data() ? next_bytes++->current() : 0);
+    c10::Storage storage =
+        own({nullptr, reference.device}, reference.has_data() ? next_bytes++->current() : 0);
     at::Tensor tensor = reference.on(std::move(storage), 0);
     if (reference.has_data()) slots.add_result(tensor);
     return tensor;

@@ -18,7 +18,8 @@ std::string text_of(const Item& item, bool with_layout) {
   for (const TensorRef& tensor : item.tensors) {
     text += text.empty() ? "" : ", ";
     text += tensor.slot == TensorRef::kUndefined ? "None" : c10::str(tensor.dtype, text_of(tensor.sizes));
-    if (with_layout) text += " by " + text_of(tensor.placement.steps) + " at " + tensor.placement.offset.text();
+    if (with_layout)
+      text += " by " + text_of(tensor.placement.steps) + " at " + tensor.placement.offset.text();
   }
   return text;
 }
@@ -42,11 +43,14 @@ Difference find_difference(const Record& record, const Record& earlier, int64_t 
   if (record.front()->info != earlier.front()->info) return {};
   const size_t common = std::min(record.size(), earlier.size());
   for (size_t i = 0; i < common; ++i) {
-    if (const std::string how = record[i] == earlier[i] ? "" : compare(*record[i], *earlier[i], number); !how.empty())
+    if (const std::string how = record[i] == earlier[i] ? "" : compare(*record[i], *earlier[i], number);
+        !how.empty())
       return {i + 1, c10::str("its op ", i + 1, ", ", record[i]->info->name, ", ", how)};
   }
-  if (record.size() != earlier.size()) return {common + 1, c10::str("it ends at another op than graph ", number)};
-  return {common + 1, c10::str("it keeps other results, or shares memory in another way, than graph ", number)};
+  if (record.size() != earlier.size())
+    return {common + 1, c10::str("it ends at another op than graph ", number)};
+  return {common + 1,
+          c10::str("it keeps other results, or shares memory in another way, than graph ", number)};
 }
 
 }  // namespace braze::internal

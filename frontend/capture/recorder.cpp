@@ -133,7 +133,8 @@ void Recorder::handle(const OpInfo& called, c10::DispatchKeySet keys, torch::jit
     return run_opaque(call, problem);
   const auto lock = session_->lock();
   if (site.device.is_cuda() && !enter_gpu(call)) return call_kernel(op.handle, keys, stack);
-  if (op.has_value_dependent_shape && (!op.may_take_masks || has_masks(call.arguments()[1]))) session_->note_size_from_values();
+  if (op.has_value_dependent_shape && (!op.may_take_masks || has_masks(call.arguments()[1])))
+    session_->note_size_from_values();
   if (op.treatment == Treatment::Defer) return defer(call, site.spans_devices);
   run_now(call, op.reason, op.treatment == Treatment::Compute);
 }

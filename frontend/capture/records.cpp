@@ -16,7 +16,11 @@ constexpr int kMaxBreaksByOtherThreads = 8;
 
 }  // namespace
 
-Records::Records(Mode mode, std::optional<bool> dynamic, StepCountOf step_count_of) : mode_(mode), dynamic_(dynamic), step_count_of_(std::move(step_count_of)), arenas_(std::make_shared<ArenaPool>()) {
+Records::Records(Mode mode, std::optional<bool> dynamic, StepCountOf step_count_of)
+    : mode_(mode),
+      dynamic_(dynamic),
+      step_count_of_(std::move(step_count_of)),
+      arenas_(std::make_shared<ArenaPool>()) {
   if (!settings_.disabled) return;
   is_enabled_ = false;
   add_note("BRAZE_DISABLE is set, so every call runs eagerly.");
@@ -43,6 +47,11 @@ bool Records::is_restless() {
   const std::scoped_lock lock(mutex_);
   if (!has_patterns_ && !variety_.has_sizes_from_values()) return false;
   return variety_.repeats_in_a_row() < (dynamic_ == true ? 1 : 2) && !variety_.has_settled();
+}
+
+bool Records::unrolls(int64_t steps) {
+  const std::scoped_lock lock(mutex_);
+  return dynamic_ == false || !variety_.note_length(steps);
 }
 
 bool Records::is_repeating() {
@@ -119,8 +128,8 @@ std::vector<Fit> Records::start_fits() {
   return fits;
 }
 
-/// The arguments' sizes, and the rows that their leading dims make together. One that a weight has too is most
-/// likely a number of channels.
+/// The arguments' sizes, and the rows that their leading dims make together. One that a weight has too is
+/// most likely a number of channels.
 std::set<int64_t> Records::freed_sizes(const Node& end) {
   std::set<int64_t> sizes;
   int64_t rows = 1;
@@ -133,7 +142,8 @@ std::set<int64_t> Records::freed_sizes(const Node& end) {
   const std::set<int32_t> weights = weight_slots(record);
   for (const RecordedOp* op : record) {
     op->for_each_tensor([&](const TensorRef& tensor) {
-      for (const ir::Size size : weights.contains(tensor.slot) ? tensor.sizes : ir::Shape()) sizes.erase(size.pinned());
+      for (const ir::Size size : weights.contains(tensor.slot) ? tensor.sizes : ir::Shape())
+        sizes.erase(size.pinned());
     });
   }
   return sizes;
@@ -192,7 +202,8 @@ void Records::note_break(Node* end, c10::function_ref<std::string()> describe) {
   std::string description = describe();
   with_ledger([&](Ledger& ledger) {
     ++ledger.break_count;
-    if (const auto same = std::ranges::find(ledger.breaks, description, &Ledger::Break::first); same != ledger.breaks.end()) {
+    if (const auto same = std::ranges::find(ledger.breaks, description, &Ledger::Break::first);
+        same != ledger.breaks.end()) {
       ++same->second;
     } else if (ledger.breaks.size() < kMaxListedBreaks) {
       ledger.breaks.emplace_back(std::move(description), 1);

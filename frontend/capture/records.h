@@ -22,7 +22,8 @@ class Records {
   using StepCountOf = std::function<int64_t*(const at::Tensor& parameter)>;
 
   /// For `dynamic`, see Options.
-  explicit Records(Mode mode, std::optional<bool> dynamic = std::nullopt, StepCountOf step_count_of = nullptr);
+  explicit Records(Mode mode, std::optional<bool> dynamic = std::nullopt,
+                   StepCountOf step_count_of = nullptr);
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
   ~Records();
@@ -43,6 +44,8 @@ class Records {
   bool is_restless();
   /// Whether the last call was like the one before.
   bool is_repeating();
+  /// Whether a recurrent layer of so many steps is worth a graph that has each of them.
+  bool unrolls(int64_t steps);
   struct Admission {
     bool is_admitted = true;  ///< Whether the call is recorded or followed, rather than run eagerly.
     std::optional<size_t> shapes;
@@ -111,14 +114,16 @@ class Records {
   std::set<int64_t> freed_sizes(const Node& end);
 
   // These three need the lock.
-  const CompiledGraph* find_graph(Node& end, const Liveness& liveness, ir::Ints symbols = {}, int64_t weight = 0);
+  const CompiledGraph* find_graph(Node& end, const Liveness& liveness, ir::Ints symbols = {},
+                                  int64_t weight = 0);
   bool should_wait() const;
   std::string tell_apart(const Order& order) const;
 
   std::shared_ptr<Executable> find_exact(Node& end, const Liveness& liveness);
   Choice find_symbolic(const Ending& ending, const Liveness& liveness, bool& is_far_heavier);
   /// No caller waits for a program that `is_optional`.
-  Choice choose_exact(const Ending& ending, const std::shared_ptr<Node>& end, const Liveness& liveness, bool is_optional);
+  Choice choose_exact(const Ending& ending, const std::shared_ptr<Node>& end, const Liveness& liveness,
+                      bool is_optional);
   Choice choose_symbolic(const Ending& ending, const Liveness& liveness);
   bool affords_compile(const Node& end);
   /// Returns whether it is left in progress.

@@ -5,6 +5,7 @@
 #include "frontend/capture/describe.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/lstm_layer.h"
+#include "frontend/capture/recorder.h"
 
 namespace braze::internal {
 namespace {
@@ -97,6 +98,10 @@ bool run_lstm_by_layers(torch::jit::Stack& stack) {
             !tensor._fw_grad(0).defined();
   });
   if (!suits || !lstm.has_ordinary_shapes()) return false;
+  const Recorder* recorder = Recorder::current();
+  if (recorder != nullptr && recorder->duties().defers &&
+      !recorder->records()->unrolls(lstm.input.size(lstm.is_batch_first ? 1 : 0)))
+    return false;
   const auto [outputs, states, cells] = lstm.run();
   torch::jit::drop(stack, Lstm::kArguments);
   torch::jit::push(stack, outputs, states, cells);

@@ -118,7 +118,9 @@ Session::Match Session::match(const Dispatch& call) {
     return {};
   }
   // Steady shapes are worth a record of their own, in which the op is no break.
-  if (const char* reason = find_stop(fits_, node_->depth, signature_); reason != nullptr && !forbids_breaks_ && !records_->is_repeating()) {
+  if (const char* reason = find_stop(fits_, node_->depth, signature_);
+      reason != nullptr && !forbids_breaks_ && !records_->is_repeating()) {
+    effort_.is_learning = true;
     flush(reason, &op);
     return {Outcome::RunsAtOnce, reason};
   }
@@ -135,7 +137,8 @@ std::shared_ptr<Node> Session::find_next() {
   std::shared_ptr<Node> next = node_->is_symbolic ? nullptr : records_->find(*node_, signature_);
   if (recording_ || (next && next->runs_at_once != nullptr)) return next;
   if (node_->depth == 0) fits_ = records_->start_fits();
-  if (advance_fits(fits_, node_->depth, signature_)) return next ? next : fits_.front().node_at(node_->depth + 1);
+  if (advance_fits(fits_, node_->depth, signature_))
+    return next ? next : fits_.front().node_at(node_->depth + 1);
   if (next) fits_.clear();
   return next;
 }
@@ -191,7 +194,7 @@ Session::Match Session::record(const Dispatch& call, size_t first_number,
   ending_record_on_error([&] {
     unlocked([&] {
       const CoreLeftFree core;
- call.device.is_cuda() ? record_on_gpu(call, node.op, numbers_, listener_)
+      call.device.is_cuda() ? record_on_gpu(call, node.op, numbers_, listener_)
                             : call_kernel(call.op.handle, call.keys, call.stack);
     });
   });
@@ -247,7 +250,8 @@ void Session::run_before(const c10::StorageImpl* storage, Access access) {
   try {
     const OwnAccess own;
     const c10::OptionalStreamGuard on_its_stream(stream_);
-    if (!stream_ && !records_->admits_break_by_other_thread(node_.get()) && leave_patterns()) return catch_up();
+    if (!stream_ && !records_->admits_break_by_other_thread(node_.get()) && leave_patterns())
+      return catch_up();
     run_record("another thread uses one of its tensors", nullptr);
   } catch (...) {
     // The error is this call's, and not the other thread's.
@@ -310,7 +314,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (end->depth == 0) return;
   const std::vector<SlotMemory> memory = slots_.hold(end->slot_count);
   if (!is_pending) {
-    if (records_->note_run(end, memory) && records_->generalize(end)) effort_.made_pattern = true;
+    if (records_->note_run(end, memory) && records_->generalize(end)) effort_.is_learning = true;
     return;
   }
   if (cause != nullptr) records_->note_break(end.get(), [&] { return describe_break(*end, cause, op); });
@@ -321,14 +325,16 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   };
   Records::Choice choice;
   try {
-    choice = records_->choose_program({end, fits, memory, numbers_, listener() != nullptr && listener_->wants_program()});
+    choice = records_->choose_program(
+        {end, fits, memory, numbers_, listener() != nullptr && listener_->wants_program()});
   } catch (...) {
     leave_to_libtorch();
     throw;
   }
   effort_.awaits_program = effort_.awaits_program || choice.is_awaited;
   if (!choice.executable) return leave_to_libtorch();
-  if (listener() != nullptr && !choice.end->is_symbolic) listener_->note_program(choice.end->path(), choice.executable, memory, numbers_);
+  if (listener() != nullptr && !choice.end->is_symbolic)
+    listener_->note_program(choice.end->path(), choice.executable, memory, numbers_);
   ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0;
   std::optional<ir::SizeScope> scope;
   if (choice.end->is_symbolic) scope.emplace(choice.symbols);

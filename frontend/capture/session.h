@@ -23,9 +23,9 @@ struct Dispatch {
 
 /// Matches the ops of one call against its function's records, and flushes them.
 ///
-/// It follows the records and the patterns op by op, handing out placeholders and leaving the work pending. From the first op
-/// that no record has, it runs the ops for real and records them. A flush ends either kind of run, and the
-/// next op starts again from the root of the tree.
+/// It follows the records and the patterns op by op, handing out placeholders and leaving the work pending.
+/// From the first op that no record has, it runs the ops for real and records them. A flush ends either kind
+/// of run, and the next op starts again from the root of the tree.
 ///
 /// Other threads flush it when they need its tensors, so its own thread holds lock() for any other use.
 class Session final : public PendingWork {

@@ -45,8 +45,8 @@ void store_result(const RecordedOp& op, const TensorRef& reference, const at::Te
   if (reference.slot == TensorRef::kUndefined) return;
   const c10::DimVector sizes = current_dims(reference.sizes);
   TORCH_CHECK(result.defined() && result.sizes() == sizes && result.scalar_type() == reference.dtype,
-      "Braze: ", op.info->name, " was recorded with a result of shape ", c10::IntArrayRef(sizes),
-      " and now gives another for inputs of the same shapes. Move it out of the compiled function.");
+              "Braze: ", op.info->name, " was recorded with a result of shape ", c10::IntArrayRef(sizes),
+              " and now gives another for inputs of the same shapes. Move it out of the compiled function.");
   if (!reference.has_data()) return;
   at::Tensor target = tensor_for(reference, memory_of);
   at::Tensor source = result;

@@ -15,8 +15,8 @@ struct GraphSummary {
   double compile_seconds = 0;
   std::vector<Fallback> fallbacks;
   std::string tuning_note;
-  std::string symbols;  ///< What its symbolic sizes are.
-  std::string cause;  ///< Why the graphs before it did not serve.
+  std::string symbols;                    ///< What its symbolic sizes are.
+  std::string cause;                      ///< Why the graphs before it did not serve.
   std::shared_ptr<BestTimes> best_times;  ///< Null unless BRAZE_PROFILE is set.
   /// How much of its weights the last run had to read to know them unchanged. Null if it keeps none.
   std::shared_ptr<std::atomic<int64_t>> reread_bytes;

@@ -50,7 +50,9 @@ void Examples::require_no_use_of_gaps(const Trace& trace) const {
       op->for_each_tensor([&](const TensorRef& used) {
         if (used.slot != slot) return;
         const int64_t offset = trace.slots[slot].origin + used.placement.offset.pinned();
-        if (!is_element.as_strided(current_dims(used.sizes), current_dims(used.placement.steps), offset).all().item<bool>())
+        if (!is_element.as_strided(current_dims(used.sizes), current_dims(used.placement.steps), offset)
+                 .all()
+                 .item<bool>())
           throw std::runtime_error("as_strided reaches memory between the elements of input '" +
                                    examples_[i].name + "'. Pass the whole tensor that it is cut from.");
       });

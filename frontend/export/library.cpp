@@ -79,7 +79,8 @@ struct LoadedLibrary {
   std::unique_ptr<braze_model, void (*)(braze_model*)> model{nullptr, nullptr};
   const char* (*error)() = nullptr;
   int (*run)(braze_model*, const braze_tensor*, size_t, const braze_tensor*, size_t) = nullptr;
-  int (*output_shape)(const braze_tensor*, size_t, size_t, int64_t*) = nullptr;  ///< Null if all shapes are fixed.
+  int (*output_shape)(const braze_tensor*, size_t, size_t,
+                      int64_t*) = nullptr;  ///< Null if all shapes are fixed.
   Access read = nullptr;
   Access write = nullptr;
   std::span<const braze_tensor> inputs;
@@ -151,7 +152,9 @@ std::vector<at::Tensor> Library::run(const std::vector<at::Tensor>& inputs) cons
   for (const at::Tensor& input : inputs) described.push_back(describe(kept.emplace_back(dense(input))));
   for (braze_tensor like : library.outputs) {
     std::vector<int64_t> shape(like.shape, like.shape + like.rank);
-    TORCH_CHECK(library.output_shape == nullptr || library.output_shape(described.data(), inputs.size(), outputs.size(), shape.data()) == 0, "braze: ", library.error());
+    TORCH_CHECK(library.output_shape == nullptr ||
+                    library.output_shape(described.data(), inputs.size(), outputs.size(), shape.data()) == 0,
+                "braze: ", library.error());
     like.shape = shape.data();
     described.push_back(describe(outputs.emplace_back(allocate(like))));
   }

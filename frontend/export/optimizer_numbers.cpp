@@ -52,7 +52,8 @@ class Owners {
   const DerivedNumber* visit(const RecordedOp& op) {
     for (const Item& item : op.arguments) {
       if (item.tensors.empty()) continue;
-      const auto owner = owners_.find({item.tensors.front().slot, item.tensors.front().placement.offset.pinned()});
+      const auto owner =
+          owners_.find({item.tensors.front().slot, item.tensors.front().placement.offset.pinned()});
       if (owner == owners_.end()) continue;
       op.for_each_result([&](int32_t slot, ir::Size) { owners_[{slot, 0}] = owner->second; });
       return &owner->second;

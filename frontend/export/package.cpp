@@ -7,7 +7,6 @@
 #include "frontend/lowering/lower.h"
 #include "frontend/replay/inputs.h"
 
-
 namespace braze::internal {
 namespace {
 
@@ -22,12 +21,21 @@ int64_t random_seed() {
 
 class Packer {
  public:
-  Packer(const Capture& capture, codegen::Package& package, Blocks& blocks, ir::Graph& graph, const Variant* variant = nullptr)
-      : capture_(capture), trace_(capture.trace), variant_(variant),
-        record_(variant != nullptr && variant->pattern ? variant->pattern->record_to_compile(trace_.record.size()) : trace_.record),
-        package_(package), graph_(graph), blocks_(blocks) {
-    for (int64_t number = 0; number < std::ssize(capture.inputs); ++number) ends_[storage_of(capture.inputs[number])] = {Source::Kind::Input, number};
-    for (int64_t number = 0; number < std::ssize(trace_.outputs); ++number) ends_[storage_of(trace_.outputs[number].tensor)] = {Source::Kind::Output, number};
+  Packer(const Capture& capture, codegen::Package& package, Blocks& blocks, ir::Graph& graph,
+         const Variant* variant = nullptr)
+      : capture_(capture),
+        trace_(capture.trace),
+        variant_(variant),
+        record_(variant != nullptr && variant->pattern
+                    ? variant->pattern->record_to_compile(trace_.record.size())
+                    : trace_.record),
+        package_(package),
+        graph_(graph),
+        blocks_(blocks) {
+    for (int64_t number = 0; number < std::ssize(capture.inputs); ++number)
+      ends_[storage_of(capture.inputs[number])] = {Source::Kind::Input, number};
+    for (int64_t number = 0; number < std::ssize(trace_.outputs); ++number)
+      ends_[storage_of(trace_.outputs[number].tensor)] = {Source::Kind::Output, number};
     for (const auto& [name, tensor] : capture.holdings.tensors) named_.insert(storage_of(tensor));
   }
 
@@ -119,9 +127,12 @@ class Packer {
     if (const auto constant = trace_.constants.find(slot); constant != trace_.constants.end()) {
       storage = borrow(const_cast<char*>(constant->second.data()), constant->second.size());
     }
-    const int64_t end = buffer.size().is_constant() ? first + buffer.bytes() : static_cast<int64_t>(storage.nbytes());
+    const int64_t end =
+        buffer.size().is_constant() ? first + buffer.bytes() : static_cast<int64_t>(storage.nbytes());
     if (!trace_.constants.contains(slot) && !named_.contains(storage.unsafeGetStorageImpl()))
-      add_state(c10::str("state_", unnamed_state_++), tensor_on(storage, buffer.dtype, {(end - first) / buffer.item_bytes}, {1}, first / buffer.item_bytes));
+      add_state(c10::str("state_", unnamed_state_++),
+                tensor_on(storage, buffer.dtype, {(end - first) / buffer.item_bytes}, {1},
+                          first / buffer.item_bytes));
     blocks_.add_argument(storage, first, end, is_written);
   }
 
@@ -196,7 +207,8 @@ class Packer {
   }
 
   ir::Value number(size_t position, Element element) {
-    if (variant_ != nullptr && variant_->numbers.contains(position)) return graph_.number(element, variant_->numbers.at(position));
+    if (variant_ != nullptr && variant_->numbers.contains(position))
+      return graph_.number(element, variant_->numbers.at(position));
     const auto derived = capture_.derived_numbers.find(position);
     if (derived == capture_.derived_numbers.end()) {
       const Number value = trace_.numbers[position];
@@ -243,7 +255,8 @@ void pack_variants(const Subject& subject, codegen::Package& package) {
   runtime::Interface& interface = package.interface;
   Blocks blocks(package);
   for (const Variant& variant : variants) {
-    codegen::SymbolicGraph& symbolic = package.variants.emplace_back(codegen::SymbolicGraph{.hints = variant.hints, .conditions = variant.conditions, .outputs = variant.outputs});
+    codegen::SymbolicGraph& symbolic = package.variants.emplace_back(codegen::SymbolicGraph{
+        .hints = variant.hints, .conditions = variant.conditions, .outputs = variant.outputs});
     interface.variants.push_back({std::ssize(interface.arguments), std::ssize(interface.checks)});
     const ir::SizeScope scope(symbolic.hints, &symbolic.conditions);
     Packer packer(*variant.capture, package, blocks, *symbolic.graph, &variant);
@@ -253,12 +266,14 @@ void pack_variants(const Subject& subject, codegen::Package& package) {
   blocks.finish();
   interface.sizes = subject.sizes;
   interface.dims = subject.dims;
-  for (const runtime::DynamicDim& dim : subject.dims) interface.inputs[dim.input].shape[dim.dim] = runtime::kDynamic;
+  for (const runtime::DynamicDim& dim : subject.dims)
+    interface.inputs[dim.input].shape[dim.dim] = runtime::kDynamic;
   for (size_t output = 0; output < variants.front().outputs.size(); ++output) {
     const ir::Shape& general = variants.front().outputs[output];
     for (const Variant& variant : variants) {
       if (variant.pattern && variant.outputs.at(output).size() != general.size())
-        throw std::runtime_error("an output has another rank where a dynamic size is 1. Give that size a minimum of 2.");
+        throw std::runtime_error(
+            "an output has another rank where a dynamic size is 1. Give that size a minimum of 2.");
     }
     for (size_t dim = 0; dim < general.size(); ++dim) {
       if (!general[dim].is_constant()) interface.outputs[output].shape[dim] = runtime::kDynamic;

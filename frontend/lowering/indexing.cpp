@@ -34,15 +34,15 @@ Value with_dims(Value x) { return x.rank() == 0 ? with_unit_dims(x, Shape{1}) : 
 Value checked(Op& op, Value index, Size limit, Check raise, bool wraps = false, size_t item = 0) {
   require(index.element() == Element::I64 || index.element() == Element::I32, "it takes a mask");
   index = cast(index, Element::I64);
-  
+
   if (!op.indices_checked(item)) op.check((index < (wraps ? -limit : Size())) | (index >= limit), raise);
   return wraps ? where(index < 0, index + limit, index) : index;
 }
 
 Value scatter_into_self(Op& op, Value updates, const Indexing& indexing, bool adds) {
   const Value target = with_dims(op.value(0));
-  require(!op.is_in_place() ||
-              ir::product(target.shape()).hint() <= std::max(kMaxCopiedElements, 8 * ir::product(indexing.loops).hint()),
+  require(!op.is_in_place() || ir::product(target.shape()).hint() <=
+                                   std::max(kMaxCopiedElements, 8 * ir::product(indexing.loops).hint()),
           "it updates a small part of a large tensor in place");
   return scatter(target, updates, indexing, adds);
 }

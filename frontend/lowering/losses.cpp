@@ -22,7 +22,8 @@ Size mean_divisor(const Op& op, size_t input, size_t reduction) {
 /// Divided in float64, as eager does.
 Value over_divisor(Op& op, double number, Size divisor) {
   const Element element = computed_as(op.result_element());
-  if (divisor.is_constant()) return op.graph().constant(element, number / static_cast<double>(divisor.pinned()));
+  if (divisor.is_constant())
+    return op.graph().constant(element, number / static_cast<double>(divisor.pinned()));
   return cast(number / op.graph().number(Element::F64, divisor), element);
 }
 
@@ -64,7 +65,7 @@ Value binary_cross_entropy_backward(Op& op) {
 
 /// The labels of a negative log-likelihood, against scores of shape [samples, classes, ...] or [classes].
 struct Labels {
-  Dims classes;  ///< That axis of the scores.
+  Dims classes;   ///< That axis of the scores.
   Value chosen;   ///< For each score: whether it is its sample's class, and that is not ignored.
   Value weights;  ///< For each sample: the weight of its class, or zero if that is ignored.
 

@@ -95,7 +95,8 @@ GraphMemory::GraphMemory(const Record& record, std::span<const SlotMemory> memor
     const SlotBuffer& slot = lowering_.slots[number];
     const ir::Graph::BufferType type{element_for(slot.dtype), slot.item_bytes, slot.size()};
     if (memory[number].is_input || memory[number].is_live) {
-      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live, steady[number] && are_constant(slot.extent.low, slot.extent.high)));
+      buffers_.push_back(graph.argument(type, /*scratch=*/!memory[number].is_live,
+                                        steady[number] && are_constant(slot.extent.low, slot.extent.high)));
       lowering_.arguments.push_back({.position = number});
     } else {
       buffers_.push_back(graph.temporary(type));

@@ -13,7 +13,7 @@ Value matmul(Value a, Value b, Triangle triangle) {
   const auto batch_then = [&](const Value& operand, int64_t first, int64_t second) {
     IndexMap map;
     for (int64_t dim = 0; dim < m; ++dim)
-      map.push_back(operand.shape()[dim] != loops[dim] ? Index() : Index::dim(dim));
+      map.push_back(operand.shape()[dim] == 1 && loops[dim] != 1 ? Index() : Index::dim(dim));
     map.insert(map.end(), {Index::dim(first), Index::dim(second)});
     return view(operand, loops, map);
   };

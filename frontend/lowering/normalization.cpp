@@ -171,9 +171,7 @@ Value group_norm_backward(Op& op) {
   const Value upstream = reshape(op.value(0), groups.shape);
   const Value deviation = reshape(op.value(1), groups.shape) - groups.all_over(op.value(2));
   const Value inverse_std = op.value(3);
-  const auto per_channel = [&](Value terms) {
-    return reshape(sum(terms, Dims{0, 3}), Shape{op.integer(6)});
-  };
+  const auto per_channel = [&](Value terms) { return reshape(sum(terms, Dims{0, 3}), Shape{op.integer(6)}); };
   if (op.has_result(1)) op.set(1, per_channel(upstream * deviation * groups.all_over(inverse_std)));
   if (op.has_result(2)) op.set(2, per_channel(upstream));
   return reshape(

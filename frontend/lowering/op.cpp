@@ -82,9 +82,7 @@ Value permuted(Value x, const Dims& order) {
   return view(x, ir::select(x.shape(), order), map);
 }
 
-Size count_over(const Value& value, const Dims& axes) {
-  return ir::product(ir::select(value.shape(), axes));
-}
+Size count_over(const Value& value, const Dims& axes) { return ir::product(ir::select(value.shape(), axes)); }
 
 Dims non_channel_axes(int64_t rank) {
   Dims axes = ir::sequence(rank);

@@ -68,8 +68,8 @@ struct Windows {
 /// From `first` on, the arguments are: size, stride, padding.
 Windows windows_of(const Op& op, size_t dims, size_t first, Shape input, Shape output) {
   const size_t stride = op.constant(first + 1).toListRef().empty() ? first : first + 1;
-  return {std::move(input), std::move(output), ir::to_shape(op.integers(first, dims)), ir::to_shape(op.integers(stride, dims)),
-          op.integers(first + 2, dims)};
+  return {std::move(input), std::move(output), ir::to_shape(op.integers(first, dims)),
+          ir::to_shape(op.integers(stride, dims)), op.integers(first + 2, dims)};
 }
 
 std::optional<Windows> even_windows(size_t dims, const Shape& input, const Shape& output) {
@@ -175,8 +175,7 @@ Value divisors(Op& op, size_t first, const Windows& windows) {
   for (size_t d = 0; d < windows.dims(); ++d) {
     const Size margin = op.flag(first) ? windows.padding[d] : 0;
     const Value start = op.graph().iota(Element::I32, windows.output, windows.start(d));
-    const Value end = minimum(start + windows.size[d],
-                              windows.extent(d) + margin);
+    const Value end = minimum(start + windows.size[d], windows.extent(d) + margin);
     count = count * (end - maximum(start, -margin));
   }
   return cast(count, element);

@@ -18,9 +18,11 @@ Value variance(Op& op) {
   const Dims axes = op.axes(1);
   const Size count = count_over(x, axes);
   const double correction = op.has(2) ? op.real(2) : 1;
-  require(std::abs(correction) < INT32_MAX && count > static_cast<int64_t>(std::floor(correction)), "it has no degrees of freedom");
-  const ir::Operand freedom = count.is_constant() ? ir::Operand(static_cast<double>(count.pinned()) - correction)
-                                                  : cast(op.graph().number(Element::F64, count) - correction, x.element());
+  require(std::abs(correction) < INT32_MAX && count > static_cast<int64_t>(std::floor(correction)),
+          "it has no degrees of freedom");
+  const ir::Operand freedom = count.is_constant()
+                                  ? ir::Operand(static_cast<double>(count.pinned()) - correction)
+                                  : cast(op.graph().number(Element::F64, count) - correction, x.element());
   return squared_deviations(x, mean(x, axes), axes) / freedom;
 }
 

@@ -76,7 +76,8 @@ std::optional<double> step_of(const Op& op, size_t scale, Size inputs, Size outp
 }
 
 ir::Operand ratio(Op& op, Size inputs, Size outputs) {
-  if (are_constant(inputs, outputs)) return static_cast<double>(inputs.pinned()) / static_cast<double>(outputs.pinned());
+  if (are_constant(inputs, outputs))
+    return static_cast<double>(inputs.pinned()) / static_cast<double>(outputs.pinned());
   return cast(op.graph().number(Element::F64, inputs) / outputs, real_element(op));
 }
 
@@ -101,14 +102,17 @@ bool gpu_collects(int64_t input, int64_t output, float scale, float shift) {
 }
 
 /// Eager has kernels that work in float32, in float64, and by shortcuts for equal and double sizes.
-bool do_kernels_agree(const Op& op, size_t given, int64_t inputs, int64_t outputs, bool is_gradient, double shift) {
+bool do_kernels_agree(const Op& op, size_t given, int64_t inputs, int64_t outputs, bool is_gradient,
+                      double shift) {
   const double step = step_of(op, given, inputs, outputs).value_or(1);
-  const float scale = op.has(given) && op.real(given) > 0 ? static_cast<float>(op.real(given))
-                                                          : static_cast<float>(outputs) / static_cast<float>(inputs);
+  const float scale = op.has(given) && op.real(given) > 0
+                          ? static_cast<float>(op.real(given))
+                          : static_cast<float>(outputs) / static_cast<float>(inputs);
   const bool has_shortcut = outputs == inputs || outputs == 2 * inputs;
   return std::ranges::all_of(ir::sequence(outputs), [&](int64_t output) {
     const int64_t index = nearest_index<float>(step, shift, output, inputs);
-    return index == nearest_index<double>(step, shift, output, inputs) && (!has_shortcut || index == output * inputs / outputs) &&
+    return index == nearest_index<double>(step, shift, output, inputs) &&
+           (!has_shortcut || index == output * inputs / outputs) &&
            (!is_gradient || !op.is_on_gpu() || gpu_collects(index, output, scale, static_cast<float>(shift)));
   });
 }
@@ -116,19 +120,24 @@ bool do_kernels_agree(const Op& op, size_t given, int64_t inputs, int64_t output
 /// Whether no kernel rounds, whatever the sizes.
 bool is_exact(double step, Size inputs, Size outputs) {
   constexpr int64_t kExactInFloat32 = 1 << 22;
-  return std::ranges::any_of(std::array{1, 2, 4, 8, 16, 32}, [&](int times) { return step * times == 1 && outputs == times * inputs; }) &&
+  return std::ranges::any_of(std::array{1, 2, 4, 8, 16, 32},
+                             [&](int times) { return step * times == 1 && outputs == times * inputs; }) &&
          outputs < kExactInFloat32;
 }
 
 Value nearest(Op& op, bool is_gradient, double shift) {
-  return resample(op, interpolated_dims(op), is_gradient, [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
+  return resample(
+      op, interpolated_dims(op), is_gradient,
+      [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
         const size_t given = (is_gradient ? 3 : 2) + dim;
         const double step = step_of(op, given, inputs, outputs).value_or(0);
-        require(are_constant(inputs, outputs) ? do_kernels_agree(op, given, inputs.pinned(), outputs.pinned(), is_gradient, shift)
-                                              : is_exact(step, inputs, outputs),
+        require(are_constant(inputs, outputs)
+                    ? do_kernels_agree(op, given, inputs.pinned(), outputs.pinned(), is_gradient, shift)
+                    : is_exact(step, inputs, outputs),
                 "eager's choice of pixels depends on its kernel");
         if (inputs == outputs) return std::nullopt;
-        return Taps{.index = cast((cast(output_numbers(op, outputs), Element::F32) + shift) * step, Element::I64)};
+        return Taps{.index =
+                        cast((cast(output_numbers(op, outputs), Element::F32) + shift) * step, Element::I64)};
       });
 }
 
@@ -153,8 +162,9 @@ Value interpolate(Op& op, bool is_gradient, bool is_cubic) {
         require(inputs < outputs || inputs > outputs, "its sizes are equal by chance");
         const int64_t taps = is_cubic ? 4 : 2;
         const Value output = cast(output_numbers(op, outputs, taps), element);
-        Value source = op.flag(align_corners) ? output * (outputs == 1 ? 0.0 : ratio(op, inputs - 1, outputs - 1))
-                                              : (output + 0.5) * (step ? *step : ratio(op, inputs, outputs)) - 0.5;
+        Value source = op.flag(align_corners)
+                           ? output * (outputs == 1 ? 0.0 : ratio(op, inputs - 1, outputs - 1))
+                           : (output + 0.5) * (step ? *step : ratio(op, inputs, outputs)) - 0.5;
         if (!is_cubic) source = maximum(source, 0);
         const Value before = minimum(ir::map("floor", {source}), inputs - 1);
         const Value offset = cast(tap_numbers(op, outputs, taps), element) - (is_cubic ? 1 : 0);
@@ -168,33 +178,31 @@ Value interpolate(Op& op, bool is_gradient, bool is_cubic) {
 Value pad(Op& op, bool is_gradient, bool reflects) {
   const Dims padding = op.constant(is_gradient ? 2 : 1).toIntVector();
   const int64_t dims = std::ssize(padding) / 2;
-  return resample(op, dims, is_gradient,
-                  [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
-                    // The list starts with the last dim.
-                    const int64_t before = padding[2 * (dims - 1 - dim)];
-                    if (before == 0 && inputs == outputs) return std::nullopt;
-                    const Value source = output_numbers(op, outputs) - static_cast<double>(before);
-                    const Size last = inputs - 1;
-                    return Taps{.index = reflects ? last - abs(last - abs(source)) : source};
-                  });
+  return resample(op, dims, is_gradient, [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {
+    // The list starts with the last dim.
+    const int64_t before = padding[2 * (dims - 1 - dim)];
+    if (before == 0 && inputs == outputs) return std::nullopt;
+    const Value source = output_numbers(op, outputs) - static_cast<double>(before);
+    const Size last = inputs - 1;
+    return Taps{.index = reflects ? last - abs(last - abs(source)) : source};
+  });
 }
 
 Value adaptive_average(Op& op, int64_t dims, bool is_gradient) {
   const Element element = real_element(op);
   if (const Value pooled = even_adaptive_average(op, dims, is_gradient)) return pooled;
-  return resample(op, dims, is_gradient,
-                  [&](int64_t, Size inputs, Size outputs) -> std::optional<Taps> {
-                    if (inputs == outputs) return std::nullopt;
-                    const Size taps = ir::ceil_div(inputs, outputs) + (inputs % outputs == 0 ? 0 : 1);
-                    const auto scaled = [&](Size offset) {
-                      return op.graph().iota(Element::I64, Shape{outputs, taps},
-                                             floor_div(Index::dim(0) * inputs + offset, outputs));
-                    };
-                    const Value start = scaled(0);
-                    const Value length = scaled(inputs + outputs - 1) - start;
-                    const Value tap = tap_numbers(op, outputs, taps);
-                    return Taps{start + tap, 1 / cast(length, element), tap < length};
-                  });
+  return resample(op, dims, is_gradient, [&](int64_t, Size inputs, Size outputs) -> std::optional<Taps> {
+    if (inputs == outputs) return std::nullopt;
+    const Size taps = ir::ceil_div(inputs, outputs) + (inputs % outputs == 0 ? 0 : 1);
+    const auto scaled = [&](Size offset) {
+      return op.graph().iota(Element::I64, Shape{outputs, taps},
+                             floor_div(Index::dim(0) * inputs + offset, outputs));
+    };
+    const Value start = scaled(0);
+    const Value length = scaled(inputs + outputs - 1) - start;
+    const Value tap = tap_numbers(op, outputs, taps);
+    return Taps{start + tap, 1 / cast(length, element), tap < length};
+  });
 }
 
 // clang-format off

@@ -5,7 +5,8 @@
 namespace braze::internal {
 
 at::Tensor TensorRef::on(c10::Storage storage, int64_t origin) const {
-  return tensor_on(std::move(storage), dtype, current_dims(sizes), current_dims(placement.steps), origin + placement.offset.current());
+  return tensor_on(std::move(storage), dtype, current_dims(sizes), current_dims(placement.steps),
+                   origin + placement.offset.current());
 }
 
 c10::IValue Item::current() const {
@@ -62,7 +63,8 @@ void RecordedOp::transform_sizes(c10::function_ref<ir::Size(ir::Size)> transform
       if (item.sizes.empty()) continue;
       each(item.sizes);
       if (ir::are_constant(item.sizes))
-        item.constant = item.constant.isList() ? c10::IValue(ir::pinned(item.sizes)) : c10::IValue(item.sizes.front().pinned());
+        item.constant = item.constant.isList() ? c10::IValue(ir::pinned(item.sizes))
+                                               : c10::IValue(item.sizes.front().pinned());
     }
   }
   each(result_bytes);

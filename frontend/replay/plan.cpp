@@ -50,8 +50,7 @@ void run_immediate(const Immediate& immediate, std::span<const Memory> memory,
   op.for_each_written([&](const TensorRef& tensor) {
     const SlotMemory& slot = slots[tensor.slot];
     if (tensor.sizes.empty() && tensor.device.is_cpu())
-      counters.save(tensor.on(slot.storage, slot.origin),
-                    ops_before);
+      counters.save(tensor.on(slot.storage, slot.origin), ops_before);
   });
   run_op(op, [&](int32_t slot) { return slots[slot]; }, numbers);
 }
@@ -168,8 +167,8 @@ bool Plan::indices_are_valid(std::span<const Memory> memory, bool late) const {
     if (check.is_late != late) return true;
     const TensorRef& indices = *check.indices;
     return are_in_range(
-        tensor_on(memory[check.place.cell].storage, indices.dtype, current_dims(indices.sizes), current_dims(indices.placement.steps),
-                  elements_before(check.place, memory, indices.dtype)),
+        tensor_on(memory[check.place.cell].storage, indices.dtype, current_dims(indices.sizes),
+                  current_dims(indices.placement.steps), elements_before(check.place, memory, indices.dtype)),
         check.range);
   });
 }

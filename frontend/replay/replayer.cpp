@@ -93,9 +93,9 @@ Replayer::Lesson Replayer::learn(const std::vector<int64_t>& key, Observation ob
   entry->fruitless_calls = 0;
   entry->last = later;
   if (replaced.last && !is_check) {
- entry->plan = std::make_shared<const Plan>(*replaced.last, later, replaced.plan.get());
- has_plans_ = true;
- }
+    entry->plan = std::make_shared<const Plan>(*replaced.last, later, replaced.plan.get());
+    has_plans_ = true;
+  }
   return {};
 }
 

@@ -66,7 +66,8 @@ void Job::start() {
   [[maybe_unused]] static const int kAnyThreadWindsDown = std::atexit(wind_down);
   const std::scoped_lock lock(queue().mutex);
   if (is_done()) return;
-  if (std::ranges::find(queue().jobs, shared_from_this()) == queue().jobs.end()) queue().jobs.push_back(shared_from_this());
+  if (std::ranges::find(queue().jobs, shared_from_this()) == queue().jobs.end())
+    queue().jobs.push_back(shared_from_this());
   if (queue().worker == getpid()) return;
   try {
     std::thread(work, runtime::processors_for_helpers()).detach();

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
 #include "frontend/support/background.h"
@@ -61,7 +62,10 @@ runtime::Host libtorch_host() {
 }
 
 CoreLeftFree::CoreLeftFree() {
-  if (!is_background_busy() || openmp().set_threads == nullptr) return;
+  // The number of threads changes LibTorch's roundings.
+  if (!is_background_busy() || openmp().set_threads == nullptr ||
+      at::globalContext().deterministicAlgorithms())
+    return;
   static const int64_t kCores = runtime::within_cpu_quota(std::ssize(runtime::processors_for_helpers()));
   const int threads = at::get_num_threads();
   if (threads == 1 || threads < kCores) return;

@@ -22,7 +22,7 @@ std::optional<Size> private_size(Value buffer, const std::vector<Band::Member>& 
     size = larger(size, member->kernel->end_of(buffer));
   }
   return buffer.getDefiningOp() != nullptr && 2 * size.hint() <= size_of(buffer).hint() ? std::optional(size)
-                                                                          : std::nullopt;
+                                                                                        : std::nullopt;
 }
 
 }  // namespace
@@ -74,7 +74,8 @@ Dims Band::passed_bytes() const {
 }
 
 void Band::trim(int64_t bytes) {
-  for (Dims passed = passed_bytes(); !passed.empty() && passed.back() * count_.hint() < bytes; passed.pop_back())
+  for (Dims passed = passed_bytes(); !passed.empty() && passed.back() * count_.hint() < bytes;
+       passed.pop_back())
     members_.pop_back();
 }
 
@@ -92,7 +93,8 @@ void mark_band(llvm::ArrayRef<Band> loops, int64_t number, int64_t private_bytes
     for (const Value buffer : kernel.getBuffers()) {
       auto alloc = buffer.getDefiningOp<AllocOp>();
       const std::optional<Size> size = private_size(buffer, members);
-      const int64_t bytes = round_up(size.value_or(0).hint() * bytes_of(element_of(buffer)), kBufferAlignment);
+      const int64_t bytes =
+          round_up(size.value_or(0).hint() * bytes_of(element_of(buffer)), kBufferAlignment);
       if (size && !alloc.getPerThread() && bytes <= private_bytes) {
         alloc.setPerThread(size);
         private_bytes -= bytes;

@@ -17,7 +17,8 @@ bool is_load(Operation& op) {
 
 int64_t elements_reached(const Index& address, const Shape& sizes) {
   int64_t elements = 1;
-  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) elements *= address.depends_on(dim) ? sizes[dim].hint() : 1;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim)
+    elements *= address.depends_on(dim) ? sizes[dim].hint() : 1;
   return elements;
 }
 

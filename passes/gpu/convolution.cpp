@@ -93,8 +93,8 @@ bool call_convolution(ContractOp op) {
   Shape strides = dense_strides(shape, order);
   if (call.groups > 1)
     strides.insert(strides.begin() + group_dim, strides[group_dim] * shape_of(op)[group_dim + 1]);
-  Value value = ReadOp::create(builder, op.getLoc(), tensor_type(shape_of(op), stored),
-                               buffers.at(result), 0, strides);
+  Value value =
+      ReadOp::create(builder, op.getLoc(), tensor_type(shape_of(op), stored), buffers.at(result), 0, strides);
   if (factors.widening) value = create_map(builder, op.getLoc(), *factors.widening, value);
   op.replaceAllUsesWith(value);
   op.erase();

@@ -47,7 +47,7 @@ class Chooser {
         copies_(copies),
         packs_(packs),
         shape_(shape_of(op.getLhs())),
- loops_(hints(shape_)),
+        loops_(hints(shape_)),
         lanes_(target.vector_bytes / bytes_of(element_of(op))) {
     if (op.getBatchAttr()) batch_ = op.getBatchAttr().getInt();
   }

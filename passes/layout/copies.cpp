@@ -6,7 +6,8 @@ namespace {
 using namespace ir;
 using mlir::Value;
 
-void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, Size offset, const Shape& strides) {
+void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, Size offset,
+                 const Shape& strides) {
   if (product(shape) == 0) return;
   const Value zeros =
       create_constant(builder, buffer.getLoc(), shape, number_attribute(element_of(buffer), 0));
@@ -14,11 +15,11 @@ void write_zeros(mlir::OpBuilder& builder, Value buffer, const Shape& shape, Siz
 }
 
 Value read_all(mlir::OpBuilder& builder, Value buffer, const Shape& shape, const Shape& strides) {
-  return ReadOp::create(builder, buffer.getLoc(), tensor_type(shape, element_of(buffer)),
-                        buffer, 0, strides);
+  return ReadOp::create(builder, buffer.getLoc(), tensor_type(shape, element_of(buffer)), buffer, 0, strides);
 }
 
-/// At least both. It exceeds `size` by a constant if it can, so that a border is there in every call or in none.
+/// At least both. It exceeds `size` by a constant if it can, so that a border is there in every call or in
+/// none.
 Size room_for(Size size, Size needed) {
   constexpr int64_t kWidestSpareBorder = 16;
   for (int64_t border = 0; border <= kWidestSpareBorder; ++border) {
@@ -30,7 +31,9 @@ Size room_for(Size size, Size needed) {
 }  // namespace
 
 bool Arrangement::operator<(const Arrangement& other) const {
-  const auto key = [](const Arrangement& a) { return std::tuple(a.order, as_words(a.shape).vec(), as_words(a.before).vec()); };
+  const auto key = [](const Arrangement& a) {
+    return std::tuple(a.order, as_words(a.shape).vec(), as_words(a.before).vec());
+  };
   return key(*this) < key(other);
 }
 
@@ -80,9 +83,11 @@ Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const 
 
 Value view_past_loops(mlir::OpBuilder& builder, Value operand, const Shape& shape, const IndexMap& map) {
   auto view = operand.getDefiningOp<ViewOp>();
-  const std::optional<IndexMap> composed =
-      view && is_strided(view) && !are_constant(shape_of(view)) ? substitute(map_of(view), map) : std::nullopt;
-  return composed ? view_past_loops(builder, view.getSource(), shape, *composed) : create_view(builder, operand, shape, map);
+  const std::optional<IndexMap> composed = view && is_strided(view) && !are_constant(shape_of(view))
+                                               ? substitute(map_of(view), map)
+                                               : std::nullopt;
+  return composed ? view_past_loops(builder, view.getSource(), shape, *composed)
+                  : create_view(builder, operand, shape, map);
 }
 
 Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int64_t column_dim,
@@ -116,7 +121,8 @@ Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int
   const Value buffer = create_alloc(builder, location, element_of(operand), product(shape));
   Shape part = shape;
   part[panel_dim] = width / columns;
-  WriteOp::create(builder, location, view_past_loops(builder, operand, part, from_packed), buffer, 0, strides);
+  WriteOp::create(builder, location, view_past_loops(builder, operand, part, from_packed), buffer, 0,
+                  strides);
   // With a symbolic width, either write may have no elements.
   if (const Size rest = width % columns; rest != 0) {
     const Size offset = part[panel_dim] * strides[panel_dim];

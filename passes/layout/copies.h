@@ -29,8 +29,10 @@ mlir::Value store_arranged(mlir::OpBuilder& builder, mlir::Value source, const A
 mlir::Value view_arranged(mlir::OpBuilder& builder, ir::ViewOp operand, mlir::Value copy,
                           const Arrangement& arrangement);
 
-/// A view of a strided operand that does not mention its symbolic loops, so that a copy of it can be prepared.
-mlir::Value view_past_loops(mlir::OpBuilder& builder, mlir::Value operand, const ir::Shape& shape, const ir::IndexMap& map);
+/// A view of a strided operand that does not mention its symbolic loops, so that a copy of it can be
+/// prepared.
+mlir::Value view_past_loops(mlir::OpBuilder& builder, mlir::Value operand, const ir::Shape& shape,
+                            const ir::IndexMap& map);
 
 /// Cuts `column_dim` into panels of `columns`, each holding its terms in the order in which they are summed.
 /// The dims before `first_term`, such as a batch, lie outside the panels.

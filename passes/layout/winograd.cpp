@@ -66,7 +66,8 @@ std::optional<Roles> find_roles(ContractOp op) {
   llvm::append_range(named, llvm::concat<int64_t>(roles.pixels, roles.taps));
   std::ranges::sort(named);
   roles.flipped = direction < 0;
-  const bool fits = loops[roles.channel].is_constant() && loops[roles.output].is_constant() && roles.taps.size() == 2 && direction != 0 &&
+  const bool fits = loops[roles.channel].is_constant() && loops[roles.output].is_constant() &&
+                    roles.taps.size() == 2 && direction != 0 &&
                     std::ranges::adjacent_find(named) == named.end() &&
                     product(select(loops, named)) == product(loops) && !weights.depends_on(roles.image);
   return fits ? std::optional(roles) : std::nullopt;
@@ -256,8 +257,7 @@ class Rewriter {
     const auto load = [&](const Operand& operand) {
       return read(builder, operand.buffer, loops, operand.placement);
     };
-    const auto type =
-        tensor_type(llvm::ArrayRef(loops).take_front(kept), element_of(result.buffer));
+    const auto type = tensor_type(llvm::ArrayRef(loops).take_front(kept), element_of(result.buffer));
     const Value sums = ContractOp::create(
         builder, location_, type, load(lhs), load(rhs), Dims{kept - 1, std::ssize(loops) - 1}, nullptr,
         nullptr, builder.getI64IntegerAttr(plan_.columns), nullptr, nullptr, ContractOp(op_).getKnobsAttr());
@@ -302,9 +302,8 @@ class Rewriter {
     const mlir::Type integer = builder_.getI32Type();
     const Value flag = create_alloc(builder_, location_, integer, 1);
     write(builder_,
-          MapOp::create(builder_, location_, tensor_type({}, integer), MapKind::Cast, is_nan,
-                        nullptr),
-          flag, {});
+          MapOp::create(builder_, location_, tensor_type({}, integer), MapKind::Cast, is_nan, nullptr), flag,
+          {});
     return flag;
   }
 

@@ -20,10 +20,16 @@ _Target = TypeVar("_Target", bound=Callable[..., Any])
 
 
 @overload
-def compile(target: _Target, mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None) -> _Target: ...
+def compile(
+    target: _Target, mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None
+) -> _Target: ...
 @overload
-def compile(*, mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None) -> Callable[[_Target], _Target]: ...
-def compile(target: Any = ..., mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None) -> Any:
+def compile(
+    *, mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None
+) -> Callable[[_Target], _Target]: ...
+def compile(
+    target: Any = ..., mode: Mode | None = "default", fullgraph: bool = False, dynamic: bool | None = None
+) -> Any:
     """Compile a module, a function or a method. Also a decorator, with or without arguments.
 
     The result is called like `target`. With steady shapes, compiled code runs by the fourth call. A compiled

@@ -34,9 +34,11 @@ class Proved(NamedTuple):
 
 
 def prove(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Proved:
-    program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes or None)
     sizes, dims = _ranges_of(program)
-    given = [leaf for leaf in pytree.tree_leaves(dynamic_shapes) if leaf is not None and type(leaf) is not int]
+    given = [
+        leaf for leaf in pytree.tree_leaves(dynamic_shapes) if leaf is not None and type(leaf) is not int
+    ]
     if all(isinstance(leaf, Dim) for leaf in given):
         return Proved(program.module(), _with_given_names(sizes, given), dims)
     # Dim.AUTO and its like let the export assume more than a range, which a library could not check.
@@ -61,7 +63,10 @@ def _with_given_names(sizes: list[DynamicSize], given: list[Any]) -> list[Dynami
         root = getattr(dim, "root", dim)
         names.setdefault((max(1, root.min), _bound(root.max)), set()).add(root.__name__)
     matches = [names.get((size.lowest, size.highest), set()) for size in sizes]
-    return [size._replace(name=min(found)) if len(found) == 1 else size for size, found in zip(sizes, matches, strict=True)]
+    return [
+        size._replace(name=min(found)) if len(found) == 1 else size
+        for size, found in zip(sizes, matches, strict=True)
+    ]
 
 
 def _bound(end: Any) -> int | None:
@@ -70,7 +75,9 @@ def _bound(end: Any) -> int | None:
 
 def _ranges_of(program: ExportedProgram) -> tuple[list[DynamicSize], list[DynamicDim]]:
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    arguments = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    arguments = [
+        spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
+    ]
     if any(isinstance(values[argument.name], torch.SymInt) for argument in arguments):
         raise ValueError("braze: only the dims of tensors can be dynamic. Pass the integer as a tensor.")
     symbols: list[Any] = []
@@ -83,7 +90,9 @@ def _ranges_of(program: ExportedProgram) -> tuple[list[DynamicSize], list[Dynami
             symbol, *others = expression.free_symbols
             scale, offset = expression.coeff(symbol), expression.subs(symbol, 0)
             if others or not scale.is_Integer or scale < 1 or expression != scale * symbol + offset:
-                raise ValueError(f"braze: dim {dim} of '{argument.name}' is {expression}, which a library cannot take. Make it a multiple of one Dim, plus a constant.")
+                raise ValueError(
+                    f"braze: dim {dim} of '{argument.name}' is {expression}, which a library cannot take. Make it a multiple of one Dim, plus a constant."
+                )
             if symbol not in symbols:
                 symbols.append(symbol)
             dims.append(DynamicDim(number, dim, symbols.index(symbol), int(scale), int(offset)))
@@ -94,4 +103,6 @@ def _size_of(symbol: Any, program: ExportedProgram) -> DynamicSize:
     bounds = program.range_constraints[symbol]
     lowest, highest = max(1, int(bounds.lower)), _bound(bounds.upper)
     # That is what an export says of a size without any stated range.
-    return DynamicSize(str(symbol), 1 if (lowest, highest) == (_FIRST_UNSPECIALISED, None) else lowest, highest)
+    return DynamicSize(
+        str(symbol), 1 if (lowest, highest) == (_FIRST_UNSPECIALISED, None) else lowest, highest
+    )

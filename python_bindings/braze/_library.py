@@ -13,6 +13,11 @@ from ._subject import Examples, Subject
 
 Input = Tensor | float | Sequence[float]
 
+_NEEDS_A_VALUE = "the host code needs a value"
+_THROUGH_TORCH_EXPORT = (
+    "Hugging Face's models skip such branches under torch.export: pass dynamic_shapes={} to go through that."
+)
+
 
 def export(
     model: Callable[..., Any],
@@ -45,7 +50,12 @@ def export(
     with torch.set_grad_enabled(torch.is_grad_enabled() and not isinstance(model, nn.Module)):
         if dynamic_shapes is not None:
             subject.free_sizes(dynamic_shapes)
-        export_subject(subject, os.fsencode(path), mode_number(mode), target, name, threads)
+        try:
+            export_subject(subject, os.fsencode(path), mode_number(mode), target, name, threads)
+        except RuntimeError as error:
+            if dynamic_shapes is None and isinstance(model, nn.Module) and _NEEDS_A_VALUE in str(error):
+                raise RuntimeError(f"{error} {_THROUGH_TORCH_EXPORT}") from None
+            raise
 
 
 class TensorSpec(NamedTuple):

@@ -49,7 +49,9 @@ class Runner:
         """Unless it `may_skip`, the host code runs in every mode."""
         watch_streams()
         self.options = options
-        self.function = Function(mode_number(options.mode), options.fullgraph, options.dynamic, open_container)
+        self.function = Function(
+            mode_number(options.mode), options.fullgraph, options.dynamic, open_container
+        )
         self._watch = Watch(self.function) if may_skip and options.mode != "default" else None
 
     def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -50,7 +50,9 @@ class Subject:
     def free_sizes(self, dynamic_shapes: Any) -> None:
         """From now on, calls run the target's torch.export program."""
         if not isinstance(self._target, nn.Module):
-            raise TypeError("braze: dynamic_shapes needs a module, as torch.export does. Wrap the function in one.")
+            raise TypeError(
+                "braze: dynamic_shapes needs a module, as torch.export does. Wrap the function in one."
+            )
         self._target, self.sizes, self.dims = prove(self._target, self._args, self._kwargs, dynamic_shapes)
         self.holdings = Holdings([self._target])
 

@@ -55,8 +55,10 @@ internal::Subject subject_of(const py::object& source) {
   internal::Subject subject;
   subject.inputs = named(source.attr("inputs"));
   for (const py::handle entry : source.attr("sizes")) {
-    const auto [name, lowest, highest] = entry.cast<std::tuple<std::string, int64_t, std::optional<int64_t>>>();
-    subject.sizes.push_back({name, lowest, std::min(highest.value_or(INT64_MAX), runtime::DynamicSize::kLargest)});
+    const auto [name, lowest, highest] =
+        entry.cast<std::tuple<std::string, int64_t, std::optional<int64_t>>>();
+    subject.sizes.push_back(
+        {name, lowest, std::min(highest.value_or(INT64_MAX), runtime::DynamicSize::kLargest)});
   }
   for (const py::handle entry : source.attr("dims")) {
     const auto [input, dim, size, scale, offset] = entry.cast<std::array<int64_t, 5>>();

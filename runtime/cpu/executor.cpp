@@ -50,7 +50,8 @@ bool is_skipped(const Step& step, void* const* operands) {
   return step.conditional && *static_cast<const int32_t*>(operands[0]) == 0;
 }
 
-void run_tasks(const Step& step, void* const* operands, const int64_t* symbols, int64_t begin, int64_t end, int thread) {
+void run_tasks(const Step& step, void* const* operands, const int64_t* symbols, int64_t begin, int64_t end,
+               int thread) {
   if (step.band.empty()) return step.kernel(operands, begin, end, symbols);
   thread_local std::vector<void*> shifted;
   for (int64_t task = begin; task < end; ++task) {
@@ -76,7 +77,11 @@ class Region {
  public:
   Region(std::span<const Step> steps, void* const* operands, const int64_t* symbols, int max_threads,
          const std::function<void()>& after_step)
-      : steps_(steps), operands_(operands), symbols_(symbols), shares_(max_threads), after_step_(after_step) {}
+      : steps_(steps),
+        operands_(operands),
+        symbols_(symbols),
+        shares_(max_threads),
+        after_step_(after_step) {}
 
   void run(int thread, int team_size) {
     void* const* operands = operands_;

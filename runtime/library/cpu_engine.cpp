@@ -23,7 +23,9 @@ class CpuEngine final : public Engine {
       Loaded& loaded = programs_.emplace_back();
       transfer(program, loaded.program);
       const Variant variant = interface.variants.empty() ? Variant() : interface.variants[number];
-      loaded.sources = std::span(interface.arguments).subspan(variant.first_argument, loaded.program.argument_count - loaded.program.prepared_offsets.size());
+      loaded.sources = std::span(interface.arguments)
+                           .subspan(variant.first_argument,
+                                    loaded.program.argument_count - loaded.program.prepared_offsets.size());
       loaded.first_check = variant.first_check;
       loaded.stale.assign(loaded.program.argument_count, true);
     }
@@ -45,7 +47,8 @@ class CpuEngine final : public Engine {
   CpuEngine& operator=(const CpuEngine&) = delete;
   ~CpuEngine() override { forget_team_of_parent(); }
 
-  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs, const Choice& choice) override {
+  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs,
+           const Choice& choice) override {
     auto& [program, sources, first_check, stale, prepared] = programs_[choice.variant];
     first_check_ = first_check;
     std::vector<void*> arguments;

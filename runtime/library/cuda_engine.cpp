@@ -121,7 +121,8 @@ class CudaEngine final : public Engine {
     }
   }
 
-  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs, const Choice& /*choice*/) override {
+  void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs,
+           const Choice& /*choice*/) override {
     const auto current = gpu_.enter();
     Resident& device = *resident_;
     const cuda::Status fresh;

@@ -14,7 +14,8 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
-  virtual void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs, const Choice& choice) = 0;
+  virtual void run(std::span<const braze_tensor> inputs, std::span<const braze_tensor> outputs,
+                   const Choice& choice) = 0;
   /// These show the block in the host's memory.
   virtual void read(int64_t block, const std::function<void(const std::byte*)>& use) = 0;
   virtual void write(int64_t block, const std::function<void(std::byte*)>& change) = 0;

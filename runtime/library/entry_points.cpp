@@ -103,11 +103,13 @@ int braze_library_run(braze_model* model, const braze_tensor* inputs, size_t inp
   return guarded([&] { model_of(model).run(tensors(inputs, input_count), tensors(outputs, output_count)); });
 }
 
-int braze_library_output_shape(const braze_tensor* inputs, size_t input_count, size_t output, int64_t* shape) {
+int braze_library_output_shape(const braze_tensor* inputs, size_t input_count, size_t output,
+                               int64_t* shape) {
   return guarded([&] {
     const Choice choice = choose_checked(library().contents.interface, tensors(inputs, input_count));
     if (output >= choice.outputs.size())
-      throw std::invalid_argument("the library has no output " + std::to_string(output) + ". They count from 0.");
+      throw std::invalid_argument("the library has no output " + std::to_string(output) +
+                                  ". They count from 0.");
     const std::vector<int64_t>& sizes = choice.outputs[output].shape;
     if (!sizes.empty()) std::ranges::copy(sizes, &require(shape));
   });

@@ -35,15 +35,17 @@ void check(const char* role, const TensorType& wanted, const braze_tensor& given
     fail("is misaligned. Put it at a multiple of its element's size.");
 }
 
-void check_count(const char* role, const std::vector<TensorType>& wanted, std::span<const braze_tensor> given) {
+void check_count(const char* role, const std::vector<TensorType>& wanted,
+                 std::span<const braze_tensor> given) {
   if (given.size() != wanted.size()) {
     throw std::invalid_argument("the library has " + std::to_string(wanted.size()) + " " + role +
                                 (wanted.size() == 1 ? "" : "s") + ", but the call has " +
                                 std::to_string(given.size()) + ". Pass one tensor for each.");
   }
-  }
+}
 
-void check_all(const char* role, const std::vector<TensorType>& wanted, std::span<const braze_tensor> given, bool needs_data = true) {
+void check_all(const char* role, const std::vector<TensorType>& wanted, std::span<const braze_tensor> given,
+               bool needs_data = true) {
   check_count(role, wanted, given);
   for (size_t i = 0; i < given.size(); ++i) check(role, wanted[i], given[i], needs_data);
 }

@@ -37,7 +37,9 @@ def _spread(cases, limit):
     )
 
 
-def _check(verdict, library, label, make_function, arguments, counts=True, compares_values=True, resizes=False):
+def _check(
+    verdict, library, label, make_function, arguments, counts=True, compares_values=True, resizes=False
+):
     """`make_function(dtype)` gives a function with its own state; None keeps the case's types.
 
     With a `library`, the case is exported and runs there.
@@ -61,7 +63,10 @@ def _check(verdict, library, label, make_function, arguments, counts=True, compa
         history.append(call)
         want = observe(eager, fresh(arguments_of(call)), call)
         if fault := difference(
-            observe(compiled, fresh(arguments_of(call)), call), want, functools.cache(find_truth), compares_values
+            observe(compiled, fresh(arguments_of(call)), call),
+            want,
+            functools.cache(find_truth),
+            compares_values,
         ):
             verdict.faults.append(f"{label}, call {call}: {fault}")
             break

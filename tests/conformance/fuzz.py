@@ -109,7 +109,9 @@ def main():
         faults += len(verdict.faults)
         compiled += verdict.compiled
         symbolic += verdict.symbolic
-    print(f"{len(seeds)} programs, {compiled} ran compiled code ({symbolic} symbolic), {faults} differ from eager")
+    print(
+        f"{len(seeds)} programs, {compiled} ran compiled code ({symbolic} symbolic), {faults} differ from eager"
+    )
     sys.exit(faults > 0 or (symbolic if arguments.changing_sizes else compiled) < len(seeds) / 2)
 
 

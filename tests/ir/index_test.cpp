@@ -49,8 +49,8 @@ TEST(Index, QuotientsDoNotNest) {
 
 TEST(Index, CoalescesDimsThatAllFormsWalkTogether) {
   const std::vector<Linear> forms = {{0, {12, 4, 1}}, {0, {0, 0, 1}}};
-  EXPECT_THAT(coalesce({2, 3, 4}, Dims{0,  0, 0}, forms), testing::ElementsAre(1, 6, 4));
-  EXPECT_THAT(coalesce({2, 3, 4}, Dims{0,  1, 1}, forms), testing::ElementsAre(2, 3, 4));
+  EXPECT_THAT(coalesce({2, 3, 4}, Dims{0, 0, 0}, forms), testing::ElementsAre(1, 6, 4));
+  EXPECT_THAT(coalesce({2, 3, 4}, Dims{0, 1, 1}, forms), testing::ElementsAre(2, 3, 4));
 }
 
 }  // namespace

@@ -26,7 +26,8 @@ class RandomSizes : public testing::Test {
 
   Built leaf() {
     const int64_t number = below(3);
-    if (below(2) == 0) return {Size::symbol(number), [number](const Symbols& given) { return given.at(number); }};
+    if (below(2) == 0)
+      return {Size::symbol(number), [number](const Symbols& given) { return given.at(number); }};
     const int64_t constant = 1 + below(8);
     return {constant, [constant](const Symbols&) { return constant; }};
   }
@@ -37,8 +38,9 @@ class RandomSizes : public testing::Test {
     const Built a = build(depth - 1);
     const Built b = kind == Kind::Quotient ? leaf() : build(static_cast<int>(below(depth)));
     const int64_t sign = kind == Kind::Sum && below(2) == 0 ? -1 : 1;
-    return {Size::from_parts({kind, a.size, sign * b.size}),
-            [=](const Symbols& given) { return runtime::apply(kind, a.value(given), sign * b.value(given)); }};
+    return {Size::from_parts({kind, a.size, sign * b.size}), [=](const Symbols& given) {
+              return runtime::apply(kind, a.value(given), sign * b.value(given));
+            }};
   }
 
  private:

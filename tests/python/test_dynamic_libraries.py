@@ -37,14 +37,21 @@ def request(batch, length):
 def exported(tmp_path_factory):
     torch.manual_seed(0)
     model, path = Encoder().requires_grad_(False), tmp_path_factory.mktemp("dynamic") / "encoder.so"
-    braze.export(model, request(3, 10), path, dynamic_shapes=({0: BATCH, 1: Dim("length", min=3, max=64)},) * 2)
+    braze.export(
+        model, request(3, 10), path, dynamic_shapes=({0: BATCH, 1: Dim("length", min=3, max=64)},) * 2
+    )
     return model, path
 
 
 def test_all_sizes_in_range(exported):
     model, path = exported
     library = braze.load(path)
-    assert [spec.shape for spec in (*library.inputs, *library.outputs)] == [(-1, -1), (-1, -1), (-1, -1, 32), (-1, 3)]
+    assert [spec.shape for spec in (*library.inputs, *library.outputs)] == [
+        (-1, -1),
+        (-1, -1),
+        (-1, -1, 32),
+        (-1, 3),
+    ]
     for size in [(batch, length) for batch in (1, 2, 3, 16) for length in (3, 4, 16, 17, 33, 64)]:
         inputs = request(*size)
         assert_close(library(*inputs), model(*inputs), atol=1e-4, rtol=1e-4)
@@ -110,8 +117,12 @@ int main(void) {
 
 def test_the_ranges_of_a_pt2(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2)).requires_grad_(False)
-    shapes = ({0: Dim("batch", max=5), 2: 4 * Dim("rows", min=2, max=20), 3: 4 * Dim("columns", min=2, max=20)},)
-    torch.export.save(torch.export.export(model, (randn(2, 3, 16, 24),), dynamic_shapes=shapes), tmp_path / "a.pt2")
+    shapes = (
+        {0: Dim("batch", max=5), 2: 4 * Dim("rows", min=2, max=20), 3: 4 * Dim("columns", min=2, max=20)},
+    )
+    torch.export.save(
+        torch.export.export(model, (randn(2, 3, 16, 24),), dynamic_shapes=shapes), tmp_path / "a.pt2"
+    )
     command("compile", tmp_path / "a.pt2", "-o", tmp_path / "a.so")
     library = braze.load(tmp_path / "a.so")
     for size in [(1, 3, 8, 8), (5, 3, 80, 12), (3, 3, 20, 44)]:
@@ -131,7 +142,9 @@ class Calling(nn.Module):
 
 
 def test_automatic_dims(tmp_path):
-    braze.export(Calling(lambda x: x.softmax(0)), randn(4, 3), tmp_path / "a.so", dynamic_shapes=({0: Dim.AUTO},))
+    braze.export(
+        Calling(lambda x: x.softmax(0)), randn(4, 3), tmp_path / "a.so", dynamic_shapes=({0: Dim.AUTO},)
+    )
     for rows in (1, 2, 1000):
         assert_close(braze.load(tmp_path / "a.so")(x := randn(rows, 3)), x.softmax(0))
 
@@ -155,4 +168,6 @@ def test_it_takes_a_module_and_a_processor(tmp_path):
     with pytest.raises(TypeError, match="needs a module"):
         braze.export(torch.sin, randn(4), tmp_path / "a.so", dynamic_shapes=({0: BATCH},))
     with pytest.raises(ValueError, match="only for a CPU"):
-        braze.export(nn.ReLU(), randn(4), tmp_path / "a.so", dynamic_shapes=({0: BATCH},), target="cuda:sm_90")
+        braze.export(
+            nn.ReLU(), randn(4), tmp_path / "a.so", dynamic_shapes=({0: BATCH},), target="cuda:sm_90"
+        )

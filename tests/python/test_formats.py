@@ -48,7 +48,19 @@ def test_a_graph_compiles(stored, tmp_path):
     assert_close(braze.load(tmp_path / "classifier.so")(X), MADE["make_model"]()(X))
 
 
-def test_the_current_format_has_fixtures(tmp_path):
-    braze.export(torch.neg, X, tmp_path / "new.so")
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="needs x86-64-v3")
+def test_a_library_keeps_its_dynamic_sizes():
+    library, model = braze.load(FIXTURES / "format-2" / "dynamic.so"), MADE["make_model"]()
+    for rows in (1, 2, 50):
+        assert_close(library(x := torch.randn(rows, 4)), model(x))
+    with pytest.raises(RuntimeError, match="takes 1 to 50"):
+        library(torch.randn(51, 4))
+    assert_close(library.state_dict(), dict(model.state_dict()))
+    assert "rows, 1 to 50" in command("inspect", FIXTURES / "format-2" / "dynamic.so")
+
+
+@pytest.mark.parametrize("shapes", [None, ({0: torch.export.Dim("rows")},)])
+def test_the_current_formats_have_fixtures(shapes, tmp_path):
+    braze.export(torch.nn.ReLU(), X, tmp_path / "new.so", dynamic_shapes=shapes)
     number = json.loads(command("inspect", tmp_path / "new.so", "--json"))["format"]
     assert (FIXTURES / f"format-{number}").is_dir()

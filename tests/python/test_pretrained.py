@@ -68,6 +68,25 @@ def test_exported_distilbert(tmp_path):
     assert_library_matches(tmp_path, model, (ids + 1, mask))
 
 
+def test_one_library_of_an_encoder_with_a_mask(tmp_path):
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+
+    def request(batch, length):
+        mask = torch.arange(length) < torch.randint(1, length + 1, (batch, 1))
+        return {"input_ids": torch.randint(999, (batch, length)), "attention_mask": mask.long()}
+
+    with pytest.raises(RuntimeError, match="dynamic_shapes={}"):
+        braze.export(model, (), tmp_path / "model.so", kwargs=request(2, 9))
+    sizes = {0: torch.export.Dim("batch", min=1, max=16), 1: torch.export.Dim("length", min=2, max=256)}
+    shapes = dict.fromkeys(request(2, 9), sizes)
+    braze.export(model, (), tmp_path / "model.so", kwargs=request(4, 40), dynamic_shapes=shapes)
+    library = braze.load(tmp_path / "model.so")
+    for size in ((1, 2), (1, 256), (16, 3), (5, 33)):
+        inputs = request(*size)
+        for result, expected in zip(library(**inputs), model(**inputs).values(), strict=True):
+            assert (result - expected).norm() < 1e-5 * expected.norm()
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_traced_resnet18(tmp_path):
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()

@@ -2,11 +2,18 @@
 
 import itertools
 
-
-
 import pytest
 import torch
-from support import assert_same, lockstep, resident_bytes, skipped_calls, small_batch, small_net, state_of, training_step
+from support import (
+    assert_same,
+    lockstep,
+    resident_bytes,
+    skipped_calls,
+    small_batch,
+    small_net,
+    state_of,
+    training_step,
+)
 
 import braze
 

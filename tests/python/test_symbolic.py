@@ -12,6 +12,8 @@ from torch import nn, randn
 from torch.nn import functional
 
 import braze
+from braze import _backend
+from braze._runner import Runner
 
 
 def serve(function, calls, unseen, most_graphs, **options):
@@ -150,11 +152,22 @@ def test_an_op_without_a_size_rule_breaks_the_graph_until_shapes_are_steady():
     assert braze.stats(alone)["compiled_calls"] == 1
 
 
+def test_an_lstm_of_changing_length_leaves_the_rest_compiled():
+    lstm = nn.LSTM(96, 96).requires_grad_(False)
+
+    def function(x):
+        return functional.linear(lstm(x.tanh())[0], WEIGHT).softmax(0)
+
+    calls = [(randn(length, 3, 96),) for length in range(4, 20)]
+    fast = serve(function, calls[:12], calls[12:], most_graphs=3)
+    assert "sizes are symbolic" in braze.explain(fast)
+
+
 def test_dynamic_true_needs_no_second_shape():
     model = nn.Sequential(nn.Linear(12, 20), nn.ReLU()).requires_grad_(False)
     calls = [(randn(5, 7, 12),)] * 2
     fast = serve(model, calls, [(randn(3, 9, 12),), (randn(8, 2, 12),)], most_graphs=1, dynamic=True)
-    assert "sizes are symbolic: s0 is dim 0 of mat1 in aten::addmm" in braze.explain(fast)
+    assert "s1 is dim 0 of self in aten::relu" in braze.explain(fast)
     assert pickle.loads(pickle.dumps(fast))._braze.runner.options.dynamic is True
 
 
@@ -166,6 +179,17 @@ def test_dynamic_false_compiles_each_shape():
     assert "takes Float[6] where graph 3 has Float[5]" in braze.explain(fast)
     with pytest.raises(TypeError, match="dynamic must be"):
         braze.compile(torch.sin, dynamic="yes")
+
+
+def test_under_torch_compile(monkeypatch):
+    runners = []
+    monkeypatch.setattr(_backend, "Runner", lambda options: runners.append(Runner(options)) or runners[-1])
+    function = OF_SEQUENCES["norms"]
+    fast = torch.compile(function, backend=_backend.compile_graph, dynamic=True)
+    for size in range(2, 14):
+        assert_same(fast(x := randn(size, 30 - size * size % 11, 96)), function(x))
+    (runner,) = runners
+    assert runner.function.stats()["graphs"] == 1 and runner.function.stats()["compiled_calls"] >= 9
 
 
 def test_a_shape_that_stays_is_replayed_again():

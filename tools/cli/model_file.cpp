@@ -71,7 +71,8 @@ Subject finish(Subject subject, std::shared_ptr<void> model, const NamedTensors&
 
 Subject open_export(const Path& path, const std::vector<std::string>& given, Unfixed unfixed) {
   const auto program = std::make_shared<ExportedProgram>(Archive(path), given, unfixed);
-  Subject subject = subject_of(internal::callee_of(*program, internal::tensors_of(program->inputs.examples), {}));
+  Subject subject =
+      subject_of(internal::callee_of(*program, internal::tensors_of(program->inputs.examples), {}));
   subject.sizes = program->inputs.sizes;
   subject.dims = program->inputs.dims;
   subject.holdings = [program] { return program->holdings; };

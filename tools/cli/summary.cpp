@@ -30,9 +30,10 @@ std::string dynamic_dims(const Json& summary) {
   Rows rows;
   for (const Json& dim : summary.value("dynamic_dims", Json::array())) {
     const int64_t step = dim.at("step");
-    rows.push_back({c10::str("dim ", dim.at("dim").get<int64_t>(), " of ", dim.at("input").get<std::string>()),
-                    c10::str(dim.at("size").get<std::string>(), ", ", dim.at("lowest").get<int64_t>(), " to ", dim.at("highest").get<int64_t>(),
-                             step > 1 ? c10::str(" in steps of ", step) : "")});
+    rows.push_back(
+        {c10::str("dim ", dim.at("dim").get<int64_t>(), " of ", dim.at("input").get<std::string>()),
+         c10::str(dim.at("size").get<std::string>(), ", ", dim.at("lowest").get<int64_t>(), " to ",
+                  dim.at("highest").get<int64_t>(), step > 1 ? c10::str(" in steps of ", step) : "")});
   }
   return rows.empty() ? "" : section("Dynamic sizes", rows);
 }

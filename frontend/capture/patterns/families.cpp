@@ -8,13 +8,15 @@ constexpr size_t kMaxSamples = 8;
 constexpr size_t kMaxPatterns = 64;
 
 bool has_graphs(const Pattern& pattern) {
-  return std::ranges::any_of(pattern.steps, [](const Pattern::Step& step) { return !step.node.graphs.empty(); });
+  return std::ranges::any_of(pattern.steps,
+                             [](const Pattern::Step& step) { return !step.node.graphs.empty(); });
 }
 
 bool are_alike(const Pattern& a, const Pattern& b) {
-  return a.family == b.family && std::ranges::equal(a.steps, b.steps, [](const Pattern::Step& x, const Pattern::Step& y) {
-    return x.sizes == y.sizes && x.conditions == y.conditions;
-  });
+  return a.family == b.family &&
+         std::ranges::equal(a.steps, b.steps, [](const Pattern::Step& x, const Pattern::Step& y) {
+           return x.sizes == y.sizes && x.conditions == y.conditions;
+         });
 }
 
 }  // namespace
@@ -27,7 +29,8 @@ std::vector<std::shared_ptr<Node>> Families::add_sample(size_t family, const std
   known.push_back(end);
   std::vector<std::shared_ptr<Node>> samples;
   for (const std::weak_ptr<Node>& sample : known) {
-    if (std::shared_ptr<Node> node = sample.lock(); node && node->entry != nullptr) samples.push_back(std::move(node));
+    if (std::shared_ptr<Node> node = sample.lock(); node && node->entry != nullptr)
+      samples.push_back(std::move(node));
   }
   return samples;
 }

@@ -1,6 +1,5 @@
 #include "frontend/capture/patterns/generalize.h"
 
-
 #include "frontend/capture/patterns/simplify.h"
 #include "frontend/capture/patterns/size_rules.h"
 
@@ -15,7 +14,8 @@ constexpr const char* kNoRule = "its sizes change, and Braze has no rule for the
 
 Dims by_rising_stride(const TensorRef& tensor) {
   Dims order = ir::sequence(std::ssize(tensor.sizes));
-  std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(tensor.placement.steps[dim].current(), -dim); });
+  std::ranges::sort(order, {},
+                    [&](int64_t dim) { return std::pair(tensor.placement.steps[dim].current(), -dim); });
   return order;
 }
 
@@ -26,9 +26,11 @@ Dims traits_of(const Node& node) {
     for (const Item& item : *items) {
       traits.insert(traits.end(), {static_cast<int64_t>(item.kind), std::ssize(item.tensors)});
       for (const TensorRef& tensor : item.tensors) {
-        traits.insert(traits.end(), {tensor.slot, static_cast<int64_t>(tensor.dtype), std::ssize(tensor.sizes)});
+        traits.insert(traits.end(),
+                      {tensor.slot, static_cast<int64_t>(tensor.dtype), std::ssize(tensor.sizes)});
         for (const int64_t dim : by_rising_stride(tensor)) {
-          traits.insert(traits.end(), {dim, std::min(tensor.sizes[dim].pinned(), ir::kSmallestSymbol), tensor.placement.steps[dim] == 0 ? 0 : 1});
+          traits.insert(traits.end(), {dim, std::min(tensor.sizes[dim].pinned(), ir::kSmallestSymbol),
+                                       tensor.placement.steps[dim] == 0 ? 0 : 1});
         }
       }
     }
@@ -66,12 +68,14 @@ class StepMaker {
   }
 
   /// Settles the size at that position of the signature.
-  Size settle(size_t position, const std::string& role, c10::function_ref<std::optional<Size>(const Samples&)> guess) {
+  Size settle(size_t position, const std::string& role,
+              c10::function_ref<std::optional<Size>(const Samples&)> guess) {
     Samples values;
     for (const Node* sample : samples_) values.push_back(sample->entry->first.sizes[position]);
     if (const std::optional<Size> guessed = guess(values)) return step_.sizes[position] = *guessed;
     pattern_.symbol_names.push_back(role + " in " + op_.info->name);
-    return step_.sizes[position] = guesser_.add_symbol(values, step_.sources.emplace_back(Pattern::Source{position}));
+    return step_.sizes[position] =
+               guesser_.add_symbol(values, step_.sources.emplace_back(Pattern::Source{position}));
   }
 
   /// In the order of the signature.
@@ -99,19 +103,22 @@ class StepMaker {
     const Dims order = by_rising_stride(tensor);
     const size_t rank = tensor.sizes.size();
     for (size_t dim = 0; dim < rank; ++dim) {
-      tensor.sizes[dim] = settle(first + 1 + dim, c10::str("dim ", dim, " of ", name),
-                                 [&](const Samples& values) { return guesser_.guess_dim(values, tensor.slot); });
+      tensor.sizes[dim] =
+          settle(first + 1 + dim, c10::str("dim ", dim, " of ", name),
+                 [&](const Samples& values) { return guesser_.guess_dim(values, tensor.slot); });
       guesser_.note_dim(tensor.sizes[dim]);
     }
     Shape inner;
     for (const int64_t dim : order) {
       Size& stride = tensor.placement.steps[dim];
-      stride = settle(first + 1 + rank + dim, c10::str("stride ", dim, " of ", name),
-                      [&](const Samples& values) { return guesser_.guess_stride(values, tensor.slot, inner); });
+      stride =
+          settle(first + 1 + rank + dim, c10::str("stride ", dim, " of ", name),
+                 [&](const Samples& values) { return guesser_.guess_stride(values, tensor.slot, inner); });
       inner.insert(inner.begin(), stride * tensor.sizes[dim]);
     }
-    tensor.placement.offset =
-        settle(first, "the offset of " + name, [&](const Samples& values) { return guesser_.guess_offset(values, tensor); });
+    tensor.placement.offset = settle(first, "the offset of " + name, [&](const Samples& values) {
+      return guesser_.guess_offset(values, tensor);
+    });
     guesser_.note_tensor(tensor);
   }
 
@@ -125,12 +132,13 @@ class StepMaker {
     const Shape& strides = tensor.placement.steps;
     for (const int64_t dim : by_rising_stride(tensor)) {
       const Size size = tensor.sizes[dim];
-      
+
       if (!strides[dim].is_constant()) std::ignore = strides[dim] < 1;
       if (below) keep_equal(strides[dim], strides[*below]);
       below = dim;
       if (size == 1 || strides[dim] == 0) continue;
-      if (minds_gaps) keep_equal(strides[dim], longer_below ? strides[*longer_below] * tensor.sizes[*longer_below] : 1);
+      if (minds_gaps)
+        keep_equal(strides[dim], longer_below ? strides[*longer_below] * tensor.sizes[*longer_below] : 1);
       longer_below = dim;
     }
   }
@@ -138,7 +146,8 @@ class StepMaker {
   bool derive_results(bool mirrors_layouts) {
     const std::optional<Shape> possible = possible_result_sizes(op_);
     if (!possible) return false;
-    // Which of several equal sizes a result has is not known, nor which ones the op compares. So all stay equal.
+    // Which of several equal sizes a result has is not known, nor which ones the op compares. So all stay
+    // equal.
     Shape sizes = {0, 1};
     std::ranges::copy_if(*possible, std::back_inserter(sizes), &Size::is_constant);
     for (const Size size : *possible) {
@@ -149,7 +158,9 @@ class StepMaker {
     }
     for (size_t number = 0; number < op_.checked_indices.size(); ++number) {
       IndexRange& range = op_.checked_indices[number];
-      range.size = guesser_.find(sizes, each([&](const RecordedOp& op) { return op.checked_indices.at(number).size; })).value_or(range.size);
+      range.size =
+          guesser_.find(sizes, each([&](const RecordedOp& op) { return op.checked_indices.at(number).size; }))
+              .value_or(range.size);
       if (range.lowest != 0) range.lowest = -range.size;
     }
     bool has_unit_dims = false;
@@ -157,29 +168,34 @@ class StepMaker {
     for (size_t number = 0; number < op_.results.size(); ++number) {
       for (size_t part = 0; part < op_.results[number].tensors.size(); ++part) {
         TensorRef& tensor = op_.results[number].tensors[part];
-        if (!derive_tensor(tensor, sizes, [&](const RecordedOp& op) -> const TensorRef& { return op.results[number].tensors[part]; }))
+        if (!derive_tensor(tensor, sizes, [&](const RecordedOp& op) -> const TensorRef& {
+              return op.results[number].tensors[part];
+            }))
           return false;
         has_unit_dims = has_unit_dims || std::ranges::count(tensor.sizes, 1) > 0;
         if (!tensor.has_data()) continue;
         const Size bytes = ir::product(tensor.sizes) * static_cast<int64_t>(c10::elementSize(tensor.dtype));
-        if (guesser_.values_of(bytes) != each([&](const RecordedOp& op) { return op.result_bytes[storage]; })) return false;
+        if (guesser_.values_of(bytes) != each([&](const RecordedOp& op) { return op.result_bytes[storage]; }))
+          return false;
         op_.result_bytes[storage++] = bytes;
       }
     }
     for (const Item& item : op_.arguments) {
       for (const TensorRef& tensor : item.tensors) {
- if (mirrors_layouts) keep_layout(tensor, has_unit_dims);
- }
+        if (mirrors_layouts) keep_layout(tensor, has_unit_dims);
+      }
     }
     return true;
   }
 
   /// It must have no gaps.
-  bool derive_tensor(TensorRef& tensor, const Shape& sizes, c10::function_ref<const TensorRef&(const RecordedOp&)> in) {
+  bool derive_tensor(TensorRef& tensor, const Shape& sizes,
+                     c10::function_ref<const TensorRef&(const RecordedOp&)> in) {
     const Dims order = by_rising_stride(tensor);
     Shape strides = {1};
     for (const int64_t dim : order) {
-      const std::optional<Size> size = guesser_.find(sizes, each([&](const RecordedOp& op) { return in(op).sizes[dim]; }));
+      const std::optional<Size> size =
+          guesser_.find(sizes, each([&](const RecordedOp& op) { return in(op).sizes[dim]; }));
       if (!size || (!size->is_constant() && *size < ir::kSmallestSymbol)) return false;
       tensor.sizes[dim] = *size;
       strides.push_back(strides.back() * (*size == 0 ? 1 : *size));
@@ -187,14 +203,16 @@ class StepMaker {
     Shape dense = strides;
     // A dim of one element may keep any stride that it had.
     for (const Item& item : op_.arguments) {
-      for (const TensorRef& argument : item.tensors) std::ranges::copy(argument.placement.steps, std::back_inserter(strides));
+      for (const TensorRef& argument : item.tensors)
+        std::ranges::copy(argument.placement.steps, std::back_inserter(strides));
     }
     strides.emplace_back(0);
     for (size_t place = 0; place < order.size(); ++place) {
       const int64_t dim = order[place];
       const bool is_free = tensor.sizes[dim] == 1 || !tensor.has_data();
-      const std::optional<Size> stride = guesser_.find(is_free ? ir::Sizes(strides) : ir::Sizes(dense).subspan(place, 1),
-                                                       each([&](const RecordedOp& op) { return in(op).placement.steps[dim]; }));
+      const std::optional<Size> stride =
+          guesser_.find(is_free ? ir::Sizes(strides) : ir::Sizes(dense).subspan(place, 1),
+                        each([&](const RecordedOp& op) { return in(op).placement.steps[dim]; }));
       if (!stride) return false;
       tensor.placement.steps[dim] = *stride;
     }
@@ -225,13 +243,15 @@ std::vector<std::vector<const Node*>> side_by_side(std::span<const std::shared_p
 void find_weight(Pattern& pattern, const std::vector<Dims>& samples) {
   for (const Pattern::Step& step : pattern.steps) {
     for (const Size bytes : step.node.op.result_bytes) {
-      if (!bytes.is_constant() && bytes.at(samples.back()) > pattern.weight.at(samples.back())) pattern.weight = bytes;
+      if (!bytes.is_constant() && bytes.at(samples.back()) > pattern.weight.at(samples.back()))
+        pattern.weight = bytes;
     }
   }
   pattern.heaviest = samples.back();
   for (const Dims& symbols : samples) {
     const auto fits = [&](const Pattern::Step& step) { return ir::hold(step.conditions, symbols); };
-    if (pattern.weight.at(symbols) > pattern.weight.at(pattern.heaviest) && std::ranges::all_of(pattern.steps, fits))
+    if (pattern.weight.at(symbols) > pattern.weight.at(pattern.heaviest) &&
+        std::ranges::all_of(pattern.steps, fits))
       pattern.heaviest = symbols;
   }
 }
@@ -240,14 +260,16 @@ void find_weight(Pattern& pattern, const std::vector<Dims>& samples) {
 
 size_t family_of(const Node& end) {
   size_t hash = 0;
-  for (const Node* node = &end; node->depth > 0; node = node->parent) hash = c10::hash_combine(hash, hash_of(traits_of(*node)));
+  for (const Node* node = &end; node->depth > 0; node = node->parent)
+    hash = c10::hash_combine(hash, hash_of(traits_of(*node)));
   return hash;
 }
 
-std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends, Guesser& guesser, bool mirrors_layouts) {
+std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends, Guesser& guesser,
+                                    bool mirrors_layouts) {
   const ir::SizeScope remembers_arithmetic({});
   auto pattern = std::make_shared<Pattern>();
-  
+
   for (const std::vector<const Node*>& samples : side_by_side(ends)) {
     const Node& last = *samples.back();
     StepMaker maker(samples, guesser, *pattern);

@@ -27,7 +27,8 @@ Samples Guesser::values_of(Size size) const {
 
 std::optional<Size> Guesser::find(ir::Sizes candidates, const Samples& values) const {
   const auto found = std::ranges::find_if(candidates, [&](Size size) {
-    return std::ranges::equal(symbols_, values, {}, [&](const ir::Dims& symbols) { return size.at(symbols); });
+    return std::ranges::equal(symbols_, values, {},
+                              [&](const ir::Dims& symbols) { return size.at(symbols); });
   });
   return found == candidates.end() ? std::nullopt : std::optional(*found);
 }
@@ -40,7 +41,8 @@ const Guesser::Slot& Guesser::slot_at(int32_t slot) const {
 
 std::optional<Size> Guesser::fit(ir::Sizes candidates, const Samples& values,
                                  c10::function_ref<bool(int64_t, int64_t)> is_likely) const {
-  const auto other = std::ranges::find_if(values, [&](int64_t value) { return value != values[0]; }) - values.begin();
+  const auto other =
+      std::ranges::find_if(values, [&](int64_t value) { return value != values[0]; }) - values.begin();
   std::optional<Size> best;
   int64_t least = INT64_MAX;
   for (const Size candidate : candidates) {
@@ -69,19 +71,24 @@ std::optional<Size> Guesser::guess_dim(const Samples& values, int32_t slot) cons
   if (is_steady(values)) return freed_.contains(values[0]) ? std::nullopt : std::optional<Size>(values[0]);
 
   if (const auto reshaped = fit(earlier.products, values, is_multiple)) return reshaped;
-  if (const auto sliced = fit(earlier.dims, values, [](int64_t factor, int64_t) { return factor == 1; })) return sliced;
+  if (const auto sliced = fit(earlier.dims, values, [](int64_t factor, int64_t) { return factor == 1; }))
+    return sliced;
   Shape others;
   for (const Size dim : earlier.dims) {
     for (int64_t step = 2; step <= kLargestStep && !dim.is_constant(); ++step) {
       // A dim that splits evenly is better known as a multiple of a new symbol.
-      if (values_of(dim % step) != values_of(0)) others.insert(others.end(), {ceil_div(dim, step), dim / step});
+      if (values_of(dim % step) != values_of(0))
+        others.insert(others.end(), {ceil_div(dim, step), dim / step});
     }
   }
   for (const Size dim : dims_) {
-    for (const Size other : ir::Sizes(dims_).first(std::min<size_t>(dims_.size(), kLargestStep))) others.push_back(dim * other);
+    for (const Size other : ir::Sizes(dims_).first(std::min<size_t>(dims_.size(), kLargestStep)))
+      others.push_back(dim * other);
   }
   if (const auto other = find(others, values)) return other;
-  return fit(dims_, values, [](int64_t factor, int64_t offset) { return offset == 0 || (factor == 1 && std::abs(offset) <= kLargestDifference); });
+  return fit(dims_, values, [](int64_t factor, int64_t offset) {
+    return offset == 0 || (factor == 1 && std::abs(offset) <= kLargestDifference);
+  });
 }
 
 std::optional<Size> Guesser::guess_stride(const Samples& values, int32_t slot, ir::Sizes inner) const {
@@ -119,7 +126,8 @@ std::optional<Size> Guesser::guess_offset(const Samples& values, const TensorRef
 Size Guesser::add_symbol(const Samples& values, Pattern::Source& source) {
   const auto [lowest, highest] = std::ranges::minmax(values);
   source.sign = highest <= 0 ? -1 : 1;
-  if (lowest < ir::kSmallestSymbol) source.shift = ir::kSmallestSymbol - std::min<int64_t>(0, source.sign > 0 ? lowest : 0);
+  if (lowest < ir::kSmallestSymbol)
+    source.shift = ir::kSmallestSymbol - std::min<int64_t>(0, source.sign > 0 ? lowest : 0);
   const Size symbol = Size::symbol(std::ssize(symbols_.front()));
   for (size_t sample = 0; sample < values.size(); ++sample)
     symbols_[sample].push_back((source.sign * values[sample]) + source.shift);

@@ -57,6 +57,8 @@ class Guesser {
   std::map<int32_t, Slot> slots_;
 };
 
-inline bool is_steady(const Samples& values) { return std::ranges::count(values, values.front()) == std::ssize(values); }
+inline bool is_steady(const Samples& values) {
+  return std::ranges::count(values, values.front()) == std::ssize(values);
+}
 
 }  // namespace braze::internal

@@ -58,7 +58,9 @@ struct Fit {
 
   std::shared_ptr<Node> node_at(size_t depth) const { return {pattern, &pattern->steps[depth - 1].node}; }
   /// Zero before the last step.
-  int64_t weight_at(size_t depth) const { return depth == pattern->steps.size() ? pattern->weight.at(symbols) : 0; }
+  int64_t weight_at(size_t depth) const {
+    return depth == pattern->steps.size() ? pattern->weight.at(symbols) : 0;
+  }
 };
 
 /// Keeps those that go on with the op after `depth` others. If none does, it keeps all and returns false.

@@ -19,7 +19,8 @@ std::optional<Size> as_product(const Samples& values, ir::Sizes factors, const G
       const Size product = factors[first] * (second == first ? 1 : factors[second]);
       const Size multiple = product * (values[0] / guesser.values_of(product)[0]);
       // Of sizes that have not changed, many are multiples by chance.
-      if (guesser.values_of(multiple) == values && (!is_steady(values) || multiple == product)) return multiple;
+      if (guesser.values_of(multiple) == values && (!is_steady(values) || multiple == product))
+        return multiple;
     }
   }
   return std::nullopt;
@@ -41,11 +42,14 @@ void simplify_symbols(Pattern& pattern, const Guesser& guesser) {
       continue;
     }
     meanings[number] = *product;
-    pattern.steps.back().conditions.insert(pattern.steps.back().conditions.end(), {symbol - *product, *product - symbol});
+    pattern.steps.back().conditions.insert(pattern.steps.back().conditions.end(),
+                                           {symbol - *product, *product - symbol});
   }
   if (later.size() == count) return;
   for (const Pattern::Step& step : pattern.steps)
-    pattern.simplified.emplace_back(step.node.op).transform_sizes([&](Size size) { return substituted(size, meanings); });
+    pattern.simplified.emplace_back(step.node.op).transform_sizes([&](Size size) {
+      return substituted(size, meanings);
+    });
 }
 
 }  // namespace braze::internal

@@ -38,10 +38,12 @@ Shape copies(const Call& /*call*/) { return {}; }
 Shape convolved(const Call& call, size_t input, size_t first) {
   const Shape& image = call.shape(input);
   const Shape& weight = call.shape(input + 1);
-  require(image.size() == weight.size() && ir::are_constant(weight) && image[1].is_constant(), "its channels change");
+  require(image.size() == weight.size() && ir::are_constant(weight) && image[1].is_constant(),
+          "its channels change");
   // LibTorch picks a kernel by size, and not all of them keep a volume's channels last.
   for (const size_t position : {input, input + 1})
-    require(image.size() < 5 || call.item(position).tensors[0].placement.steps.back() == 1, "its layout may change");
+    require(image.size() < 5 || call.item(position).tensors[0].placement.steps.back() == 1,
+            "its layout may change");
   const bool is_transposed = call.flag(first + 3);
   Shape sizes = {weight[1] * call.integer(first + 5)};
   for (size_t d = 0; d + 2 < image.size(); ++d) {
@@ -86,7 +88,8 @@ Shape padded(const Call& call) {
 
 Shape concatenation(const Call& call) {
   const std::vector<TensorRef>& pieces = call.item(0).tensors;
-  const size_t rank = std::ranges::max(pieces, {}, [](const TensorRef& t) { return t.sizes.size(); }).sizes.size();
+  const size_t rank =
+      std::ranges::max(pieces, {}, [](const TensorRef& t) { return t.sizes.size(); }).sizes.size();
   const int64_t dim = c10::maybe_wrap_dim(call.integer(1), static_cast<int64_t>(rank));
   Size total;
   for (const TensorRef& piece : pieces) total += piece.sizes.size() == rank ? piece.sizes[dim] : 0;
@@ -114,7 +117,8 @@ Shape pointed_at(const Call& call) {
   const Shape& indices = call.shape(2);
   const bool has_source = call.op().arguments.size() > 3 && call.is_tensor(3);
   for (size_t d = 0; d < indices.size() && ir::product(indices) != 0; ++d) {
-    require(d == call.dim(1) || indices[d] <= 1 || indices[d] <= call.shape(0).at(d), "it has too many indices");
+    require(d == call.dim(1) || indices[d] <= 1 || indices[d] <= call.shape(0).at(d),
+            "it has too many indices");
     require(!has_source || indices[d] <= 1 || indices[d] <= call.shape(3).at(d), "it has too many indices");
   }
   return {};
@@ -147,7 +151,8 @@ Shape in_groups(const Call& call, size_t first) {
 template <size_t Query>
 Shape attended(const Call& call) {
   const Size heads = call.shape(Query).at(1);
-  require(heads == call.shape(Query + 1).at(1) || are_constant(heads, call.shape(Query + 1)[1]), "its groups change");
+  require(heads == call.shape(Query + 1).at(1) || are_constant(heads, call.shape(Query + 1)[1]),
+          "its groups change");
   return {};
 }
 
@@ -220,8 +225,10 @@ bool only_copies_sizes(const OpInfo& op) {
     return std::ranges::any_of(rules, [&](const Rule& rule) { return &rule == op.rule; });
   };
   return op.is_pointwise ||
-         std::ranges::any_of(std::array{activation_rules(), elementwise_rules(), loss_rules(), math_rules(), matmul_rules(),
-                                        normalization_rules(), optimizer_rules(), reduction_rules()}, has_it);
+         std::ranges::any_of(
+             std::array{activation_rules(), elementwise_rules(), loss_rules(), math_rules(), matmul_rules(),
+                        normalization_rules(), optimizer_rules(), reduction_rules()},
+             has_it);
 }
 
 decltype(SizeRule::derive) rule_for(const OpInfo& op) {
@@ -236,7 +243,8 @@ decltype(SizeRule::derive) rule_for(const OpInfo& op) {
 }  // namespace
 
 bool may_vary(const OpInfo& op, size_t position) {
-  return std::ranges::find(kVaryingArguments, op.handle.schema().arguments()[position].name()) != std::end(kVaryingArguments);
+  return std::ranges::find(kVaryingArguments, op.handle.schema().arguments()[position].name()) !=
+         std::end(kVaryingArguments);
 }
 
 std::optional<Shape> possible_result_sizes(const RecordedOp& op) {
@@ -245,7 +253,8 @@ std::optional<Shape> possible_result_sizes(const RecordedOp& op) {
   Shape sizes;
   for (size_t position = 0; position < op.arguments.size(); ++position) {
     const Item& item = op.arguments[position];
-    for (const TensorRef& tensor : item.tensors) sizes.insert(sizes.end(), tensor.sizes.begin(), tensor.sizes.end());
+    for (const TensorRef& tensor : item.tensors)
+      sizes.insert(sizes.end(), tensor.sizes.begin(), tensor.sizes.end());
     if (may_vary(*op.info, position)) {
       sizes.insert(sizes.end(), item.sizes.begin(), item.sizes.end());
     } else if (!ir::are_constant(item.sizes)) {

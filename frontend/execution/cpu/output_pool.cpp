@@ -22,7 +22,10 @@ struct alignas(64) Header {
 
 }  // namespace
 
-OutputPool::OutputPool(size_t capacity, bool sizes_vary) : capacity_(sizes_vary ? capacity + (capacity / kSizesPerDoubling) : capacity), sizes_vary_(sizes_vary) { set_private_deleter(&release); }
+OutputPool::OutputPool(size_t capacity, bool sizes_vary)
+    : capacity_(sizes_vary ? capacity + (capacity / kSizesPerDoubling) : capacity), sizes_vary_(sizes_vary) {
+  set_private_deleter(&release);
+}
 
 OutputPool::~OutputPool() {
   for (const auto& [bytes, blocks] : idle_) std::ranges::for_each(blocks, c10::free_cpu);
@@ -30,7 +33,9 @@ OutputPool::~OutputPool() {
 
 c10::DataPtr OutputPool::allocate(size_t bytes) {
   if (bytes < kSmallestPooled) return c10::GetCPUAllocator()->allocate(bytes);
-  if (sizes_vary_) bytes = ir::round_up(static_cast<int64_t>(bytes), static_cast<int64_t>(std::bit_floor(bytes) / kSizesPerDoubling));
+  if (sizes_vary_)
+    bytes = ir::round_up(static_cast<int64_t>(bytes),
+                         static_cast<int64_t>(std::bit_floor(bytes) / kSizesPerDoubling));
   void* block = nullptr;
   {
     const std::scoped_lock lock(mutex_);

@@ -145,15 +145,19 @@ void keep_dynamic(const Json& constraints, const std::vector<DynamicDim>& dims, 
   for (const DynamicDim& dim : dims) {
     std::set<std::string> symbols;
     const auto at = [&](int64_t value) {
-      return evaluate(dim.expression, [&](const std::string& name) { return symbols.insert(name), value; }).toInt();
+      return evaluate(dim.expression, [&](const std::string& name) { return symbols.insert(name), value; })
+          .toInt();
     };
     const int64_t offset = at(0);
     const int64_t scale = at(1) - offset;
     if (symbols.empty()) continue;
     constexpr int64_t kProbe = 101;
-    if (symbols.size() > 1 || scale < 1 || std::max(scale, std::abs(offset)) > runtime::DynamicSize::kLargest || at(kProbe) != (kProbe * scale) + offset)
+    if (symbols.size() > 1 || scale < 1 ||
+        std::max(scale, std::abs(offset)) > runtime::DynamicSize::kLargest ||
+        at(kProbe) != (kProbe * scale) + offset)
       fail(dim.where, " is no multiple of one size plus a constant. Fix it with --input.");
-    const int64_t size = std::ranges::find(chosen.sizes, *symbols.begin(), &runtime::DynamicSize::name) - chosen.sizes.begin();
+    const int64_t size =
+        std::ranges::find(chosen.sizes, *symbols.begin(), &runtime::DynamicSize::name) - chosen.sizes.begin();
     if (size == std::ssize(chosen.sizes)) chosen.sizes.push_back(size_named(*symbols.begin(), constraints));
     chosen.dims.push_back({dim.input, dim.dim, size, scale, offset});
   }
@@ -172,11 +176,14 @@ void check_guards_throughout(const Json& program, const ChosenInputs& chosen) {
     check_guards(program, inputs);
   };
   std::vector<int64_t> examples(chosen.sizes.size());
-  for (const auto [input, dim, size, scale, offset] : chosen.dims) examples[size] = (chosen.examples[input].tensor.size(dim) - offset) / scale;
+  for (const auto [input, dim, size, scale, offset] : chosen.dims)
+    examples[size] = (chosen.examples[input].tensor.size(dim) - offset) / scale;
   for (size_t swept = 0; swept < examples.size(); ++swept) {
     const auto [name, lowest, highest] = chosen.sizes[swept];
     std::vector<int64_t> symbols = examples;
-    for (int64_t& value = symbols[swept] = std::max<int64_t>(2, lowest); value < highest; value += 1 + (value / kTriedInFull)) check(symbols);
+    for (int64_t& value = symbols[swept] = std::max<int64_t>(2, lowest); value < highest;
+         value += 1 + (value / kTriedInFull))
+      check(symbols);
     symbols[swept] = highest;
     check(symbols);
   }
@@ -205,16 +212,20 @@ ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& 
     }
     is_any_fixed = is_any_fixed || (!assigned[number].empty() && !expressions.empty());
     if (assigned[number].empty() && !expressions.empty() && unfixed_input.empty())
-      unfixed_input = c10::str("input '", name, "' has a dynamic shape. Fix it, as in --input '", name, "=", type_text(dtype, example), "'.");
-    if (!unfixed_input.empty() && (unfixed == Unfixed::Refuse || (unfixed == Unfixed::KeepDynamic && is_any_fixed))) fail(unfixed_input);
+      unfixed_input = c10::str("input '", name, "' has a dynamic shape. Fix it, as in --input '", name, "=",
+                               type_text(dtype, example), "'.");
+    if (!unfixed_input.empty() &&
+        (unfixed == Unfixed::Refuse || (unfixed == Unfixed::KeepDynamic && is_any_fixed)))
+      fail(unfixed_input);
     const at::Tensor tensor =
         assigned[number].empty() ? example_of(dtype, example) : parse_input(assigned[number]);
     bool fits = tensor.scalar_type() == dtype && tensor.dim() == std::ssize(example);
     for (size_t dim = 0; fits && dim < example.size(); ++dim) {
       fits = expressions.contains(dim) || tensor.sizes()[dim] == example[dim];
       if (expressions.contains(dim))
-        dims.push_back(
-            {expressions[dim], tensor.sizes()[dim], c10::str("dim ", dim, " of input '", name, "'"), static_cast<int64_t>(number), static_cast<int64_t>(dim)});
+        dims.push_back({expressions[dim], tensor.sizes()[dim],
+                        c10::str("dim ", dim, " of input '", name, "'"), static_cast<int64_t>(number),
+                        static_cast<int64_t>(dim)});
     }
     if (!fits) {
       fail("input '", name, "' is ", type_text(tensor.scalar_type(), tensor.sizes()), ", but the export has ",
@@ -228,7 +239,8 @@ ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& 
   ChosenInputs chosen{inputs};
   if (unfixed == Unfixed::KeepDynamic && !unfixed_input.empty()) {
     keep_dynamic(program.at("range_constraints"), dims, chosen);
-    if (program.contains("guards_code") && !program.at("guards_code").empty()) check_guards_throughout(program, chosen);
+    if (program.contains("guards_code") && !program.at("guards_code").empty())
+      check_guards_throughout(program, chosen);
   }
   if (are_examples) return chosen;
   try {

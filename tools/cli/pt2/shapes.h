@@ -18,6 +18,6 @@ struct ChosenInputs {
 /// Examples for the program's tensor inputs, with the strides of the export's own, and checked against all
 /// that the export has assumed of their shapes.
 ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& names,
-                                     const std::vector<std::string>& given, Unfixed unfixed);
+                           const std::vector<std::string>& given, Unfixed unfixed);
 
 }  // namespace braze::cli
