@@ -3,10 +3,8 @@ add_library(braze_frontend OBJECT
   capture/account.cpp capture/backward.cpp capture/callers.cpp capture/compiling.cpp capture/data_hooks.cpp
   capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/gpu_draws.cpp
   capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp capture/recorder.cpp capture/records.cpp
-  capture/recurrent.cpp capture/session.cpp capture/site.cpp capture/slots.cpp capture/steadiness.cpp capture/tree.cpp
+  capture/recurrent.cpp capture/session.cpp capture/site.cpp capture/slots.cpp capture/steadiness.cpp
   capture/variety.cpp
-  capture/patterns/families.cpp capture/patterns/generalize.cpp capture/patterns/guesser.cpp capture/patterns/pattern.cpp
-  capture/patterns/simplify.cpp capture/patterns/size_rules.cpp
   execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
   execution/cpu/cpu_executable.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
@@ -20,7 +18,9 @@ add_library(braze_frontend OBJECT
   lowering/pooling.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
   lowering/rules.cpp
   measure/compare.cpp measure/profile.cpp measure/table.cpp
-  record/record.cpp
+  patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp
+  patterns/size_rules.cpp
+  record/record.cpp record/tree.cpp
   replay/adam.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp replay/observer.cpp
   replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp
   storage/memory.cpp storage/ownership.cpp storage/stamp.cpp storage/table.cpp

@@ -37,8 +37,8 @@ Program = tuple[Callable[[], Tensor], int]
 def minilm(kind: str = "AutoModel", **options: Any) -> Any:
     import transformers
 
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     return getattr(transformers, kind).from_pretrained(MINILM, **options)
 
 
@@ -72,7 +72,7 @@ def fine_tune(compile: Compile) -> Program:
     def learn(batch: dict[str, Tensor], labels: Tensor) -> Tensor:
         optimizer.zero_grad()
         loss: Tensor = model(**batch, labels=labels).loss
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         warm_up.step()
@@ -107,7 +107,7 @@ def experts(compile: Compile) -> Program:
     def learn(x: Tensor, labels: Tensor) -> Tensor:
         optimizer.zero_grad()
         loss = functional.cross_entropy(model(x), labels)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         return loss.detach()
 

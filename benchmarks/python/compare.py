@@ -99,7 +99,8 @@ def compare_programs(names: Sequence[str], chart: Path | None) -> None:
             }
             for name, of in outcomes.items()
         }
-        title = f"Programs whose shapes change, from empty caches, relative to eager ({torch.get_num_threads()} threads)"
+        threads = torch.get_num_threads()
+        title = f"Programs whose shapes change, from empty caches, relative to eager ({threads} threads)"
         draw(speedups, title, chart.with_stem(f"{chart.stem}-changing"))
 
 

@@ -57,14 +57,14 @@ def gpt_step(model: Any, dynamic: bool | None) -> Any:
         optimizer.zero_grad()
         hidden = model.layers(model.embedding(ids) + model.positions[: ids.shape[1]])
         loss = functional.cross_entropy(model.head(hidden), ids.flatten())
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         return loss.detach()
 
     return braze.compile(step, dynamic=dynamic)
 
 
-# For each: the model, how it is compiled, its keywords for a shape, the shapes of the warm-up, and unseen ones.
+# For each: the model, how it is compiled, its keywords for a shape, shapes to warm up on, and unseen ones.
 CASES: dict[str, tuple[Any, ...]] = {
     "MiniLM": (
         minilm, inference, padded, [(3, 55), (2, 14), (8, 60), (4, 30), (1, 40), (1, 13), (1, 21), (1, 33)],
@@ -95,7 +95,7 @@ def compare_with_exact(rounds: int) -> None:
             for _ in range(4):
                 exact(**given)
             calls = [lambda f=f, given=given: f(**given) for f in (exact, symbolic)]
-            milliseconds, ratio = race(calls, rounds)  # type: ignore[arg-type]
+            milliseconds, ratio = race(calls, rounds)
             print(f"| {name} | {shape[0]} x {shape[1]} | {milliseconds:.1f} | {ratio:.2f} |", flush=True)
         if braze.stats(symbolic)["graphs"] != graphs:
             raise SystemExit(f"{name} did not stay with its symbolic graphs:\n{braze.explain(symbolic)}")
@@ -129,7 +129,7 @@ def compare_with_onnx_runtime(rounds: int, folder: Path) -> None:
             library(**inputs).numpy(), session.run(None, arrays)[0], atol=1e-3, rtol=1e-3
         )
         calls = [lambda x=inputs: library(**x), lambda x=arrays: session.run(None, x)]
-        milliseconds, ratio = race(calls, rounds)  # type: ignore[arg-type]
+        milliseconds, ratio = race(calls, rounds)
         print(f"| {shape[0]} x {shape[1]} | {milliseconds:.1f} | {ratio:.2f}x |", flush=True)
 
 

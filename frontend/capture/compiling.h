@@ -1,7 +1,7 @@
 #pragma once
 
-#include "frontend/capture/patterns/pattern.h"
 #include "frontend/execution/executable.h"
+#include "frontend/patterns/pattern.h"
 #include "frontend/support/background.h"
 
 namespace braze::internal {

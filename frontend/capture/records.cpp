@@ -1,8 +1,8 @@
 #include "frontend/capture/records.h"
 
-#include "frontend/capture/patterns/generalize.h"
 #include "frontend/capture/steadiness.h"
 #include "frontend/execution/arenas.h"
+#include "frontend/patterns/generalize.h"
 #include "frontend/support/interpreter.h"
 
 namespace braze::internal {

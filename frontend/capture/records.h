@@ -4,8 +4,8 @@
 
 #include "frontend/capture/account.h"
 #include "frontend/capture/ledger.h"
-#include "frontend/capture/patterns/families.h"
 #include "frontend/capture/variety.h"
+#include "frontend/patterns/families.h"
 #include "frontend/support/fork.h"
 #include "frontend/support/settings.h"
 

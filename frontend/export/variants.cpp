@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "frontend/capture/patterns/generalize.h"
+#include "frontend/patterns/generalize.h"
 #include "frontend/support/fork.h"
 #include "frontend/support/interpreter.h"
 

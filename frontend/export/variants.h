@@ -1,7 +1,7 @@
 #pragma once
 
-#include "frontend/capture/patterns/pattern.h"
 #include "frontend/export/capture.h"
+#include "frontend/patterns/pattern.h"
 
 namespace braze::internal {
 

@@ -1,4 +1,4 @@
-"""Exports with dynamic sizes. torch.export proves that the model's ops are the same throughout their ranges."""
+"""Dynamic sizes, over whose ranges torch.export proves that a model's ops are the same."""
 
 from typing import Any, NamedTuple
 
@@ -91,7 +91,8 @@ def _ranges_of(program: ExportedProgram) -> tuple[list[DynamicSize], list[Dynami
             scale, offset = expression.coeff(symbol), expression.subs(symbol, 0)
             if others or not scale.is_Integer or scale < 1 or expression != scale * symbol + offset:
                 raise ValueError(
-                    f"braze: dim {dim} of '{argument.name}' is {expression}, which a library cannot take. Make it a multiple of one Dim, plus a constant."
+                    f"braze: dim {dim} of '{argument.name}' is {expression}, which a library cannot take. "
+                    "Make it a multiple of one Dim, plus a constant."
                 )
             if symbol not in symbols:
                 symbols.append(symbol)

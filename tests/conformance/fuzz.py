@@ -110,7 +110,8 @@ def main():
         compiled += verdict.compiled
         symbolic += verdict.symbolic
     print(
-        f"{len(seeds)} programs, {compiled} ran compiled code ({symbolic} symbolic), {faults} differ from eager"
+        f"{len(seeds)} programs, {compiled} ran compiled code ({symbolic} symbolic), "
+        f"{faults} differ from eager"
     )
     sys.exit(faults > 0 or (symbolic if arguments.changing_sizes else compiled) < len(seeds) / 2)
 

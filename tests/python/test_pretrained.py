@@ -75,7 +75,7 @@ def test_one_library_of_an_encoder_with_a_mask(tmp_path):
         mask = torch.arange(length) < torch.randint(1, length + 1, (batch, 1))
         return {"input_ids": torch.randint(999, (batch, length)), "attention_mask": mask.long()}
 
-    with pytest.raises(RuntimeError, match="dynamic_shapes={}"):
+    with pytest.raises(RuntimeError, match=r"dynamic_shapes=\{\}"):
         braze.export(model, (), tmp_path / "model.so", kwargs=request(2, 9))
     sizes = {0: torch.export.Dim("batch", min=1, max=16), 1: torch.export.Dim("length", min=2, max=256)}
     shapes = dict.fromkeys(request(2, 9), sizes)

@@ -78,7 +78,8 @@ def test_pictures_with_prepared_weights(mode):
 def test_training(whole_step):
     torch.manual_seed(0)
     first = nn.Sequential(
-        nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5)
+        nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.Tanh(),
+        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5),
     )  # fmt: skip
     second = copy.deepcopy(first)
     eager = training_step(first, torch.optim.SGD(first.parameters(), 0.1))

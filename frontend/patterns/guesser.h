@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "frontend/capture/patterns/pattern.h"
+#include "frontend/patterns/pattern.h"
 
 namespace braze::internal {
 

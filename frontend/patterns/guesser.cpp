@@ -1,4 +1,4 @@
-#include "frontend/capture/patterns/guesser.h"
+#include "frontend/patterns/guesser.h"
 
 namespace braze::internal {
 namespace {

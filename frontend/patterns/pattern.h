@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "frontend/capture/tree.h"
+#include "frontend/record/tree.h"
 
 namespace braze::internal {
 

@@ -1,4 +1,4 @@
-#include "frontend/capture/tree.h"
+#include "frontend/record/tree.h"
 
 #include <queue>
 

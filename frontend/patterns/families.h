@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/capture/patterns/pattern.h"
+#include "frontend/patterns/pattern.h"
 
 namespace braze::internal {
 

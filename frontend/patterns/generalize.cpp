@@ -1,7 +1,7 @@
-#include "frontend/capture/patterns/generalize.h"
+#include "frontend/patterns/generalize.h"
 
-#include "frontend/capture/patterns/simplify.h"
-#include "frontend/capture/patterns/size_rules.h"
+#include "frontend/patterns/simplify.h"
+#include "frontend/patterns/size_rules.h"
 
 namespace braze::internal {
 namespace {

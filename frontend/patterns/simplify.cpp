@@ -1,4 +1,4 @@
-#include "frontend/capture/patterns/simplify.h"
+#include "frontend/patterns/simplify.h"
 
 namespace braze::internal {
 namespace {

@@ -1,4 +1,4 @@
-#include "frontend/capture/patterns/pattern.h"
+#include "frontend/patterns/pattern.h"
 
 namespace braze::internal {
 namespace {

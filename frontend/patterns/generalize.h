@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/capture/patterns/guesser.h"
+#include "frontend/patterns/guesser.h"
 
 namespace braze::internal {
 

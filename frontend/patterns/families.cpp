@@ -1,4 +1,4 @@
-#include "frontend/capture/patterns/families.h"
+#include "frontend/patterns/families.h"
 
 namespace braze::internal {
 namespace {

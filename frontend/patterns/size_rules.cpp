@@ -1,4 +1,4 @@
-#include "frontend/capture/patterns/size_rules.h"
+#include "frontend/patterns/size_rules.h"
 
 #include "frontend/lowering/op.h"
 
