@@ -128,8 +128,7 @@ void add_product(Polynomial& sum, const Polynomial& a, const Polynomial& b) {
   for (const auto& [first, first_coefficient] : a) {
     for (const auto& [second, second_coefficient] : b) {
       Monomial factors;
-      std::merge(first.begin(), first.end(), second.begin(), second.end(), std::back_inserter(factors),
-                 precedes);
+      std::ranges::merge(first, second, std::back_inserter(factors), precedes);
       const auto term = sum.try_emplace(std::move(factors)).first;
       term->second += first_coefficient * second_coefficient;
       if (term->second == 0) sum.erase(term);
@@ -143,14 +142,12 @@ Polynomial divide(Polynomial& dividend, const Polynomial& divisor) {
   Polynomial remainder;
   while (!dividend.empty()) {
     const auto& [factors, coefficient] = *dividend.begin();
-    if (coefficient % leading_coefficient != 0 ||
-        !std::includes(factors.begin(), factors.end(), leading.begin(), leading.end(), precedes)) {
+    if (coefficient % leading_coefficient != 0 || !std::ranges::includes(factors, leading, precedes)) {
       remainder.insert(dividend.extract(dividend.begin()));
       continue;
     }
     Monomial rest;
-    std::set_difference(factors.begin(), factors.end(), leading.begin(), leading.end(),
-                        std::back_inserter(rest), precedes);
+    std::ranges::set_difference(factors, leading, std::back_inserter(rest), precedes);
     const int64_t times = quotient[rest] = coefficient / leading_coefficient;
     add_product(dividend, {{rest, -times}}, divisor);
   }

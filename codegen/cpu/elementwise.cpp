@@ -29,7 +29,7 @@ class ElementwiseKernel {
     for (int64_t* dim : {&lane_, &row_}) {
       if (*dim >= 0) continue;
       *dim = std::ssize(sizes_);
-      sizes_.push_back(1);
+      sizes_.emplace_back(1);
     }
     if (sizes_[lane_] == 1) width_ = 1;
     const bool has_fixed_lanes = sizes_[lane_].is_constant();

@@ -23,7 +23,7 @@ class MoveKernel {
     ordered_ = dims.ordered;
     if (shared_.empty()) {
       shared_.push_back(std::ssize(sizes_));
-      sizes_.push_back(1);
+      sizes_.emplace_back(1);
     }
     lane_ = shared_.back();
     width_ = sizes_[lane_] == 1 ? 1 : writer.float_lanes();

@@ -75,7 +75,7 @@ void TilePlan::choose_rows(const Body& body, const passes::Target& target) {
   }
   if (row_dim < 0) {
     row_dim = std::ssize(sizes);
-    sizes.push_back(1);
+    sizes.emplace_back(1);
   }
   std::erase(tiled, row_dim);
   tiled.push_back(row_dim);

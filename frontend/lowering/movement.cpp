@@ -98,7 +98,7 @@ Value unfold_backward(Op& op) {
   require(!loops.empty(), "it has no dims");
   const int64_t rank = std::ssize(loops);
   const int64_t dim = c10::maybe_wrap_dim(op.integer(2), rank);
-  loops.push_back(op.integer(3));
+  loops.emplace_back(op.integer(3));
   IndexMap map = ir::identity_map(rank + 1);
   map[dim] = map[dim] - map[rank];
   Dims gaps(rank + 1, 1);

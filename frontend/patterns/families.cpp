@@ -35,7 +35,7 @@ std::vector<std::shared_ptr<Node>> Families::add_sample(size_t family, const std
   return samples;
 }
 
-Patterns Families::add(std::shared_ptr<Pattern> pattern) {
+Patterns Families::add(const std::shared_ptr<Pattern>& pattern) {
   // Threads that record at one time come to the same.
   for (const std::shared_ptr<Pattern>& known : patterns_) {
     if (!are_alike(*known, *pattern)) continue;

@@ -12,7 +12,7 @@ class Families {
   /// Returns the family's records, this one last. Empty if it has had its share of patterns.
   std::vector<std::shared_ptr<Node>> add_sample(size_t family, const std::shared_ptr<Node>& end);
   /// Returns those that it has dropped.
-  Patterns add(std::shared_ptr<Pattern> pattern);
+  Patterns add(const std::shared_ptr<Pattern>& pattern);
   void use(Pattern& pattern) { pattern.last_use = ++uses_; }
 
  private:

@@ -126,7 +126,7 @@ class StepMaker {
   static bool keep_equal(Size a, Size b) { return a == b || (a <= b && a >= b); }
 
   /// LibTorch lays results out by the order of the arguments' strides, and by whether they have gaps.
-  void keep_layout(const TensorRef& tensor, bool minds_gaps) const {
+  static void keep_layout(const TensorRef& tensor, bool minds_gaps) {
     std::optional<int64_t> below;
     std::optional<int64_t> longer_below;
     const Shape& strides = tensor.placement.steps;

@@ -98,8 +98,8 @@ Shape concatenation(const Call& call) {
 
 Shape repeated(const Call& call) {
   Shape sizes = call.item(1).sizes;
-  auto size = sizes.rbegin();
-  for (auto given = call.shape(0).rbegin(); given != call.shape(0).rend(); ++given) *size++ *= *given;
+  auto size = sizes.end() - std::ssize(call.shape(0));
+  for (const Size given : call.shape(0)) *size++ *= given;
   return sizes;
 }
 

@@ -114,7 +114,7 @@ Value pack(mlir::OpBuilder& builder, mlir::Location location, Value operand, int
   to_packed.push_back(panel);
   add_dims(first_term, std::ssize(loops));
   from_packed[column_dim] = Index::dim(panel_dim) * columns + Index::dim(std::ssize(shape));
-  shape.push_back(columns);
+  shape.emplace_back(columns);
   to_packed.push_back(Index::dim(column_dim) - panel * columns);
 
   const Shape strides = dense_strides(shape);

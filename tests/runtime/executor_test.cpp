@@ -28,7 +28,7 @@ std::vector<uint64_t> run_chain(const Host& host) {
   Program program{.argument_count = 1, .temporary_offsets = {64}, .arena_bytes = 64 + (kSize * 8)};
   for (int32_t i = 0; i < 40; ++i) {
     program.steps.push_back(
-        {.kernel = add_reversed, .tasks = kSize, .parallel = i % 7 > 1, .operands = {i % 2, 1 - (i % 2)}});
+        {.kernel = add_reversed, .tasks = kSize, .parallel = (i % 7) - 1, .operands = {i % 2, 1 - (i % 2)}});
   }
   std::vector<uint64_t> data(kSize);
   std::iota(data.begin(), data.end(), 0);
@@ -53,7 +53,7 @@ void copy_one(void* const* operands, int64_t, int64_t, const int64_t*) {
 TEST(Executor, ABandShiftsItsOperandsAndGivesEachThreadItsOwnTemporaries) {
   // Transposes 20 by 50 numbers, each by way of a temporary.
   const Step band{.tasks = kSize,
-                  .parallel = true,
+                  .parallel = 1,
                   .operands = {0, 2, 2, 1},
                   .band_loops = {20, 50},
                   .band = {{copy_one, 1, {400, 8, 0, 0, 0, 64}}, {copy_one, 1, {0, 0, 64, 8, 160, 0}}}};
@@ -85,7 +85,7 @@ TEST(Executor, PreparationRunsOnlyWhatDependsOnAStaleArgument) {
 }
 
 TEST(Executor, AFailingCallStopsTheProgram) {
-  const Step kernel{.kernel = add_reversed, .tasks = kSize, .parallel = true, .operands = {0, 1}};
+  const Step kernel{.kernel = add_reversed, .tasks = kSize, .parallel = 1, .operands = {0, 1}};
   const Program program{.argument_count = 2, .steps = {kernel, {.call = 7, .operands = {1}}, kernel}};
   std::vector<uint64_t> ones(kSize, 1);
   std::vector<uint64_t> sums(kSize);

@@ -189,6 +189,33 @@ void check_guards_throughout(const Json& program, const ChosenInputs& chosen) {
   }
 }
 
+struct ExportedSizes {
+  std::vector<int64_t> example;
+  std::map<size_t, std::string> expressions;  ///< Of the dynamic dims.
+};
+
+ExportedSizes sizes_of(const Json& meta) {
+  ExportedSizes sizes;
+  for (const Json& size : items_of(meta.at("sizes"))) {
+    const auto [kind, value] = variant_of(size);
+    if (kind != "as_int") sizes.expressions[sizes.example.size()] = value.at("expr_str");
+    sizes.example.push_back(integer_of(kind == "as_int" ? value : value.at("hint").at("as_int")));
+  }
+  return sizes;
+}
+
+void check_input(const std::string& name, const at::Tensor& tensor, c10::ScalarType dtype,
+                 const ExportedSizes& sizes) {
+  bool fits = tensor.scalar_type() == dtype && tensor.dim() == std::ssize(sizes.example);
+  for (size_t dim = 0; fits && dim < sizes.example.size(); ++dim)
+    fits = sizes.expressions.contains(dim) || tensor.sizes()[dim] == sizes.example[dim];
+  if (fits) return;
+  fail("input '", name, "' is ", type_text(tensor.scalar_type(), tensor.sizes()), ", but the export has ",
+       type_text(dtype, sizes.example),
+       sizes.expressions.empty() ? "" : ", of which only the dynamic sizes may change",
+       ". Pass that, or export again.");
+}
+
 }  // namespace
 
 ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& names,
@@ -203,13 +230,7 @@ ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& 
     const std::string& name = names[number];
     const Json& meta = program.at("graph_module").at("graph").at("tensor_values").at(name);
     const c10::ScalarType dtype = dtype_of(meta.at("dtype"));
-    std::vector<int64_t> example;
-    std::map<size_t, std::string> expressions;
-    for (const Json& size : items_of(meta.at("sizes"))) {
-      const auto [kind, value] = variant_of(size);
-      if (kind != "as_int") expressions[example.size()] = value.at("expr_str");
-      example.push_back(integer_of(kind == "as_int" ? value : value.at("hint").at("as_int")));
-    }
+    const auto [example, expressions] = sizes_of(meta);
     is_any_fixed = is_any_fixed || (!assigned[number].empty() && !expressions.empty());
     if (assigned[number].empty() && !expressions.empty() && unfixed_input.empty())
       unfixed_input = c10::str("input '", name, "' has a dynamic shape. Fix it, as in --input '", name, "=",
@@ -219,20 +240,10 @@ ChosenInputs choose_inputs(const Json& program, const std::vector<std::string>& 
       fail(unfixed_input);
     const at::Tensor tensor =
         assigned[number].empty() ? example_of(dtype, example) : parse_input(assigned[number]);
-    bool fits = tensor.scalar_type() == dtype && tensor.dim() == std::ssize(example);
-    for (size_t dim = 0; fits && dim < example.size(); ++dim) {
-      fits = expressions.contains(dim) || tensor.sizes()[dim] == example[dim];
-      if (expressions.contains(dim))
-        dims.push_back({expressions[dim], tensor.sizes()[dim],
-                        c10::str("dim ", dim, " of input '", name, "'"), static_cast<int64_t>(number),
-                        static_cast<int64_t>(dim)});
-    }
-    if (!fits) {
-      fail("input '", name, "' is ", type_text(tensor.scalar_type(), tensor.sizes()), ", but the export has ",
-           type_text(dtype, example),
-           expressions.empty() ? "" : ", of which only the dynamic sizes may change",
-           ". Pass that, or export again.");
-    }
+    check_input(name, tensor, dtype, {example, expressions});
+    for (const auto& [dim, expression] : expressions)
+      dims.push_back({expression, tensor.sizes()[dim], c10::str("dim ", dim, " of input '", name, "'"),
+                      static_cast<int64_t>(number), static_cast<int64_t>(dim)});
     are_examples = are_examples && tensor.sizes() == example;
     inputs.push_back({name, Layout(meta).imitate(tensor)});
   }
