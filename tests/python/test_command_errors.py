@@ -142,7 +142,7 @@ def test_a_bad_library(good):
     library = (good / "model.so").read_bytes()
     for message, contents in {
         "truncated": library[: len(library) // 2],
-        "format 2, from a newer Braze": library.replace(b'"format":1', b'"format":2'),
+        "format 3, from a newer Braze": library.replace(b'"format":1', b'"format":3'),
         "not from Braze": Path("/bin/sh").read_bytes(),
     }.items():
         Path("model.so").write_bytes(contents)
