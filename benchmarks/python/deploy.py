@@ -5,9 +5,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,12 @@ import timm
 import torch
 import torch._inductor
 import transformers
+from timing import latencies, seconds_of
 from torch import Tensor, nn
 
 import braze
 
 COMMAND = Path(braze.__file__).parents[2] / "bin" / "braze"
-TURN_SECONDS = 0.3
 
 # Each is a process that ends after its first result.
 START_BRAZE = r"""
@@ -60,12 +60,6 @@ MODELS: dict[str, Callable[[], tuple[nn.Module, tuple[Tensor, ...]]]] = {
     "distilbert": distilbert,
     "resnet18-traced": lambda: image_model("resnet18.a1_in1k"),
 }
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def run(folder: Path, *command: object) -> None:
@@ -124,18 +118,6 @@ def first_tensor(result: Any) -> Tensor:
     return result if isinstance(result, Tensor) else first_tensor(result[0])
 
 
-def latencies(ways: list[Callable[..., Any]], inputs: tuple[Tensor, ...], rounds: int) -> list[list[float]]:
-    """By round and way, the median call of a turn. Its first calls let the last way's threads fall asleep."""
-
-    def turn(way: Callable[..., Any]) -> float:
-        times: list[float] = []
-        while sum(times) < TURN_SECONDS or len(times) < 6:
-            times.append(seconds_of(lambda: way(*inputs)))
-        return statistics.median(times[2:])
-
-    return [[turn(way) for way in ways] for _ in range(rounds + 1)][1:]
-
-
 @torch.no_grad()
 def measure(name: str, folder: Path, rounds: int) -> None:
     model, inputs = MODELS[name]()
@@ -144,7 +126,8 @@ def measure(name: str, folder: Path, rounds: int) -> None:
         "AOTInductor": build_inductor(folder, model, inputs),
     }
     jit = braze.compile(model, mode="reduce-overhead")
-    table = latencies([model, jit, *(build[0] for build in builds.values())], inputs, rounds)
+    ways = [model, jit, *(build[0] for build in builds.values())]
+    table = latencies([partial(way, *inputs) for way in ways], rounds)
     assert braze.stats(jit)["compiled_calls"] > 0
     expected = first_tensor(model(*inputs))
     for column, (maker, (way, size, seconds, start)) in enumerate(builds.items(), 2):

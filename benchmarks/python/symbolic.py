@@ -5,7 +5,6 @@ import copy
 import random
 import statistics
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 import torchvision
 from changing import minilm, sentences
+from timing import latencies
 from torch import Tensor, randint
 from torch.nn import functional
 from workloads import WORKLOADS
@@ -21,22 +21,11 @@ from workloads import WORKLOADS
 import braze
 
 Shape = tuple[int, int]
-# The threads of the way before spin for a while.
-PAUSE_SECONDS = 0.1
 
 
 def race(calls: Sequence[Callable[[], object]], rounds: int) -> tuple[float, float]:
     """The first one's median milliseconds, and the median ratio of the second's time to that."""
-
-    def turn(call: Callable[[], object]) -> float:
-        time.sleep(PAUSE_SECONDS)
-        call()
-        start = time.perf_counter()
-        for _ in range(3):
-            call()
-        return (time.perf_counter() - start) / 3
-
-    table = [[turn(call) for call in calls] for _ in range(rounds)]
+    table = latencies(calls, rounds)
     return 1e3 * statistics.median(row[0] for row in table), statistics.median(b / a for a, b in table)
 
 
