@@ -2,12 +2,12 @@ add_library(braze_frontend OBJECT
   api/attempt.cpp api/call.cpp api/function.cpp api/report.cpp
   capture/account.cpp capture/backward.cpp capture/callers.cpp capture/compiling.cpp capture/data_hooks.cpp
   capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/gpu_draws.cpp
-  capture/listener.cpp capture/lstm_layer.cpp capture/op_table.cpp capture/recorder.cpp capture/records.cpp
-  capture/recurrent.cpp capture/session.cpp capture/site.cpp capture/slots.cpp capture/steadiness.cpp
-  capture/variety.cpp
+  capture/listener.cpp capture/op_table.cpp capture/packing.cpp capture/recorder.cpp capture/records.cpp
+  capture/recurrent.cpp capture/recurrent_layer.cpp capture/session.cpp capture/site.cpp capture/slots.cpp
+  capture/steadiness.cpp capture/substitutes.cpp capture/variety.cpp
   execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
-  execution/cpu/cpu_executable.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
+  execution/cpu/cpu_executable.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
   execution/cpu/prepared_weights.cpp execution/cpu/rehearsal.cpp
   export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
@@ -20,7 +20,7 @@ add_library(braze_frontend OBJECT
   measure/compare.cpp measure/profile.cpp measure/table.cpp
   patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp
   patterns/size_rules.cpp
-  record/record.cpp record/tree.cpp
+  record/record.cpp record/scan.cpp record/tree.cpp
   replay/adam.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp replay/observer.cpp
   replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp
   storage/memory.cpp storage/ownership.cpp storage/stamp.cpp storage/table.cpp

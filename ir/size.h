@@ -73,7 +73,7 @@ struct Size::Parts {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
-constexpr int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
+using runtime::floor_div;
 
 inline bool are_constant(Size a, Size b) { return a.is_constant() && b.is_constant(); }
 

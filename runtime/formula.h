@@ -15,12 +15,14 @@ struct Formula {
   int64_t second = 0;
 };
 
-/// For the kinds that have two operands. Quotients round down.
+constexpr int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
+
+/// For the kinds that have two operands.
 constexpr int64_t apply(Formula::Kind kind, int64_t a, int64_t b) {
   if (kind == Formula::Kind::Sum) return a + b;
   if (kind == Formula::Kind::Product) return a * b;
   // Only work of no elements divides by zero.
-  if (kind == Formula::Kind::Quotient) return b == 0 ? 0 : (a / b) - (a % b < 0 ? 1 : 0);
+  if (kind == Formula::Kind::Quotient) return b == 0 ? 0 : floor_div(a, b);
   return kind == Formula::Kind::Minimum ? std::min(a, b) : std::max(a, b);
 }
 

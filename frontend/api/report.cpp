@@ -40,8 +40,7 @@ std::string text_of(const Ledger& ledger) {
     out << counted(ledger.unrecorded_calls, "call")
         << " ran eagerly, because shapes or constants kept changing in ways that no graph covers. They are "
            "compiled once they are steady, or have come often enough to repay it. Pad inputs to a few sizes, "
-           "keep "
-           "the number of ops the same, and pass changing integers as tensors.\n";
+           "keep the number of ops the same, and pass changing integers as tensors.\n";
   }
   if (ledger.declined_compiles > 0) {
     out << "LibTorch ran repeated ops " << counted(ledger.declined_compiles, "time")

@@ -4,7 +4,7 @@
 
 #include "frontend/capture/op_table.h"
 #include "frontend/capture/recorder.h"
-#include "frontend/capture/recurrent.h"
+#include "frontend/capture/substitutes.h"
 
 namespace braze::internal {
 namespace {
@@ -58,7 +58,7 @@ class NewOps final : public c10::OpRegistrationListener {
 class Registration {
  public:
   Registration() {
-    register_recurrent_layers();
+    register_substitutes();
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     if (dispatcher.hasBackendFallbackForDispatchKey(kRecorderKey)) {
       auto listener = std::make_unique<NewOps>();

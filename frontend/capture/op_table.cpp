@@ -4,7 +4,9 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include "frontend/capture/substitutes.h"
 #include "frontend/lowering/rules.h"
+#include "frontend/record/scan.h"
 #include "frontend/support/fork.h"
 
 namespace braze::internal {
@@ -120,7 +122,7 @@ std::pair<Treatment, const char*> classify(const OpInfo& info, std::string_view 
   const c10::FunctionSchema& schema = op.schema();
   if (is_composite(op)) return {Treatment::Inline, ""};
   if (info.name.starts_with("profiler::")) return {Treatment::Metadata, ""};
-  if (info.name.starts_with("braze::_lstm_layer")) return {Treatment::Defer, ""};
+  if (scan::is_scan(info.name)) return {Treatment::Defer, ""};
   if (!info.name.starts_with("aten::") || info.argument_count > 64) {
     return {Treatment::Opaque, "it is a custom op, which may have outside effects"};
   }
@@ -198,7 +200,7 @@ OpInfo describe(const c10::OperatorHandle& op) {
       contains(kValueDependentShape, name) || op.hasTag(at::Tag::dynamic_output_shape);
   info.ends_host_fill = name == "lift_fresh";
   info.ends_adam_update = name == "addcdiv_";
-  info.is_lstm = info.name == "aten::lstm" && schema.overload_name() == "input";
+  info.substitute = substitute_for(op.operator_name());
   info.is_pointwise = op.hasTag(at::Tag::pointwise);
   info.is_factory = std::ranges::none_of(schema.arguments(), holds_tensors);
   info.rule = find_rule(name, schema.overload_name());

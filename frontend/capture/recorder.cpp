@@ -4,7 +4,6 @@
 
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/gpu_draws.h"
-#include "frontend/capture/recurrent.h"
 #include "frontend/capture/site.h"
 #include "frontend/execution/gpu/driver.h"
 
@@ -89,6 +88,15 @@ void Recorder::before_host_access(c10::StorageImpl* storage) {
   foreign_.expose(storage);
 }
 
+void Recorder::before_reading_sizes(const at::Tensor& sizes) {
+  obstruct("it reads the lengths of a packed sequence");
+  if (open_count() > 1) await_pending(storage_of(sizes), Access::Read, session_.get());
+  const auto lock = session_->lock();
+  session_->note_size_from_values();
+  if (session_->slots().is_pending(storage_of(sizes), Access::Read))
+    session_->flush("the host needs the lengths of a packed sequence");
+}
+
 void Recorder::before_stream_work(bool follows_ops) {
   const auto lock = session_->lock();
   constexpr const char* kCause = "it uses a CUDA event or graph, or waits for a GPU";
@@ -109,7 +117,7 @@ bool Recorder::takes_gpu_variant(const OpInfo& op, c10::DispatchKeySet keys,
 void Recorder::handle(const OpInfo& called, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
   const OpInfo& op = takes_gpu_variant(called, keys, stack) ? *called.on_gpu : called;
   // Without autograd, as under inference_mode, it arrives here whole.
-  if (op.is_lstm && run_lstm_by_layers(stack)) return;
+  if (op.substitute != nullptr && op.substitute(stack)) return;
   if (op.treatment == Treatment::Inline) return call_kernel(op.handle, keys, stack);
   if (op.treatment == Treatment::InlineAsOnCpu)
     return call_kernel(op.handle, c10::DispatchKeySet(c10::DispatchKey::CPU), stack);

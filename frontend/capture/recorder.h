@@ -39,6 +39,8 @@ class Recorder {
   void handle(const OpInfo& called, c10::DispatchKeySet keys, torch::jit::Stack& stack);
   /// The host is about to read or write the storage, and may keep the pointer.
   void before_host_access(c10::StorageImpl* storage);
+  /// Braze is about to read the tensor, whose values decide the shapes of results.
+  void before_reading_sizes(const at::Tensor& sizes);
   /// The host is about to use a CUDA stream without an op. What `follows_ops` has to come after those
   /// pending.
   void before_stream_work(bool follows_ops);

@@ -49,11 +49,6 @@ bool Records::is_restless() {
   return variety_.repeats_in_a_row() < (dynamic_ == true ? 1 : 2) && !variety_.has_settled();
 }
 
-bool Records::unrolls(int64_t steps) {
-  const std::scoped_lock lock(mutex_);
-  return dynamic_ == false || !variety_.note_length(steps);
-}
-
 bool Records::is_repeating() {
   const std::scoped_lock lock(mutex_);
   return variety_.repeats_in_a_row() > 0;

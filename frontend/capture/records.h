@@ -44,8 +44,6 @@ class Records {
   bool is_restless();
   /// Whether the last call was like the one before.
   bool is_repeating();
-  /// Whether a recurrent layer of so many steps is worth a graph that has each of them.
-  bool unrolls(int64_t steps);
   struct Admission {
     bool is_admitted = true;  ///< Whether the call is recorded or followed, rather than run eagerly.
     std::optional<size_t> shapes;

@@ -1,6 +1,7 @@
 #include "frontend/capture/steadiness.h"
 
 #include "frontend/execution/cpu/prepared_weights.h"
+#include "frontend/record/scan.h"
 
 namespace braze::internal {
 
@@ -16,8 +17,8 @@ std::set<int32_t> weight_slots(const Record& record) {
       slots.insert(tensor(1).slot);
     } else if (name == "aten::_native_multi_head_attention") {
       slots.insert({tensor(5).slot, tensor(7).slot});
-    } else if (name == "braze::_lstm_layer") {
-      slots.insert({tensor(3).slot, tensor(4).slot});
+    } else if (name == scan::kForward) {
+      slots.insert(tensor(scan::kWeight).slot);
     } else if (name == "aten::addmm" || name == "aten::_addmm_activation") {
       slots.insert(tensor(2).slot);
     }

@@ -23,13 +23,6 @@ void Variety::note_call(const Effort& effort) {
   has_sizes_from_values_ = has_sizes_from_values_ || effort.has_sizes_from_values;
 }
 
-bool Variety::note_length(int64_t steps) {
-  constexpr size_t kManyCalls = 3;
-  if (calls_with_new_lengths_.size() < kManyCalls && lengths_.insert(steps).second)
-    calls_with_new_lengths_.insert(calls_);
-  return calls_with_new_lengths_.size() == kManyCalls;
-}
-
 bool Variety::has_settled() const {
   // A first call often sets things up, and so differs from the second.
   if (repeats_in_a_row_ >= kCallsBeforeCode - (calls_ == kCallsBeforeCode ? 2 : 1)) return true;

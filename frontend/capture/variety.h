@@ -11,9 +11,6 @@ class Variety {
  public:
   void note_call(const Effort& effort);
 
-  /// Returns whether recurrent layers keep getting new lengths.
-  bool note_length(int64_t steps);
-
   /// How many calls in a row have been like the one before.
   int64_t repeats_in_a_row() const { return repeats_in_a_row_; }
   /// What their programs have taken.
@@ -28,8 +25,6 @@ class Variety {
 
  private:
   std::unordered_set<size_t> kinds_;  ///< Only the first few.
-  std::unordered_set<int64_t> lengths_;
-  std::unordered_set<int64_t> calls_with_new_lengths_;
   size_t last_kind_ = 0;
   int64_t calls_ = 0;
   int64_t repeats_in_a_row_ = 0;

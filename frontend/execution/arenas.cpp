@@ -2,17 +2,16 @@
 
 namespace braze::internal {
 
-std::unique_ptr<runtime::Arena> ArenaPool::take() {
+ArenaPool::Loan ArenaPool::lend() {
+  const auto give_back = [this](runtime::Arena* arena) {
+    const std::scoped_lock lock(mutex_);
+    idle_.emplace_back(arena);
+  };
   const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<runtime::Arena>();
-  std::unique_ptr<runtime::Arena> arena = std::move(idle_.back());
+  if (idle_.empty()) return {new runtime::Arena(), give_back};
+  Loan arena(idle_.back().release(), give_back);
   idle_.pop_back();
   return arena;
-}
-
-void ArenaPool::give_back(std::unique_ptr<runtime::Arena> arena) {
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(arena));
 }
 
 GpuArena& ArenaPool::on(c10::Stream stream) {

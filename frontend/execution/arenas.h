@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <unordered_map>
 
@@ -21,8 +22,10 @@ struct GpuArena {
 /// The arenas of one function: as many as it has had programs running at once, and one for each stream.
 class ArenaPool {
  public:
-  std::unique_ptr<runtime::Arena> take();
-  void give_back(std::unique_ptr<runtime::Arena> arena);
+  /// It goes back to the pool at the end of its life.
+  using Loan = std::unique_ptr<runtime::Arena, std::function<void(runtime::Arena*)>>;
+
+  Loan lend();
   GpuArena& on(c10::Stream stream);
 
  private:

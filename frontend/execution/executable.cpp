@@ -75,7 +75,7 @@ void Executable::perform(const CallSite& site, std::span<void* const> operands,
     const auto position = std::ranges::find(site.slots, slot) - site.slots.begin();
     return SlotMemory{storages[position], -lowering_.slots[slot].first()};
   };
-  run_op(*record_[site.op], memory_of, numbers);
+  if (!run_own_code(site.op, memory_of)) run_op(*record_[site.op], memory_of, numbers);
 }
 
 }  // namespace braze::internal

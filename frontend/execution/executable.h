@@ -55,6 +55,8 @@ class Executable {
   ir::Assumptions assumptions_;
 
  private:
+  /// Returns whether it has code of its own for an op that the program calls, and has run that.
+  virtual bool run_own_code(size_t /*op*/, MemoryOf /*memory_of*/) const { return false; }
   virtual c10::DataPtr allocate_result(size_t bytes) const = 0;
   virtual void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments,
                        Perform perform) const = 0;

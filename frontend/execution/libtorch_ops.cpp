@@ -6,8 +6,6 @@
 namespace braze::internal {
 namespace {
 
-using MemoryOf = c10::function_ref<SlotMemory(int32_t)>;
-
 at::Tensor tensor_for(const TensorRef& reference, MemoryOf memory_of) {
   if (reference.slot == TensorRef::kUndefined) return {};
   if (!reference.has_data())

@@ -7,9 +7,10 @@
 // Runs recorded ops through LibTorch.
 namespace braze::internal {
 
+using MemoryOf = c10::function_ref<SlotMemory(int32_t slot)>;
+
 /// Runs one op on the memory of its slots, and leaves its results there.
-void run_op(const RecordedOp& op, c10::function_ref<SlotMemory(int32_t slot)> memory_of,
-            std::span<const Number> numbers);
+void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> numbers);
 
 /// Runs a whole record, and gives its live placeholders memory.
 void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers,

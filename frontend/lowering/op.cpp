@@ -106,7 +106,12 @@ void Op::apply_rule() {
     }
   }
   for (const auto& [invalid, raise] : checks_) memory_.add_check(number_, invalid, raise);
-  for (const auto& [value, target] : writes_) memory_.write(value, target);
+  commit();
+}
+
+void Op::commit() {
+  for (; committed_ < writes_.size(); ++committed_)
+    memory_.write(writes_[committed_].first, writes_[committed_].second);
 }
 
 /// Where operands overlap in part, eager's answer depends on the order in which it visits them.

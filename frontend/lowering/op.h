@@ -31,6 +31,7 @@ class Op {
   /// Only a library has one. Elsewhere, LibTorch draws before the program runs.
   ir::Buffer random_state() const { return memory_.stand_ins().random_state(); }
 
+  bool is_in_library() const { return memory_.stand_ins().number != nullptr; }
   bool is_on_gpu() const { return op_.device.is_cuda(); }
   /// A number, or a tensor that is not on a GPU.
   bool is_on_host(size_t position) const;
@@ -87,6 +88,8 @@ class Op {
   void leave_unset(size_t first) { first_unset_ = first; }
   void update(size_t position, Value value) { write(value, op_.arguments[position].tensors.front()); }
   void write(Value value, const TensorRef& target);
+  /// Does the writes so far now, so that the rule can read its results. It must not refuse the op after this.
+  void commit();
   /// Stops the program, before any later write, if an element of `invalid` is true.
   void check(Value invalid, Check raise) { checks_.emplace_back(invalid, raise); }
 
@@ -98,6 +101,7 @@ class Op {
   GraphMemory& memory_;
   std::vector<std::pair<Value, TensorRef>> writes_;
   std::vector<std::pair<Value, Check>> checks_;
+  size_t committed_ = 0;
   size_t first_unset_ = SIZE_MAX;
 };
 

@@ -132,7 +132,6 @@ class StepMaker {
     const Shape& strides = tensor.placement.steps;
     for (const int64_t dim : by_rising_stride(tensor)) {
       const Size size = tensor.sizes[dim];
-
       if (!strides[dim].is_constant()) std::ignore = strides[dim] < 1;
       if (below) keep_equal(strides[dim], strides[*below]);
       below = dim;
@@ -269,7 +268,6 @@ std::shared_ptr<Pattern> generalize(std::span<const std::shared_ptr<Node>> ends,
                                     bool mirrors_layouts) {
   const ir::SizeScope remembers_arithmetic({});
   auto pattern = std::make_shared<Pattern>();
-
   for (const std::vector<const Node*>& samples : side_by_side(ends)) {
     const Node& last = *samples.back();
     StepMaker maker(samples, guesser, *pattern);

@@ -1,6 +1,7 @@
 #include "frontend/patterns/size_rules.h"
 
 #include "frontend/lowering/op.h"
+#include "frontend/record/scan.h"
 
 namespace braze::internal {
 namespace {
@@ -156,12 +157,9 @@ Shape attended(const Call& call) {
   return {};
 }
 
-/// The steps are unrolled.
-template <size_t Input>
-Shape recurrent(const Call& call) {
-  constexpr int64_t kGates = 4;
-  fixed(call.shape(Input)[0]);
-  return {kGates};
+Shape scanned(const Call& call) {
+  return {scan::note_count(static_cast<scan::Cell>(call.integer(scan::kCell))) *
+          fixed(call.shape(scan::kState)[1])};
 }
 
 struct SizeRule {
@@ -210,8 +208,7 @@ constexpr SizeRule kRules[] = {
     {" _scaled_dot_product_flash_attention_for_cpu ", attended<0>},
     {" _scaled_dot_product_flash_attention_for_cpu_backward ", attended<1>},
     {" _native_multi_head_attention ", [](const Call& call) { return Shape{call.size(3), call.size(4)}; }},
-    {" _lstm_layer ", recurrent<0>},
-    {" _lstm_layer_backward ", recurrent<3>},
+    {" _scan _scan_backward ", scanned},
 };
 
 constexpr std::string_view kVaryingArguments[] = {

@@ -30,6 +30,10 @@ struct IndexArgument {
   bool are_probabilities = false;  ///< Labels from 0 to 1, in place of positions.
 };
 
+/// Runs an op, whose arguments are on the stack, as other ops. Returns false, having done nothing, if the
+/// case is better left to LibTorch.
+using Substitute = bool (*)(torch::jit::Stack& stack);
+
 /// What is known of an op before any call of it.
 struct OpInfo {
   c10::OperatorHandle handle;
@@ -37,6 +41,7 @@ struct OpInfo {
   Treatment treatment = Treatment::Defer;
   const char* reason = "";  ///< Why it is not deferred.
   const Rule* rule = nullptr;
+  Substitute substitute = nullptr;
   size_t argument_count = 0;
   /// Bit i is set if argument i is written, is a Scalar, or holds sizes.
   uint64_t written = 0;
@@ -49,7 +54,6 @@ struct OpInfo {
   bool has_value_dependent_shape = false;  ///< With masks, if it may take them.
   bool ends_host_fill = false;             ///< torch.tensor() calls it once it has written its values.
   bool ends_adam_update = false;
-  bool is_lstm = false;
   bool is_pointwise = false;
   bool may_draw = false;  ///< Whether it is deferred although it may use its GPU's generator.
   std::optional<IndexArgument> index;

@@ -50,6 +50,21 @@ def lockstep(make, mode="default", calls=12, **options):
     return compiled
 
 
+def serve(function, calls, unseen, most_graphs, **options):
+    """After a warm-up on `calls`, the `unseen` ones run compiled code, and need no further graph."""
+    fast = braze.compile(function, **options)
+    for arguments in calls:
+        assert_same(fast(*arguments), function(*arguments))
+        braze.wait(fast)
+    before = braze.stats(fast)
+    for arguments in unseen:
+        assert_same(fast(*arguments), function(*arguments))
+    after = braze.stats(fast)
+    assert after["compiled_calls"] - before["compiled_calls"] == len(unseen), braze.explain(fast)
+    assert after["graphs"] == before["graphs"] <= most_graphs, braze.explain(fast)
+    return fast
+
+
 def skipped_calls(compiled):
     found = re.search(r"(\d+) calls? skipped the host code", braze.explain(compiled))
     return int(found[1]) if found else 0

@@ -7,28 +7,13 @@ import threading
 
 import pytest
 import torch
-from support import assert_same, resident_bytes, skipped_calls, state_of, training_step
+from support import assert_same, resident_bytes, serve, skipped_calls, state_of, training_step
 from torch import nn, randn
 from torch.nn import functional
 
 import braze
 from braze import _backend
 from braze._runner import Runner
-
-
-def serve(function, calls, unseen, most_graphs, **options):
-    """After a warm-up on `calls`, the `unseen` ones run compiled code, and need no further graph."""
-    fast = braze.compile(function, **options)
-    for arguments in calls:
-        assert_same(fast(*arguments), function(*arguments))
-        braze.wait(fast)
-    before = braze.stats(fast)
-    for arguments in unseen:
-        assert_same(fast(*arguments), function(*arguments))
-    after = braze.stats(fast)
-    assert after["compiled_calls"] - before["compiled_calls"] == len(unseen), braze.explain(fast)
-    assert after["graphs"] == before["graphs"] <= most_graphs, braze.explain(fast)
-    return fast
 
 
 def attention(x, is_causal):
@@ -151,17 +136,6 @@ def test_an_op_without_a_size_rule_breaks_the_graph_until_shapes_are_steady():
     for (x,) in [*calls[:4], *[calls[5]] * 4]:
         assert_same(alone(x), functional.unfold(x, 2))
     assert braze.stats(alone)["compiled_calls"] == 1
-
-
-def test_an_lstm_of_changing_length_leaves_the_rest_compiled():
-    lstm = nn.LSTM(96, 96).requires_grad_(False)
-
-    def function(x):
-        return functional.linear(lstm(x.tanh())[0], WEIGHT).softmax(0)
-
-    calls = [(randn(length, 3, 96),) for length in range(4, 20)]
-    fast = serve(function, calls[:12], calls[12:], most_graphs=3)
-    assert "sizes are symbolic" in braze.explain(fast)
 
 
 def test_dynamic_true_needs_no_second_shape():

@@ -1,12 +1,12 @@
 #include "frontend/execution/cpu/cpu_executable.h"
 
-#include <c10/util/ScopeExit.h>
-
 #include "codegen/formulas.h"
+#include "frontend/execution/cpu/loop.h"
 #include "frontend/execution/cpu/output_pool.h"
 #include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/execution/cpu/rehearsal.h"
 #include "frontend/execution/step_timer.h"
+#include "frontend/record/scan.h"
 #include "frontend/support/threads.h"
 #include "runtime/resources.h"
 #include "runtime/sizes.h"
@@ -23,6 +23,7 @@ class CpuExecutable final : public Executable {
     codegen::CompileOptions options = request.settings.compile_options(request.threads);
     options.uses_one_core = request.is_in_background;
     if (!request.may_tune) options.tuning.seconds = 0;
+    const int64_t loop_kernels = compile_loops(options);
     options.tuning.rehearse = [&] { return rehearsal_of(request); };
     codegen::Compilation compilation = codegen::compile(graph, options);
     program_ = std::move(compilation.program);
@@ -38,7 +39,7 @@ class CpuExecutable final : public Executable {
       arena_bytes = sizes[program_.arena_bytes] + (request.threads * sizes[program_.bytes_per_thread]);
       assumptions_.push_back((runtime::memory_limit() / 2) - arena_bytes);
     }
-    summary_ = {.kernels = compilation.kernels,
+    summary_ = {.kernels = compilation.kernels + loop_kernels,
                 .reused_kernels = compilation.reused_kernels,
                 .arena_bytes = arena_bytes.current(),
                 .prepared_bytes = program_.prepared_bytes,
@@ -50,6 +51,24 @@ class CpuExecutable final : public Executable {
 
  private:
   bool is_symbolic() const { return !program_.formulas.empty(); }
+
+  /// For the scans that are not unrolled. Returns the number of their kernels.
+  int64_t compile_loops(codegen::CompileOptions options) {
+    options.tuning.seconds = 0;
+    int64_t kernels = 0;
+    for (const CallSite& site : lowering_.calls) {
+      if (scan::is_scan(record_[site.op]->info->name))
+        kernels += loops_.try_emplace(site.op, *record_[site.op], options).first->second.kernels();
+    }
+    std::erase_if(lowering_.fallbacks,
+                  [](const Fallback& fallback) { return scan::is_scan(fallback.op->name); });
+    return kernels;
+  }
+
+  bool run_own_code(size_t op, MemoryOf memory_of) const override {
+    const auto loop = loops_.find(op);
+    return loop != loops_.end() && loop->second.run(memory_of, *arenas_);
+  }
 
   size_t output_bytes() const {
     size_t bytes = 0;
@@ -87,8 +106,7 @@ class CpuExecutable final : public Executable {
 
   void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments,
                Perform perform) const override {
-    std::unique_ptr<runtime::Arena> arena = arenas_->take();
-    const auto give_back = c10::make_scope_exit([&] { arenas_->give_back(std::move(arena)); });
+    const ArenaPool::Loan arena = arenas_->lend();
     runtime::Host host = libtorch_host();
     host.call = perform;
     PreparedWeights::Copies weights;
@@ -99,6 +117,7 @@ class CpuExecutable final : public Executable {
   }
 
   runtime::Program program_;
+  std::map<size_t, Loop> loops_;  ///< By op.
   std::shared_ptr<const Steps> steps_;
   std::shared_ptr<OutputPool> outputs_;
   std::set<size_t> weights_;                   ///< The arguments that the preparation reads.
