@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "frontend/lowering/cells.h"
+#include "frontend/storage/table.h"
 
 namespace braze::internal {
 namespace {
@@ -24,6 +25,8 @@ class Progress {
  public:
   Progress(const Tensor& state, const Maybe& cells, const Maybe& batch_sizes, int64_t rows, bool descends)
       : state_(state), cells_(cells.value_or(Tensor())), descends_(descends) {
+    // They are made on the host, and never written.
+    const OwnAccess own;
     std::span<const int64_t> sizes;
     if (batch_sizes)
       sizes = {batch_sizes->const_data_ptr<int64_t>(), static_cast<size_t>(batch_sizes->numel())};

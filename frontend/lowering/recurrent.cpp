@@ -8,7 +8,7 @@ namespace {
 using namespace scan;
 
 /// Steps share their kernels, but each goes through the passes.
-constexpr int64_t kMaxUnrolledSteps = 64;
+constexpr int64_t kMaxUnrolledSteps = 256;
 
 class Unroller {
  public:

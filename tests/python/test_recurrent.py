@@ -56,7 +56,7 @@ def lengths_up_to(longest, batch):
         *itertools.product(["lstm"], LAYERS, [(1, 1, 1), (5, 1, 16), (9, 13, 35)]),
         *itertools.product(["gru", "tanh", "relu"], LAYERS, [(4, 7, 19)]),
         ("gru", "plain", (1, 1, 1)),
-        ("gru", "plain", (70, 2, 8)),
+        ("gru", "plain", (270, 2, 8)),
     ],
 )
 def test_results_and_all_gradients(cell, kind, size):
