@@ -205,7 +205,7 @@ def test_second_derivatives(cell, lengths):
 
         return function, lambda f, call: f(*inputs_for(layer, 4, 3, torch.float64))
 
-    lockstep(make, calls=3)
+    lockstep(make, calls=4)
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
