@@ -31,6 +31,7 @@ class CpuExecutable final : public Executable {
       weights_.insert(step.operands.begin(), step.operands.end());
     weights_.erase(weights_.lower_bound(lowering_.arguments.size()), weights_.end());
     if (!program_.preparation.empty()) prepared_ = std::make_unique<PreparedWeights>(program_);
+    if (prepared_ && request.is_in_background) prepared_->take_memory();
 
     outputs_ = std::make_shared<OutputPool>(output_bytes(), /*sizes_vary=*/is_symbolic());
     ir::Size arena_bytes = program_.arena_size(request.threads);

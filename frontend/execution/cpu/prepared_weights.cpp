@@ -7,9 +7,11 @@
 namespace braze::internal {
 
 struct PreparedWeights::Copy {
+  explicit Copy(int64_t size) : data(memory.reserve(size)), bytes(size) {}
+
   runtime::Arena memory;
-  std::byte* data = nullptr;
-  int64_t bytes = 0;
+  std::byte* data;
+  int64_t bytes;
   std::vector<Stamp> stamps;  ///< Of the sources that it was made of.
 };
 
@@ -33,6 +35,12 @@ struct Store {
   ForkSafeMutex mutex;  ///< Also guards which shelves the programs use.
   Shelves shelves;
   int64_t runs = 0;
+
+  bool has_recipe(const std::vector<int64_t>& recipe) {
+    const std::scoped_lock lock(mutex);
+    const auto first = shelves.lower_bound({recipe, {}});
+    return first != shelves.end() && first->first.first == recipe;
+  }
 
   /// Spares those used in `run` or later.
   void keep_to(int64_t limit, int64_t run) {
@@ -68,6 +76,7 @@ bool is_part_of(const std::vector<T>& own, const std::vector<T>& all, const Pack
 struct PreparedWeights::Use {
   Pack pack;
   std::optional<Shelves::iterator> place;
+  std::shared_ptr<Copy> spare;  ///< Until the first run.
 
   /// Returns the copy if nobody else had a use for it.
   std::shared_ptr<Copy> leave() {
@@ -100,6 +109,14 @@ PreparedWeights::~PreparedWeights() {
   for (Use& use : uses_) use.leave();
 }
 
+void PreparedWeights::take_memory() {
+  for (Use& use : uses_) {
+    if (store().has_recipe(use.pack.recipe)) continue;
+    use.spare = std::make_shared<Copy>(use.pack.bytes);
+    std::fill_n(use.spare->data, use.pack.bytes, std::byte());
+  }
+}
+
 PreparedWeights::Copies PreparedWeights::provide(c10::function_ref<std::vector<Stamp>()> stamp,
                                                  std::vector<void*>& arguments, const runtime::Host& host) {
   const std::vector<Stamp> stamps = stamp();
@@ -112,6 +129,7 @@ PreparedWeights::Copies PreparedWeights::provide(c10::function_ref<std::vector<S
     for (size_t i = 0; i < uses_.size(); ++i) {
       Shelf& shelf = uses_[i].shelf_for(arguments);
       shelf.last_use = run;
+      copies[i] = std::move(uses_[i].spare);
       if (shelf.copy && is_part_of(shelf.copy->stamps, stamps, uses_[i].pack)) {
         copies[i] = shelf.copy;
         continue;
@@ -124,11 +142,7 @@ PreparedWeights::Copies PreparedWeights::provide(c10::function_ref<std::vector<S
   arguments.resize(program_.argument_count);
   for (size_t i = 0; i < uses_.size(); ++i) {
     const Pack& pack = uses_[i].pack;
-    if (!copies[i]) {
-      copies[i] = std::make_shared<Copy>();
-      copies[i]->data = copies[i]->memory.reserve(pack.bytes);
-      copies[i]->bytes = pack.bytes;
-    }
+    if (!copies[i]) copies[i] = std::make_shared<Copy>(pack.bytes);
     for (const Pack::Buffer& buffer : pack.buffers)
       arguments[buffer.argument] = copies[i]->data + buffer.offset;
   }

@@ -21,6 +21,10 @@ class PreparedWeights {
   PreparedWeights& operator=(const PreparedWeights&) = delete;
   ~PreparedWeights();
 
+  /// Takes the memory for the copies that no other program seems to have. Its page faults cost many times as
+  /// much as filling it, and would hold up the first run.
+  void take_memory();
+
   /// Brings the copies up to date with the arguments, whose stamps `stamp` gives, and appends their buffers
   /// to them. The caller holds the result while it runs the program.
   Copies provide(c10::function_ref<std::vector<Stamp>()> stamp, std::vector<void*>& arguments,
