@@ -107,7 +107,13 @@ std::shared_ptr<Executable> Records::find_exact(Node& end, const Liveness& liven
 
 bool Records::affords_compile(const Node& end) {
   const std::scoped_lock lock(mutex_);
-  if (end.is_left_to_libtorch || (end.is_symbolic && end.graphs.size() >= kMaxGraphsOfPattern)) return false;
+  if (end.is_left_to_libtorch) return false;
+  if (end.is_symbolic && end.graphs.size() >= kMaxGraphsOfPattern) {
+    ledger_.notes.insert(c10::str("A run of ops has reached its limit of ", kMaxGraphsOfPattern,
+                                  " symbolic graphs, so LibTorch runs the calls that fit none of them. Keep "
+                                  "the same results from call to call, and pad the smallest inputs."));
+    return false;
+  }
   const bool affords = account_.affords_compile(end.runs_in_a_row, is_exact());
   if (!affords) ++ledger_.declined_compiles;
   return affords;

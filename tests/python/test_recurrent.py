@@ -213,6 +213,15 @@ def test_projections_run_as_their_cells():
     lockstep(lambda: (nn.LSTM(7, 9, proj_size=4), lambda f, call: f(torch.randn(5, 3, 7))), calls=3)
 
 
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_a_library_takes_any_batch(cell, tmp_path):
+    layer = CELLS[cell](7, 9, batch_first=True, bidirectional=True).requires_grad_(False)
+    batch = {0: torch.export.Dim("batch", min=2, max=9)}
+    braze.export(layer, (torch.randn(3, 4, 7),), tmp_path / "layer.so", dynamic_shapes=(batch,))
+    x = torch.randn(7, 4, 7)
+    assert_same(tree_leaves(braze.load(tmp_path / "layer.so")(x)), tree_leaves(layer(x)))
+
+
 def test_a_weight_of_the_wrong_shape_raises():
     layer = nn.LSTM(7, 9).double()
     layer.weight_hh_l0.data = torch.randn(36, 8).double()
