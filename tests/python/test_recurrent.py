@@ -219,7 +219,8 @@ def test_a_library_takes_any_batch(cell, tmp_path):
     batch = {0: torch.export.Dim("batch", min=2, max=9)}
     braze.export(layer, (torch.randn(3, 4, 7),), tmp_path / "layer.so", dynamic_shapes=(batch,))
     x = torch.randn(7, 4, 7)
-    assert_same(tree_leaves(braze.load(tmp_path / "layer.so")(x)), tree_leaves(layer(x)))
+    expected = [part.contiguous() for part in tree_leaves(layer(x))]
+    assert_same(tree_leaves(braze.load(tmp_path / "layer.so")(x)), expected)
 
 
 def test_a_weight_of_the_wrong_shape_raises():
