@@ -159,7 +159,8 @@ Value interpolate(Op& op, bool is_gradient, bool is_cubic) {
           require(step == 1 || op.flag(align_corners), "eager's use of its scale depends on its kernel");
           return std::nullopt;
         }
-        require(inputs < outputs || inputs > outputs, "its sizes are equal by chance");
+        require(!step || op.flag(align_corners) || inputs < outputs || inputs > outputs,
+                "its sizes are equal by chance");
         const int64_t taps = is_cubic ? 4 : 2;
         const Value output = cast(output_numbers(op, outputs, taps), element);
         Value source = op.flag(align_corners)
@@ -169,7 +170,11 @@ Value interpolate(Op& op, bool is_gradient, bool is_cubic) {
         const Value before = minimum(ir::map("floor", {source}), inputs - 1);
         const Value offset = cast(tap_numbers(op, outputs, taps), element) - (is_cubic ? 1 : 0);
         const Value distance = abs(minimum(source - before, 1) - offset);
-        return Taps{cast(before + offset, Element::I64), is_cubic ? cubic_weight(distance) : 1 - distance};
+        Taps result{cast(before + offset, Element::I64), is_cubic ? cubic_weight(distance) : 1 - distance};
+        // A call whose sizes happen to be equal copies, so no infinity spreads to its neighbours.
+        if (!is_surely_below(inputs, outputs) && !is_surely_below(outputs, inputs))
+          result.counts = unequal(op.graph().number(Element::I64, inputs), outputs) | equal(distance, 0);
+        return result;
       });
 }
 

@@ -138,6 +138,20 @@ def test_an_op_without_a_size_rule_breaks_the_graph_until_shapes_are_steady():
     assert braze.stats(alone)["compiled_calls"] == 1
 
 
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("kind", ["bilinear", "bicubic"])
+def test_one_graph_enlarges_shrinks_and_copies(kind, align_corners):
+    picture = randn(2, 3, 14, 14, dtype=torch.float64, requires_grad=True)
+
+    def function(weights):
+        resized = functional.interpolate(picture, weights.shape, mode=kind, align_corners=align_corners)
+        return resized, torch.autograd.grad((resized * weights).sum(), picture)
+
+    sizes = [(20, 17), (16, 25), (31, 19), (18, 22), (5, 23), (14, 9), (7, 6), (21, 14), (14, 14)]
+    calls = [(randn(size, dtype=torch.float64),) for size in sizes]
+    assert braze.stats(serve(function, calls[:4], calls[4:], most_graphs=1))["fallback_ops"] == {}
+
+
 def test_dynamic_true_needs_no_second_shape():
     model = nn.Sequential(nn.Linear(12, 20), nn.ReLU()).requires_grad_(False)
     calls = [(randn(5, 7, 12),)] * 2
