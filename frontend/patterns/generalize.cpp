@@ -92,7 +92,9 @@ class StepMaker {
       for (Size& size : item.sizes) {
         size = settle(position++, name, [&](const Samples& values) -> std::optional<Size> {
           if (is_steady(values) && !may_vary(*op_.info, number)) return values[0];
-          return guesser_.guess_dim(values, TensorRef::kEmpty);
+          // Group norm takes the product of its input's last dims.
+          return guesser_.guess_dim(values,
+                                    name == "HxW" ? op_.arguments[0].tensors[0].slot : TensorRef::kEmpty);
         });
         guesser_.note_dim(size);
       }

@@ -152,6 +152,14 @@ def test_one_graph_enlarges_shrinks_and_copies(kind, align_corners):
     assert braze.stats(serve(function, calls[:4], calls[4:], most_graphs=1))["fallback_ops"] == {}
 
 
+def test_group_norm_stays_compiled_after_many_strides():
+    stages = [(nn.Conv2d(4, 4, 3, stride=2, padding=1), nn.GroupNorm(2, 4)) for _ in range(6)]
+    model = nn.Sequential(*(layer for stage in stages for layer in stage)).double().requires_grad_(False)
+    sizes = [(200, 330), (270, 450), (390, 140), (460, 270), (333, 211), (150, 400)]
+    calls = [(randn(1, 4, *size, dtype=torch.float64),) for size in sizes]
+    assert braze.stats(serve(model, calls[:5], calls[5:], most_graphs=1))["fallback_ops"] == {}
+
+
 def test_dynamic_true_needs_no_second_shape():
     model = nn.Sequential(nn.Linear(12, 20), nn.ReLU()).requires_grad_(False)
     calls = [(randn(5, 7, 12),)] * 2
