@@ -83,6 +83,8 @@ bool pad_by_positions(torch::jit::Stack& stack) {
   if (batch_sizes.empty() || steps < std::ssize(batch_sizes) ||
       !scan::are_batch_sizes(batch_sizes, batch_sizes.front(), rows.size(0)))
     return false;
+  // Autocast has a rule for index_copy, and none for the op that this stands for.
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const int64_t batch = batch_sizes.front();
   Dims shape = rows.sizes().vec();
   shape.front() = steps * batch;

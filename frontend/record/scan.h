@@ -24,11 +24,13 @@ enum Argument : uint8_t {
   kBatchSizes,  ///< Of a packed sequence.
   kCell,
   kReverse,
-  kSequence,      ///< The projected inputs, or the gradient of the outputs.
-  kBias,          ///< Forward, of a GRU. The other cells have it in the projected inputs.
-  kTakesNotes,    ///< Forward.
-  kNotes = kBias  ///< Backward.
+  kSequence,    ///< The projected inputs, or the gradient of the outputs.
+  kBias,        ///< Forward, of a GRU. The other cells have it in the projected inputs.
+  kTakesNotes,  ///< Forward.
 };
+
+/// Backward.
+inline constexpr Argument kNotes = kBias;
 
 enum Result : uint8_t {
   kLastState,

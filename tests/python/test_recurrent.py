@@ -127,6 +127,13 @@ def test_packing_of_longer_padding_and_any_rows(context, shape):
     lockstep(lambda: (function, drive), calls=4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_autocast_leaves_padding_alone(dtype):
+    packed = rnn.pack_padded_sequence(torch.randn(5, 3, 4, dtype=dtype), [5, 2, 1])
+    function = torch.autocast("cpu")(rnn.pad_packed_sequence)
+    lockstep(lambda: (function, lambda f, call: f(packed)), calls=4)
+
+
 @pytest.mark.parametrize("lengths", [[3, 0], [2, 3], [3, 2, 1], [[3, 2]]])
 def test_bad_lengths_raise_as_in_eager(lengths):
     arguments = torch.randn(3, 2, 4), torch.tensor(lengths)

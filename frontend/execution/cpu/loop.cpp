@@ -97,6 +97,7 @@ bool Loop::run(MemoryOf memory_of, ArenaPool& arenas) const {
     }
   }
   std::vector<void*> starts;
+  starts.reserve(program_.argument_count);
   for (const Operand& operand : operands_) starts.push_back(address_of(*operand.tensor, memory_of));
 
   const runtime::Host host = libtorch_host();
