@@ -30,12 +30,11 @@ Tensor positions_of(const Dims& batch_sizes, int64_t step_stride, int64_t batch_
   return host_tensor(positions);
 }
 
-bool has_rows(const Tensor& tensor, int64_t rank) {
-  return is_plain_on_cpu(tensor) && tensor.dim() >= rank && tensor.numel() > 0 &&
-         !tensor._fw_grad(0).defined();
-}
-
 }  // namespace
+
+bool suits_substitutes(const Tensor& tensor) {
+  return is_plain_on_cpu(tensor) && tensor.numel() > 0 && !tensor._fw_grad(0).defined();
+}
 
 Dims read_counts(const Tensor& counts) {
   Recorder* recorder = Recorder::current();
@@ -59,7 +58,7 @@ bool pack_by_positions(torch::jit::Stack& stack) {
   const Arguments arguments = torch::jit::last(stack, 3);
   const Tensor& padded = arguments[0].toTensor();
   const bool is_batch_first = arguments[2].toBool();
-  if (!has_rows(padded, 2)) return false;
+  if (!suits_substitutes(padded) || padded.dim() < 2) return false;
   const int64_t steps = padded.size(is_batch_first ? 1 : 0);
   const int64_t batch = padded.size(is_batch_first ? 0 : 1);
   const Dims lengths = read_counts(arguments[1].toTensor());
@@ -77,7 +76,7 @@ bool pack_by_positions(torch::jit::Stack& stack) {
 bool pad_by_positions(torch::jit::Stack& stack) {
   const Arguments arguments = torch::jit::last(stack, 5);
   const Tensor& rows = arguments[0].toTensor();
-  if (!has_rows(rows, 1)) return false;
+  if (!suits_substitutes(rows) || rows.dim() < 1) return false;
   const Dims batch_sizes = read_counts(arguments[1].toTensor());
   const int64_t steps = arguments[4].toInt() > 0 ? arguments[4].toInt() : std::ssize(batch_sizes);
   if (batch_sizes.empty() || steps < std::ssize(batch_sizes) ||

@@ -11,6 +11,9 @@ namespace braze::internal {
 bool pack_by_positions(torch::jit::Stack& stack);
 bool pad_by_positions(torch::jit::Stack& stack);
 
+/// Empty tensors and forward-mode derivatives are LibTorch's cases.
+bool suits_substitutes(const at::Tensor& tensor);
+
 /// The values of a sequence's lengths or batch sizes. Empty if the case is LibTorch's.
 ir::Dims read_counts(const at::Tensor& counts);
 

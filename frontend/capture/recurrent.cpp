@@ -93,8 +93,8 @@ bool run_by_layers(scan::Cell cell, bool is_packed, torch::jit::Stack& stack) {
   const c10::ScalarType dtype = network.input.scalar_type();
   bool suits = dtype == c10::kFloat || dtype == c10::kDouble;
   for_each_tensor(arguments, [&](const Tensor& tensor, size_t position) {
-    suits = suits && is_plain_on_cpu(tensor) && tensor.numel() > 0 && !tensor._fw_grad(0).defined() &&
-            (tensor.scalar_type() == dtype || (is_packed && position == 1));
+    suits =
+        suits && suits_substitutes(tensor) && (tensor.scalar_type() == dtype || (is_packed && position == 1));
   });
   if (!suits || !network.has_ordinary_shapes(is_packed)) return false;
   Tensor batch_sizes;
