@@ -152,6 +152,20 @@ def test_one_graph_enlarges_shrinks_and_copies(kind, align_corners):
     assert braze.stats(serve(function, calls[:4], calls[4:], most_graphs=1))["fallback_ops"] == {}
 
 
+def test_interpolating_to_the_same_size_spreads_no_infinity():
+    picture = randn(1, 2, 14, 14)
+
+    def function(like):
+        return functional.interpolate(picture, like.shape, mode="bilinear")
+
+    calls = [(randn(size),) for size in [(20, 17), (16, 25), (31, 19), (18, 22), (14, 14)]]
+    fast = serve(function, calls[:4], calls[4:], most_graphs=1)
+    picture[0, 0, 5, 5] = torch.inf
+    before = braze.stats(fast)["compiled_calls"]
+    assert_same(fast(*calls[4]).isfinite(), function(*calls[4]).isfinite())
+    assert braze.stats(fast)["compiled_calls"] == before + 1
+
+
 def test_group_norm_stays_compiled_after_many_strides():
     stages = [(nn.Conv2d(4, 4, 3, stride=2, padding=1), nn.GroupNorm(2, 4)) for _ in range(6)]
     model = nn.Sequential(*(layer for stage in stages for layer in stage)).double().requires_grad_(False)
