@@ -1,6 +1,7 @@
 """One graph for sizes that change."""
 
 import copy
+import ctypes
 import pickle
 import random
 import threading
@@ -215,13 +216,15 @@ def test_a_shape_that_stays_is_replayed_again():
 def test_memory_is_flat_over_random_shapes(threads):
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.LayerNorm(32)).requires_grad_(False)
     fast, marks, faults = braze.compile(model), [], []
+    # Eager's float32 GELU keeps a oneDNN kernel for each shape, and so would grow by itself.
+    exact = copy.deepcopy(model).double()
 
     def work(seed):
         choose = random.Random(seed)
         for count in range(3000 // threads):
             x = randn(choose.randint(1, 9), choose.randint(1, 60), 16)
             result = fast(x)
-            if count % 50 == 0 and not torch.allclose(result, model(x), atol=1e-4):
+            if count % 50 == 0 and not torch.allclose(result.double(), exact(x.double()), atol=1e-4):
                 faults.append(x.shape)
 
     for lap in range(3):
@@ -230,6 +233,8 @@ def test_memory_is_flat_over_random_shapes(threads):
             worker.start()
         for worker in workers:
             worker.join()
+        # Which free pages of the heap are resident depends on the tests before this one.
+        ctypes.CDLL(None).malloc_trim(0)
         marks.append(resident_bytes())
     assert not faults
     assert marks[2] - marks[1] < 3_000_000
