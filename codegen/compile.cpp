@@ -1,5 +1,7 @@
 #include "codegen/compile.h"
 
+#include <llvm/TargetParser/Host.h>
+
 #include "codegen/assemble.h"
 #include "codegen/pass_runner.h"
 #include "codegen/stages.h"
@@ -52,5 +54,7 @@ Compilation compile(ir::Graph& graph, const CompileOptions& options) {
   });
   return compilation;
 }
+
+bool host_has_amx() { return llvm::sys::getHostCPUFeatures().lookup("amx-bf16"); }
 
 }  // namespace braze::codegen

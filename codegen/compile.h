@@ -47,4 +47,6 @@ struct Compilation {
 /// Runs the passes on the graph and loads machine code for it. Throws std::exception on any failure.
 Compilation compile(ir::Graph& graph, const CompileOptions& options);
 
+bool host_has_amx();
+
 }  // namespace braze::codegen

@@ -1,6 +1,7 @@
 #include "codegen/memory.h"
 
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
 
 #include "codegen/scalar_rules.h"
@@ -30,6 +31,15 @@ Position with_lane_numbers(Emitter& emit, Position position, const Lanes& lanes)
 
 Value full_mask(Emitter& emit, Value mask, int64_t width) {
   return emit.splat(mask ? mask : emit.number(emit.getI1Type(), 1), width);
+}
+
+/// The two loads overlap by one element, so that the second ends at the last that is wanted.
+Value load_every_other(Emitter& emit, const Pointer& pointer, int64_t width) {
+  const Value first = load_vector(emit, pointer, width);
+  const Value second = load_vector(emit, pointer.plus(emit, width - 1), width);
+  ir::Dims lanes;
+  for (int64_t place = 0; place < 2 * width; place += 2) lanes.push_back(place < width ? place : place + 1);
+  return emit.make<mlir::vector::ShuffleOp>(first, second, lanes);
 }
 
 }  // namespace
@@ -131,10 +141,12 @@ Value load(Emitter& emit, const Pointer& buffer, const ir::Access& access, const
   const auto inside = [&]() -> Values {
     Pointer pointer = at(position);
     if (!varies) return {emit.splat(load_scalar(emit, pointer), lanes.width)};
-    if (const ir::Size stride = access.stride(lanes.dim); stride != 1) {
-      pointer = pointer.plus(emit, emit.multiply(emit.lane_numbers(lanes.width), stride));
-    }
-    return {load_vector(emit, pointer, lanes.width, emit_mask(emit, lanes))};
+    const Value mask = emit_mask(emit, lanes);
+    const ir::Size stride = access.stride(lanes.dim);
+    if (stride == 2 && !mask && !emit.calls_libdevice())
+      return {load_every_other(emit, pointer, lanes.width)};
+    if (stride != 1) pointer = pointer.plus(emit, emit.multiply(emit.lane_numbers(lanes.width), stride));
+    return {load_vector(emit, pointer, lanes.width, mask)};
   };
   const Value guards = emit_guards(emit, access.guards, position);
   return (guards ? emit.choose(guards, inside, [&] { return Values{fill()}; }) : inside()).front();

@@ -21,6 +21,7 @@ void for_each_origin(mlir::Location location, llvm::function_ref<void(Part, llvm
 
 std::string loops_of(Body body) {
   const char* loops = body.reductions.empty() ? "elementwise" : "reduction";
+  if (!body.reductions.empty() && body.reductions.front().getStream()) loops = "stream";
   const char* kind = body.contraction ? "contraction" : loops;
   std::erase(body.domain, 1);
   std::string text;

@@ -12,10 +12,10 @@ add_library(braze_frontend OBJECT
   export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
   export/variants.cpp
-  lowering/activations.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
+  lowering/activations.cpp lowering/amx.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
   lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp
-  lowering/pooling.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
+  lowering/pooling.cpp lowering/quantized.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
   lowering/rules.cpp
   measure/compare.cpp measure/profile.cpp measure/table.cpp
   patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp

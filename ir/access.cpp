@@ -148,6 +148,15 @@ Access access_of(mlir::Value value) {
   return access;
 }
 
+int64_t elements_reached(mlir::Value value) {
+  const Access access = access_of(value);
+  int64_t elements = 1;
+  for (int64_t dim = 0; dim < rank_of(value); ++dim) {
+    if (access.depends_on(dim)) elements *= shape_of(value)[dim].hint();
+  }
+  return elements;
+}
+
 Dims order_by_stride(const Index& address, Sizes shape) {
   const auto reach = [&](int64_t dim) {
     int64_t stride = std::abs(address.linear.step(dim).current());

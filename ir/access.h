@@ -60,6 +60,9 @@ std::vector<Guard> guards_of(ViewOp view);
 bool can_resolve(mlir::Value value);
 Access access_of(mlir::Value value);
 
+/// How many different elements a value has once its views are looked through, at the hints.
+int64_t elements_reached(mlir::Value value);
+
 /// The dims from the largest stride to the smallest. Those that do not move the address come first.
 Dims order_by_stride(const Index& address, Sizes shape);
 

@@ -284,7 +284,8 @@ Value max(Value input, Ints axes) { return reduce(ReduceKind::Max, input, axes);
 Value min(Value input, Ints axes) { return reduce(ReduceKind::Min, input, axes); }
 
 Value contract(Value lhs, Value rhs, const Contraction& dims) {
-  require(is_float(lhs.element()) && lhs.element() == rhs.element(), "it is not generated for this type");
+  require((is_float(lhs.element()) || lhs.element() == Element::I32) && lhs.element() == rhs.element(),
+          "it is not generated for this type");
   Graph& graph = lhs.graph();
   Shape shape = lhs.shape();
   shape.resize(dims.result_rank);
@@ -293,7 +294,7 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
       dims.triangle.empty() ? nullptr : graph.state().builder.getDenseI64ArrayAttr(dims.triangle);
   const Value result = create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs),
                                           unwrap(rhs), Dims{dims.rhs_channel, dims.lhs_channel}, batch,
-                                          triangle, nullptr, nullptr, nullptr, nullptr);
+                                          triangle, nullptr, nullptr, nullptr, nullptr, nullptr);
   if (!dims.convolution.empty())
     unwrap(result).getDefiningOp()->setAttr(kConvolutionAttribute,
                                             graph.state().builder.getDenseI64ArrayAttr(dims.convolution));

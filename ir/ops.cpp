@@ -149,7 +149,7 @@ mlir::Value create_map(mlir::OpBuilder& builder, mlir::Location location, MapKin
 mlir::Value create_reduce(mlir::OpBuilder& builder, mlir::Location location, ReduceKind kind,
                           mlir::Value input, llvm::ArrayRef<int64_t> axes) {
   const auto type = tensor_type(without_axes(shape_of(input), axes), element_of(input));
-  return ReduceOp::create(builder, location, type, kind, input, axes, nullptr);
+  return ReduceOp::create(builder, location, type, kind, input, axes, nullptr, nullptr, nullptr);
 }
 
 mlir::Value create_alloc(mlir::OpBuilder& builder, mlir::Location location, mlir::Type element, Size size) {
@@ -325,6 +325,11 @@ LogicalResult MapOp::verify() {
   return verify_order(*this);
 }
 
+static mlir::Type sum_type(mlir::MLIRContext* context, Terms terms) {
+  mlir::Builder builder(context);
+  return terms == Terms::BF16_Pairs ? mlir::Type(builder.getF32Type()) : builder.getI32Type();
+}
+
 LogicalResult ReduceOp::verify() {
   int64_t previous = -1;
   for (const int64_t axis : getAxes()) {
@@ -337,15 +342,30 @@ LogicalResult ReduceOp::verify() {
     return emitOpError("needs a result like its input without the axes");
   }
   if (element_of(*this).isInteger(1)) return emitOpError("does not apply to booleans");
+  if (const auto stream = getStream()) {
+    const int64_t kept = rank_of(*this);
+    if (getKind() != ReduceKind::Sum || getAxes().empty() || getAxes().front() != kept ||
+        stream->size() != 2 || stream->front() < 0 || stream->front() >= kept ||
+        (stream->back() != stream->front() && stream->back() != getAxes().back()))
+      return emitOpError("can stream only a sum of trailing dims, along a dim of its result or the last");
+  }
+  if (getTerms() &&
+      (!getStream() || getStreamAttr()[0] == getStreamAttr()[1] || getTerms() > Terms::I16_Pairs ||
+       element_of(*this) != sum_type(getContext(), getTermsAttr().getValue())))
+    return emitOpError("can take terms only as pairs of its type, in streamed dots");
   return verify_order(*this);
 }
 
 LogicalResult ContractOp::verify() {
   const llvm::ArrayRef<Size> loops = shape_of(getLhs());
-  if (getLhs().getType() != getRhs().getType() || element_of(*this) != element_of(getLhs()) ||
-      !llvm::isa<mlir::FloatType>(element_of(*this))) {
-    return emitOpError("needs operands of one shape, and one float type throughout");
-  }
+  const mlir::Type factor = element_of(getLhs());
+  const bool types_fit =
+      getTerms()
+          ? factor.isInteger(32) && element_of(*this) == sum_type(getContext(), getTermsAttr().getValue())
+          : element_of(*this) == factor && (factor.isFloat() || factor.isInteger(32));
+  if (getLhs().getType() != getRhs().getType() || !types_fit)
+    return emitOpError(
+        "needs operands of one shape, and one float type or i32 throughout, or words of its terms");
   if (loops.take_front(rank_of(*this)) != shape_of(*this)) {
     return emitOpError("needs a result with the operands' leading dims");
   }

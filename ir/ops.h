@@ -63,6 +63,11 @@ inline int64_t bytes_of(mlir::Type element) { return ceil_div(element.getIntOrFl
 inline bool widens(MapKind kind) { return kind == MapKind::From_BF16 || kind == MapKind::From_F16; }
 inline bool narrows(MapKind kind) { return kind == MapKind::To_BF16 || kind == MapKind::To_F16; }
 
+/// Whether it takes about as long as a load.
+inline bool is_cheap(MapKind kind) { return kind != MapKind::Div && kind < MapKind::Philox; }
+
+inline int64_t terms_in_word(Terms terms) { return terms <= Terms::I16_Pairs ? 2 : 4; }
+
 /// Whether a map of this kind is defined on elements of `type`.
 bool accepts(MapKind kind, mlir::Type type);
 
@@ -88,6 +93,10 @@ inline Linear to_linear(llvm::ArrayRef<Size> placement) {
 }
 
 mlir::TypedAttr number_attribute(mlir::Type type, double value);
+inline bool is_number(mlir::Value value, double number) {
+  auto constant = value.getDefiningOp<ConstantOp>();
+  return constant && constant.getValue() == number_attribute(element_of(value), number);
+}
 
 /// A view without padding.
 mlir::Value create_view(mlir::OpBuilder& builder, mlir::Value source, llvm::ArrayRef<Size> shape,

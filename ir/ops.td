@@ -42,6 +42,10 @@ def Braze_MapKind : Braze_Enum<"MapKind", [
 def Braze_ReduceKind : Braze_Enum<"ReduceKind", ["Sum", "Max", "Min", "Product"]>;
 def Braze_MoveKind : Braze_Enum<"MoveKind", ["Gather", "Scatter", "Scatter_Add", "Running_Sum", "Running_Product"]>;
 
+// The narrow terms that one instruction multiplies and adds for each 32 bits of its factors. Of quads, the first
+// format is that of the first factor. Pairs of bfloat16 take subnormal numbers for zero.
+def Braze_Terms : Braze_Enum<"Terms", ["BF16_Pairs", "I16_Pairs", "U8_I8_Quads", "I8_U8_Quads"]>;
+
 class Braze_Op<string mnemonic, list<Trait> traits = []> : Op<Braze_Dialect, mnemonic, traits> {
   let hasVerifier = 1;
 }
@@ -151,8 +155,14 @@ def Braze_MapOp : Braze_Op<"map", [Pure]> {
 
 def Braze_ReduceOp : Braze_Op<"reduce", [Pure]> {
   let summary = "Combines the elements along `axes`, which the result lacks";
+  let description = [{
+    With `stream = [column, lane]`, it is a matmul of few rows: a sum over the trailing dims of products whose
+    second factor alone varies along `column`. Vectors run along `lane`, which is that dim or the last. Each
+    product is fused with its addition. `terms` says that the factors of such dots fit that instruction.
+  }];
   let arguments = (ins Braze_ReduceKind:$kind, Braze_Tensor:$input, DenseI64ArrayAttr:$axes,
-                       OptionalAttr<DenseI64ArrayAttr>:$order);
+                       OptionalAttr<DenseI64ArrayAttr>:$order, OptionalAttr<DenseI64ArrayAttr>:$stream,
+                       OptionalAttr<Braze_Terms>:$terms);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat = "$kind $input `over` $axes attr-dict `:` type($input) `->` type($result)";
 }
@@ -163,7 +173,8 @@ def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
     Both operands span the whole loop nest, as views; matmul and the three convolutions differ in those
     views alone. `channels` names two dims: the one that only `rhs` varies along, then the channel dim of
     `lhs`. A convolution also names its `batch` dim. With `triangle = [a, b]`, the terms where dim b is past
-    dim a may be left out: they are zero, or their sums are not used.
+    dim a may be left out: they are zero, or their sums are not used. With `terms`, each operand is an i32
+    that holds several terms.
 
     Layout assignment sets `columns`, the width of a register tile along `channels[0]`, and
     `dot` if vectors are to run along that summed dim instead of along the columns. `knobs` overrule the
@@ -172,7 +183,8 @@ def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
   let arguments = (ins Braze_Tensor:$lhs, Braze_Tensor:$rhs, DenseI64ArrayAttr:$channels,
                        OptionalAttr<I64Attr>:$batch, OptionalAttr<DenseI64ArrayAttr>:$triangle,
                        OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
-                       OptionalAttr<DenseI64ArrayAttr>:$order, OptionalAttr<DenseI64ArrayAttr>:$knobs);
+                       OptionalAttr<DenseI64ArrayAttr>:$order, OptionalAttr<DenseI64ArrayAttr>:$knobs,
+                       OptionalAttr<Braze_Terms>:$terms);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat =
       "$lhs `,` $rhs `channels` $channels attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";

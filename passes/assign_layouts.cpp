@@ -22,7 +22,7 @@ class Propagation {
 
   void visit(mlir::Operation* op) {
     if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
-      Value result = try_winograd(contract, target_);
+      Value result = contract.getTerms() ? nullptr : try_winograd(contract, target_);
       if (result) {
         contract.replaceAllUsesWith(result);
       } else {
@@ -41,6 +41,10 @@ class Propagation {
       Dims order = order_of(reduce.getInput());
       std::erase_if(order, [&](int64_t dim) { return llvm::is_contained(axes, dim); });
       for (int64_t& dim : order) dim -= llvm::lower_bound(axes, dim) - axes.begin();
+      if (reduce.getStream()) {
+        order = sequence(rank_of(reduce));
+        move_inward(order, reduce.getStreamAttr()[0]);
+      }
       reduce.setOrder(llvm::ArrayRef(order));
       origins_[reduce] = origin_of(reduce.getInput());
     } else if (auto write = llvm::dyn_cast<WriteOp>(op);
@@ -64,7 +68,7 @@ class Propagation {
       const Access access = access_of(input);
       const int64_t distinct = say(input).first;
       if (distinct == 0 || !access.is_strided() || access.is_streamed_along(inner) ||
-          kReusesToCopy * distinct > size_of(map).hint()) {
+          access.stride(inner) == 2 || kReusesToCopy * distinct > size_of(map).hint()) {
         continue;
       }
       mlir::OpBuilder builder(map);
@@ -82,12 +86,7 @@ class Propagation {
   std::pair<int64_t, Origin> say(Value value) const {
     const Origin origin = origin_of(value);
     if (origin == Origin::Nowhere || is_uniform(value)) return {0, origin};
-    const Access access = access_of(value);
-    int64_t distinct = 1;
-    for (int64_t dim = 0; dim < rank_of(value); ++dim) {
-      if (access.depends_on(dim)) distinct *= shape_of(value)[dim].hint();
-    }
-    return {distinct, origin};
+    return {elements_reached(value), origin};
   }
 
   const Target& target_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/size.h"
+#include "ir/access.h"
 
 namespace braze::passes {
 
@@ -12,5 +12,8 @@ inline ir::Size take_steps(ir::Size& distance, ir::Size step) {
   distance -= count * step;
   return count;
 }
+
+/// The position in the written value of each element at `wanted` in its buffer, if one linear map gives it.
+std::optional<ir::IndexMap> locate(ir::Sizes shape, const ir::Linear& wanted, ir::WriteOp write);
 
 }  // namespace braze::passes

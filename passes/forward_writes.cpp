@@ -8,29 +8,6 @@ namespace {
 
 using namespace ir;
 
-/// The position in the written value of each element that `read` loads, if one linear map gives it.
-std::optional<IndexMap> locate(ReadOp read, WriteOp write) {
-  const llvm::ArrayRef<Size> written_shape = shape_of(write.getValue());
-  const Linear written = placement_of(write);
-  const Linear wanted = placement_of(read);
-  const std::optional<Dims> dims = nested_dims(written_shape, written);
-  if (!dims || !is_surely_at_most(written.offset, wanted.offset)) return std::nullopt;
-
-  IndexMap map(written_shape.size());
-  const auto add_digits = [&](Size distance, const Index& unit) {
-    for (const int64_t dim : *dims) map[dim] = map[dim] + unit * take_steps(distance, written.step(dim));
-    return distance == 0;
-  };
-  if (!add_digits(wanted.offset - written.offset, 1)) return std::nullopt;
-  for (int64_t dim = 0; dim < rank_of(read); ++dim) {
-    if (shape_of(read)[dim] != 1 && !add_digits(wanted.step(dim), Index::dim(dim))) return std::nullopt;
-  }
-  for (const auto [index, size] : llvm::zip(map, written_shape)) {
-    if (!Interval{0, size - 1}.contains(index.range(shape_of(read)))) return std::nullopt;
-  }
-  return map;
-}
-
 /// What is known of one buffer at the current op.
 struct Contents {
   llvm::SmallVector<WriteOp> writes;
@@ -44,7 +21,7 @@ mlir::Value known_value(ReadOp read, const Contents& contents) {
   }
   for (WriteOp write : llvm::reverse(contents.writes)) {
     if (!extent_of(write).overlaps(extent_of(read))) continue;
-    const std::optional<IndexMap> map = locate(read, write);
+    const std::optional<IndexMap> map = locate(shape_of(read), placement_of(read), write);
     if (!map) return nullptr;
     mlir::OpBuilder builder(read);
     return create_view(builder, write.getValue(), shape_of(read), *map);

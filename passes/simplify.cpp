@@ -5,6 +5,7 @@
 
 #include "ir/access.h"
 #include "ir/affine.h"
+#include "passes/narrow.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -23,11 +24,6 @@ LogicalResult replace(PatternRewriter& rewriter, mlir::Operation* op, Value valu
 
 /// A contraction needs its operands as views of small stored values, not as values of the whole loop nest.
 bool feeds_contraction(ViewOp view) { return llvm::any_of(view->getUsers(), llvm::IsaPred<ContractOp>); }
-
-bool is_number(Value value, double number) {
-  auto constant = value.getDefiningOp<ConstantOp>();
-  return constant && constant.getValue() == number_attribute(element_of(value), number);
-}
 
 /// Whether the map can run in the epilogue of a contraction, as long as no view comes between them.
 bool follows_contraction(MapOp map, int depth = 4) {
@@ -130,12 +126,31 @@ LogicalResult drop_round_trip(MapOp map, PatternRewriter& rewriter) {
   return input.getType() == map.getType() ? replace(rewriter, map, input) : failure();
 }
 
+bool have_same_format(MapOp narrowing, MapOp widening) {
+  return narrowing.getKind() ==
+         (widening.getKind() == MapKind::From_BF16 ? MapKind::To_BF16 : MapKind::To_F16);
+}
+
 // to_bf16(from_bf16(x)) -> x, and the same for f16
 LogicalResult drop_half_round_trip(MapOp map, PatternRewriter& rewriter) {
   auto inner = map.getInputs()[0].getDefiningOp<MapOp>();
   if (!narrows(map.getKind()) || !inner || !widens(inner.getKind())) return failure();
-  const bool same_format = (map.getKind() == MapKind::To_BF16) == (inner.getKind() == MapKind::From_BF16);
-  return same_format ? replace(rewriter, map, inner.getInputs()[0]) : failure();
+  return have_same_format(map, inner) ? replace(rewriter, map, inner.getInputs()[0]) : failure();
+}
+
+/// Whether it is an integer of 8 bits, which every float holds exactly.
+bool is_widened_byte(Value value) {
+  auto map = value.getDefiningOp<MapOp>();
+  if (!map || map.getKind() != MapKind::Cast) return false;
+  const std::optional<Narrow> narrow = Narrow::behind(map.getInputs()[0]);
+  return narrow && narrow->format != Narrow::Format::BF16;
+}
+
+// from_bf16(to_bf16(x)) -> x, and the same for f16, where x is a byte
+LogicalResult drop_exact_rounding(MapOp map, PatternRewriter& rewriter) {
+  auto inner = map.getInputs()[0].getDefiningOp<MapOp>();
+  if (!widens(map.getKind()) || !inner || !have_same_format(inner, map)) return failure();
+  return is_widened_byte(inner.getInputs()[0]) ? replace(rewriter, map, inner.getInputs()[0]) : failure();
 }
 
 // reduce(x) -> view(x), over axes of one element
@@ -162,7 +177,11 @@ void simplify(FuncOp function, const Target& /*target*/) {
   mlir::RewritePatternSet patterns(function.getContext());
   patterns.add(drop_identity_view, 3).add(drop_unused_fill, 3).add(compose_views, 2);
   patterns.add(fold_view_of_generated).add(push_view_through_map);
-  patterns.add(drop_unit_factor).add(drop_round_trip).add(drop_half_round_trip).add(drop_trivial_reduce);
+  patterns.add(drop_unit_factor)
+      .add(drop_round_trip)
+      .add(drop_half_round_trip)
+      .add(drop_exact_rounding)
+      .add(drop_trivial_reduce);
   const mlir::FrozenRewritePatternSet frozen(std::move(patterns));
   mlir::GreedyRewriteConfig config;
   config.setUseTopDownTraversal(true).setRegionSimplificationLevel(mlir::GreedySimplifyRegionLevel::Disabled);

@@ -14,6 +14,10 @@ struct Target {
   int64_t threads = 1;
   /// There, arithmetic costs little beside memory.
   bool is_gpu = false;
+  // The instructions that it has for narrow terms, at its full width; see Braze_Terms.
+  bool has_i16_pairs = false;
+  bool has_bf16_pairs = false;
+  bool has_byte_quads = false;
 };
 
 }  // namespace braze::passes

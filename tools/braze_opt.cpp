@@ -17,6 +17,9 @@ struct TargetOptions : mlir::PassPipelineOptions<TargetOptions> {
   Option<int64_t> vector_registers{*this, "vector-registers", llvm::cl::init(Target().vector_registers)};
   Option<int64_t> threads{*this, "threads", llvm::cl::init(Target().threads)};
   Option<bool> is_gpu{*this, "gpu", llvm::cl::init(false)};
+  Option<bool> has_i16_pairs{*this, "i16-pairs", llvm::cl::init(false)};
+  Option<bool> has_bf16_pairs{*this, "bf16-pairs", llvm::cl::init(false)};
+  Option<bool> has_byte_quads{*this, "byte-quads", llvm::cl::init(false)};
 };
 
 /// What the pipeline ensures for each pass, and a file may not.
@@ -58,8 +61,10 @@ class Adaptor : public mlir::PassWrapper<Adaptor, mlir::OperationPass<FuncOp>> {
 void register_passes(const std::string& flag, llvm::StringRef summary, llvm::ArrayRef<GraphPass> passes) {
   mlir::PassPipelineRegistration<TargetOptions>(
       flag, summary, [passes](mlir::OpPassManager& manager, const TargetOptions& options) {
-        const Target target{options.vector_bytes, options.vector_registers,
-                            std::max<int64_t>(1, options.threads), options.is_gpu};
+        const Target target{
+            options.vector_bytes,  options.vector_registers, std::max<int64_t>(1, options.threads),
+            options.is_gpu,        options.has_i16_pairs,    options.has_bf16_pairs,
+            options.has_byte_quads};
         for (const GraphPass& pass : passes)
           manager.addNestedPass<FuncOp>(std::make_unique<Adaptor>(pass, target));
       });

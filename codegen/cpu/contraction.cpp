@@ -38,7 +38,7 @@ class Task {
         body_(body),
         plan_(plan),
         loops_(body, plan),
-        element_(ir::element_of(body.factors[0].value)),
+        element_(ir::element_of(ir::ContractOp(body.contraction))),
         position_(std::move(position)),
         tiles_(emit_, block, plan.tiles, plan.blocks),
         panels_(emit_, group, plan.panels, plan.groups),
@@ -47,7 +47,8 @@ class Task {
   void emit() {
     const int64_t kept_tiles = loops_.runs() == 1 ? 1 : block_tiles_ * plan_.most_panels;
     sums_ = emit_scratch(emit_, element_, tile_size() * kept_tiles);
-    if (plan_.stages) stage_ = emit_scratch(emit_, element_, staged_size() * block_tiles_);
+    if (plan_.stages)
+      stage_ = emit_scratch(emit_, ir::element_of(body_.factors[0].value), staged_size() * block_tiles_);
     emit_.loop(emit_.index(0), emit_.index(loops_.runs()), 1, [&](Value run) {
       if (plan_.stages) stage_rows(run);
       emit_.loop(panels_.first, panels_.end, 1, [&](Value panel) {

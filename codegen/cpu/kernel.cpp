@@ -2,6 +2,8 @@
 
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 
+#include "codegen/cpu/stream_plan.h"
+
 namespace braze::codegen {
 
 void KernelWriter::add_phase(ir::Size tasks, ir::Size parallel,
@@ -31,6 +33,8 @@ KernelPlan KernelWriter::write() {
     write_contraction(*this);
   } else if (body_.reductions.empty()) {
     write_elementwise(*this);
+  } else if (StreamPlan::applies_to(body_)) {
+    write_stream(*this);
   } else {
     write_reduction(*this);
   }

@@ -49,6 +49,7 @@ class KernelWriter {
 
 void write_elementwise(KernelWriter& writer);
 void write_reduction(KernelWriter& writer);
+void write_stream(KernelWriter& writer);
 void write_contraction(KernelWriter& writer);
 void write_move(KernelWriter& writer);
 

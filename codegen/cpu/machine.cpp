@@ -110,6 +110,9 @@ void Machine::describe_vectors(int64_t threads) {
     if (info->checkFeatures("+avx")) target_.vector_bytes = 32;
     if (info->checkFeatures("+avx512f"))
       target_ = {.vector_bytes = 64, .vector_registers = 32, .threads = threads};
+    target_.has_i16_pairs = info->checkFeatures(target_.vector_bytes == 64 ? "+avx512bw" : "+avx2");
+    target_.has_bf16_pairs = info->checkFeatures("+avx512bf16");
+    target_.has_byte_quads = info->checkFeatures("+avx512vnni");
   }
 }
 

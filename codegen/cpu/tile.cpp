@@ -1,6 +1,7 @@
 #include "codegen/cpu/tile.h"
 
-#include <mlir/Dialect/Math/IR/Math.h>
+#include "codegen/cpu/multiply_add.h"
+#include "codegen/scalar_rules.h"
 
 namespace braze::codegen {
 namespace {
@@ -34,8 +35,8 @@ class Step {
                CacheLevel::Second);
     const Value first_row =
         plan_.stages ? emit_.multiply(number, plan_.rows) : emit_.evaluate(lhs_.address, work_.position);
-    return multiply_add(tile, panel, first_row,
-                        [&](const Pointer& row) { return emit_.splat(load_scalar(emit_, row), width); });
+    return multiply_rows(tile, panel, first_row,
+                         [&](const Pointer& row) { return emit_.splat(load_scalar(emit_, row), width); });
   }
 
   Values along_sum(const Values& tile) const {
@@ -50,13 +51,13 @@ class Step {
           Values panel;
           for (int64_t column = 0; column < columns_; ++column)
             panel.push_back(load(first_column.plus(emit_, column * rhs_.stride(plan_.column_dim))));
-          return multiply_add(tile, panel, emit_.evaluate(lhs_.address, position), load);
+          return multiply_rows(tile, panel, emit_.evaluate(lhs_.address, position), load);
         });
   }
 
  private:
-  Values multiply_add(Values tile, const Values& panel, Value first_row,
-                      llvm::function_ref<Value(const Pointer&)> load_row) const {
+  Values multiply_rows(Values tile, const Values& panel, Value first_row,
+                       llvm::function_ref<Value(const Pointer&)> load_row) const {
     const int64_t vectors = std::ssize(panel);
     const Pointer start = work_.lhs.plus(emit_, first_row);
     for (int64_t row = 0; row < std::ssize(tile) / vectors; ++row) {
@@ -67,7 +68,7 @@ class Step {
       const Value factor = load_row(start.plus(emit_, offset));
       for (int64_t vector = 0; vector < vectors; ++vector) {
         Value& accumulator = tile[(row * vectors) + vector];
-        accumulator = emit_.make<mlir::math::FmaOp>(factor, panel[vector], accumulator);
+        accumulator = multiply_add(emit_, plan_.terms, factor, panel[vector], accumulator);
       }
     }
     return tile;
@@ -152,7 +153,8 @@ void TileLoops::emit_inline(Emitter& emit, TileWork work, const TileShape& shape
       const Pointer slot = work.sums.plus(emit, i * plan_.width);
       store_vector(
           emit, slot,
-          add ? emit.make<mlir::arith::AddFOp>(load_vector(emit, slot, plan_.width), tile[i]) : tile[i]);
+          add ? emit_combine(emit, ir::ReduceKind::Sum, load_vector(emit, slot, plan_.width), tile[i])
+              : tile[i]);
     }
   };
   runs() == 1 ? keep(false) : emit.when(emit.equals(work.run, 0), [&] { keep(false); }, [&] { keep(true); });

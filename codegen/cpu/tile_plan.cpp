@@ -35,6 +35,7 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   width = target.vector_bytes / ir::bytes_of(ir::element_of(op));
   column_dim = op.getChannels()[0];
   is_dot = op.getDotAttr() != nullptr;
+  terms = op.getTerms();
   lane_dim = is_dot ? op.getDotAttr().getInt() : column_dim;
   columns = op.getColumnsAttr().getInt();
   for (const Transfer& factor : body.factors) llvm::append_range(guards, factor.access.guards);

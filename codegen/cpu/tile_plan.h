@@ -21,6 +21,7 @@ struct TilePlan {
   int64_t lane_dim;
   int64_t row_dim = -1;
   bool is_dot;
+  std::optional<ir::Terms> terms;
   int64_t columns;
   int64_t rows = 1;
   std::vector<ir::Guard> guards;

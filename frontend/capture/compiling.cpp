@@ -119,6 +119,12 @@ bool Records::affords_compile(const Node& end) {
   return affords;
 }
 
+std::vector<bool> Records::find_steady(const Order& order, std::span<const SlotMemory> memory) {
+  const ir::SizeScope scope(order.hints);
+  if (is_decoding_step(order.record)) decodes_ = true;
+  return order.end->first_inputs->find_steady(order.record, memory, decodes_);
+}
+
 bool Records::should_wait() const {
   return is_exact() || variety_.is_small() || variety_.has_settled() ||
          (account_.is_wary() && variety_.repeats_in_a_row() > 0);
@@ -175,9 +181,8 @@ Records::Choice Records::choose_exact(const Ending& ending, const std::shared_pt
   if (auto known = find_exact(*end, liveness)) return {known, end};
   if (!affords_compile(*end)) return {};
   Order now = order;
-  now.build({now.record, ending.memory, ending.numbers,
-             end->first_inputs->find_steady(now.record, ending.memory), mode_, settings_, arenas_,
-             libtorch_host().max_threads});
+  now.build({now.record, ending.memory, ending.numbers, find_steady(now, ending.memory), mode_, settings_,
+             arenas_, libtorch_host().max_threads});
   install(now);
   return {find_exact(*end, liveness), end};
 }
@@ -246,10 +251,9 @@ bool Records::place(const Order& wanted, std::span<const SlotMemory> memory, boo
     const auto made = std::make_shared<Order>(wanted);
     for (const SlotMemory& slot : memory)
       made->roles.push_back({.is_input = slot.is_input, .is_live = slot.is_live});
-    const CompileRequest request{
-        made->record, made->roles,       {},      made->end->first_inputs->find_steady(made->record, memory),
-        mode_,        settings_,         arenas_, libtorch_host().max_threads,
-        made->hints,  /*may_tune=*/false};
+    const CompileRequest request{made->record, made->roles,       {},      find_steady(*made, memory),
+                                 mode_,        settings_,         arenas_, libtorch_host().max_threads,
+                                 made->hints,  /*may_tune=*/false};
     made->job = std::make_shared<Job>([request = request, raw = made.get()](bool is_in_background) mutable {
       request.is_in_background = is_in_background;
       raw->build(request);

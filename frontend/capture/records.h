@@ -124,6 +124,7 @@ class Records {
                       bool is_optional);
   Choice choose_symbolic(const Ending& ending, const Liveness& liveness);
   bool affords_compile(const Node& end);
+  std::vector<bool> find_steady(const Order& order, std::span<const SlotMemory> memory);
   /// Returns whether it is left in progress.
   bool place(const Order& wanted, std::span<const SlotMemory> memory, bool waits);
   void collect_orders();
@@ -141,6 +142,7 @@ class Records {
   std::mutex collect_mutex_;
   std::atomic<bool> has_orders_ = false;
   std::atomic<bool> has_patterns_ = false;
+  std::atomic<bool> decodes_ = false;
   ForkSafeMutex mutex_;  ///< Guards all below, and the parts of the nodes that change.
   RecordTree tree_;
   Families families_;

@@ -155,15 +155,14 @@ void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string 
   lowering_.fallbacks.push_back({op.info, std::move(reason)});
 }
 
-void GraphMemory::add_ops(const Record& record, const std::string& against_convolutions) {
+void GraphMemory::add_ops(const Record& record, const Objection& objection) {
   const std::vector<codegen::Part> parts = parts_of(record);
   for (size_t number = 0; number < record.size(); ++number) {
     graph_.set_origin(codegen::kPartNames[static_cast<size_t>(parts[number])] +
                       (" " + record[number]->info->name));
     try {
-      require(
-          against_convolutions.empty() || record[number]->info->name.find("convolution") == std::string::npos,
-          against_convolutions.c_str());
+      if (const char* reason = objection ? objection(*record[number]) : nullptr)
+        throw std::invalid_argument(reason);
       Op(*record[number], number, *this).apply_rule();
     } catch (const std::invalid_argument& refusal) {
       // The rule has written nothing, so what it built is dead code.
@@ -173,9 +172,9 @@ void GraphMemory::add_ops(const Record& record, const std::string& against_convo
 }
 
 Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
-               ir::Graph& graph) {
+               ir::Graph& graph, const Objection& objection) {
   GraphMemory graph_memory(record, memory, steady, graph);
-  graph_memory.add_ops(record);
+  graph_memory.add_ops(record, objection);
   return graph_memory.finish();
 }
 

@@ -50,9 +50,12 @@ struct Lowering {
   std::vector<Fallback> fallbacks;
 };
 
+/// Gives a reason to leave an op to LibTorch although it has a rule, or null.
+using Objection = std::function<const char*(const RecordedOp&)>;
+
 /// Translates a record op by op: each reads its arguments from buffers and writes its results to buffers.
 Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
-               ir::Graph& graph);
+               ir::Graph& graph, const Objection& objection = nullptr);
 
 /// What a library has in place of the host code.
 struct StandIns {
@@ -66,8 +69,7 @@ class GraphMemory {
   GraphMemory(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
               ir::Graph& graph, StandIns stand_ins = {});
 
-  /// Given a reason, it leaves convolutions to LibTorch.
-  void add_ops(const Record& record, const std::string& against_convolutions = "");
+  void add_ops(const Record& record, const Objection& objection = nullptr);
   const Lowering& lowering() const { return lowering_; }
 
   ir::Graph& graph() const { return graph_; }

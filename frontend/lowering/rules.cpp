@@ -11,8 +11,8 @@ std::unordered_map<std::string, const Rule*> index_rules() {
   for (const Rules table :
        {activation_rules(), attention_rules(), convolution_rules(), dropout_rules(), elementwise_rules(),
         factory_rules(), indexing_rules(), loss_rules(), math_rules(), matmul_rules(), movement_rules(),
-        normalization_rules(), optimizer_rules(), pooling_rules(), random_rules(), recurrent_rules(),
-        reduction_rules(), resampling_rules()}) {
+        normalization_rules(), optimizer_rules(), pooling_rules(), quantized_rules(), random_rules(),
+        recurrent_rules(), reduction_rules(), resampling_rules()}) {
     for (const Rule& rule : table) {
       std::istringstream names{std::string(rule.ops)};
       for (std::string name; names >> name;) by_name[name] = &rule;

@@ -36,6 +36,7 @@ Rules movement_rules();
 Rules normalization_rules();
 Rules optimizer_rules();
 Rules pooling_rules();
+Rules quantized_rules();
 Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();

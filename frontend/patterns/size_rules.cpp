@@ -224,7 +224,7 @@ bool only_copies_sizes(const OpInfo& op) {
   return op.is_pointwise ||
          std::ranges::any_of(
              std::array{activation_rules(), elementwise_rules(), loss_rules(), math_rules(), matmul_rules(),
-                        normalization_rules(), optimizer_rules(), reduction_rules()},
+                        normalization_rules(), optimizer_rules(), quantized_rules(), reduction_rules()},
              has_it);
 }
 

@@ -58,6 +58,8 @@ Sliceable::Sliceable(KernelOp kernel) : kernel_(kernel) {
     } else if (auto write = llvm::dyn_cast<WriteOp>(op)) {
       auto reduce = write.getValue().getDefiningOp<ReduceOp>();
       if (reduce) whole = reduce.getAxes();
+      // Each block would read the weight again.
+      if (reduce && reduce.getStream()) whole = sequence(rank_of(reduce.getInput()));
       if (!contraction_) domain_ = shape_of(reduce ? reduce.getInput() : write.getValue());
       transfers_.push_back({outer(write.getBuffer()), true, {.address = Index(placement_in_loops(write))}});
     }

@@ -11,7 +11,10 @@ Group start_group(Operation* root, int64_t position) {
   Group group{.position = position, .is_call = llvm::isa<CallOp, KernelOp>(root)};
   if (group.is_call) return group;
   group.contraction = llvm::dyn_cast<ContractOp>(root);
-  if (auto reduce = llvm::dyn_cast<ReduceOp>(root)) group.reduced_axes = reduce.getAxes().vec();
+  if (auto reduce = llvm::dyn_cast<ReduceOp>(root)) {
+    group.reduced_axes = reduce.getAxes().vec();
+    group.streams = reduce.getStream().has_value();
+  }
   group.domain =
       shape_of(llvm::isa<WriteOp, ReduceOp>(root) ? root->getOperand(0) : root->getResult(0)).vec();
   return group;

@@ -35,6 +35,7 @@ struct Group {
   int64_t position = 0;  ///< Groups run in this order.
   ir::Shape domain;
   bool is_call = false;
+  bool streams = false;
   ir::ContractOp contraction;
   std::optional<ir::Dims> reduced_axes;
   llvm::SetVector<mlir::Value> inputs;  ///< The values that it loads.

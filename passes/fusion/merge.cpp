@@ -113,7 +113,8 @@ class Merger {
   }
 
   bool loops_agree(const Group& a, const Group& b) const {
-    if (a.is_call || b.is_call || a.domain != b.domain || a.ops.size() + b.ops.size() > kMaxGroupOps)
+    if (a.is_call || b.is_call || a.streams || b.streams || a.domain != b.domain ||
+        a.ops.size() + b.ops.size() > kMaxGroupOps)
       return false;
     if (a.contraction || b.contraction) {
       const Group& host = a.contraction ? a : b;

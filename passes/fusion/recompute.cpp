@@ -10,8 +10,6 @@ using mlir::Value;
 constexpr int kMaxRecomputedDepth = 2;
 constexpr size_t kMaxChainMaps = 40;
 
-bool is_cheap(MapOp map) { return map.getKind() != MapKind::Div && map.getKind() < MapKind::Philox; }
-
 /// Generated or broadcast, so that loading it costs next to nothing.
 bool is_light(Value value) {
   if (llvm::isa<ConstantOp, IotaOp>(value.getDefiningOp()) || is_uniform(value)) return true;
@@ -32,7 +30,8 @@ Recomputed find_cheap_maps(mlir::Block& block) {
       depths[map] = 0;
       continue;
     }
-    if (map->hasOneUse() || !is_cheap(map) || llvm::any_of(map->getUsers(), llvm::IsaPred<WriteOp>)) continue;
+    if (map->hasOneUse() || !is_cheap(map.getKind()) || llvm::any_of(map->getUsers(), llvm::IsaPred<WriteOp>))
+      continue;
     const auto large = llvm::filter_to_vector(map.getInputs(), [](Value input) { return !is_light(input); });
     if (large.size() > 1) continue;
     int depth = 1;
@@ -81,11 +80,23 @@ void add_chains(mlir::Block& block, Recomputed& recomputed) {
   }
 }
 
+/// A streamed sum decodes its weight itself, even if another one does the same: these maps span all its
+/// loops.
+void add_factors(Value value, Recomputed& recomputed) {
+  auto map = value.getDefiningOp<MapOp>();
+  if (!map || llvm::any_of(map->getUsers(), needs_memory) || !is_cheap(map.getKind())) return;
+  recomputed.insert(map);
+  for (const Value input : map.getInputs()) add_factors(input, recomputed);
+}
+
 }  // namespace
 
 Recomputed find_recomputed(mlir::Block& block, const Target& target) {
   Recomputed recomputed = find_cheap_maps(block);
   if (target.is_gpu) add_chains(block, recomputed);
+  for (ReduceOp reduce : block.getOps<ReduceOp>()) {
+    if (reduce.getStream()) add_factors(reduce.getInput(), recomputed);
+  }
   return recomputed;
 }
 

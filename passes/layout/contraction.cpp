@@ -241,6 +241,8 @@ void lay_out_contraction(ContractOp op, const Target& target, Copies& copies, Pa
     way.rhs = packed;
   }
   op->setOperands({way.lhs, way.rhs});
+  if (way.column_dim != op.getChannels()[0] && op.getTerms() >= Terms::U8_I8_Quads)
+    op.setTerms(op.getTerms() == Terms::U8_I8_Quads ? Terms::I8_U8_Quads : Terms::U8_I8_Quads);
   if (way.prepares) mark_prepared(op.getRhs());
   op.setChannels(Dims{way.column_dim, way.other_channel});
   op.setColumns(way.columns);

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, dtype
 
-from ._containers import Form, Opener
+from ._containers import Opener, Result
 from ._nodes import Node
 from ._subject import Subject
 from ._trace import Fact, Place
@@ -16,6 +16,7 @@ class Guards:
     def check(self, function: Function, body: object, arguments: object, /) -> dict[int, int] | None:
         """If they hold, give the address of each tensor that they lead to, by its number."""
 
+    def alike_addresses(self) -> dict[int, int]: ...
     def failure(self) -> tuple[int, int]: ...
 
 class Attempt:
@@ -28,7 +29,7 @@ class Attempt:
         body: object,
         arguments: object,
         result: object,
-        form: Form,
+        like: Result,
         adam_steps: list[AdamStep],
         obstacle: str,
         /,

@@ -5,18 +5,18 @@ import dataclasses
 import enum
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._natives import is_numpy_scalar
+from ._natives import is_native, is_numpy_scalar, order
 from ._trace import Obstacle
 
 Opened = tuple[object, tuple[Any, ...]]
 """A kind, which is compared by identity, and parts."""
 Opener = Callable[[Any], Opened]
-Form = Callable[[Iterator[Tensor]], Any]
+Form = Callable[[Iterator[Any]], Any]
 
 _BY_IDENTITY = (
     torch.dtype,
@@ -39,6 +39,14 @@ def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) or isinstance(
         value, dict | collections.UserDict | types.SimpleNamespace
     )
+
+
+def is_plain_object(value: object) -> bool:
+    """Whether it is of a Python class that adds only attributes to `object`, and is no part of a model."""
+    kind = type(value)
+    if kind is object or issubclass(kind, torch.nn.Module | torch.optim.Optimizer | enum.Enum):
+        return False
+    return all(base is object or not is_native(base) for base in order(kind))
 
 
 def _mapping_type(value: object) -> Any:
@@ -85,46 +93,63 @@ def named_parts(value: Any) -> list[tuple[str, Any]]:
     return items + [(f".{name}", part) for name, part in _attributes(value).items()]
 
 
-def form_of(result: object, outside: Collection[int]) -> Form:
-    """Return a function that builds a like result from its tensors, or raise an Obstacle.
+class Result(NamedTuple):
+    """How to build a result like that of one call."""
 
-    `outside` has the addresses of the objects that were there before the call.
-    """
-    return _form(result, set(outside))
+    form: Form
+    """It takes the leaves: tensors, and objects that the call was given."""
+    given: list[tuple[int, int]]
+    """For each of those objects, its places among the leaves and among the call's roots."""
 
 
-def _form(value: Any, shared: set[int]) -> Form:
-    kind = type(value)
-    if kind is Tensor or kind is torch.nn.Parameter:
-        return next
-    if isinstance(value, _PLAIN) or is_numpy_scalar(kind):
-        return lambda tensors: value
-    if not isinstance(value, tuple):
-        if id(value) in shared:
-            raise Obstacle(f"it returns a {kind.__name__} that something else holds too. Return a copy")
-        shared.add(id(value))
-    if kind is dict:
-        items = _pairs(value.items(), shared)
-        return lambda tensors: dict(items(tensors))
-    if kind in (list, tuple, torch.Size) or (isinstance(value, tuple) and _is_named_tuple(kind)):
-        make = getattr(kind, "_make", kind)
-        parts = [_form(part, shared) for part in value]
-        return lambda tensors: make([part(tensors) for part in parts])
-    if not _is_record(value):
-        raise Obstacle(
-            f"it returns a {kind.__name__}, which Braze cannot rebuild. Return a dict or a dataclass"
-        )
-    items, attributes = _pairs(_items(value), shared), _pairs(_attributes(value).items(), shared)
-    return lambda tensors: _build_record(kind, items(tensors), attributes(tensors))
+def result_like(result: object, outside: Collection[int], roots: list[object]) -> Result:
+    """Raises an Obstacle if there is no way. `outside` has the addresses of what was there before the call."""
+    builder = _FormBuilder(set(outside), {id(root): n for n, root in reversed(list(enumerate(roots)))})
+    return Result(builder.form(result), builder.given)
+
+
+class _FormBuilder:
+    def __init__(self, shared: set[int], roots: dict[int, int]) -> None:
+        self.given: list[tuple[int, int]] = []
+        self._shared = shared
+        self._roots = roots
+        self._leaves = 0
+
+    def form(self, value: Any) -> Form:
+        kind = type(value)
+        if isinstance(value, _PLAIN) or is_numpy_scalar(kind):
+            return lambda leaves: value
+        is_given = id(value) in self._roots and is_plain_object(value) and not _is_record(value)
+        if is_given:
+            self.given.append((self._leaves, self._roots[id(value)]))
+        if is_given or kind is Tensor or kind is torch.nn.Parameter:
+            self._leaves += 1
+            return next
+        if not isinstance(value, tuple):
+            if id(value) in self._shared:
+                raise Obstacle(f"it returns a {kind.__name__} that something else holds too. Return a copy")
+            self._shared.add(id(value))
+        if kind is dict:
+            items = self._pairs(value.items())
+            return lambda leaves: dict(items(leaves))
+        if kind in (list, tuple, torch.Size) or (isinstance(value, tuple) and _is_named_tuple(kind)):
+            make = getattr(kind, "_make", kind)
+            parts = [self.form(part) for part in value]
+            return lambda leaves: make([part(leaves) for part in parts])
+        if not _is_record(value):
+            raise Obstacle(
+                f"it returns a {kind.__name__}, which Braze cannot rebuild. Return a dict or a dataclass"
+            )
+        items, attributes = self._pairs(_items(value)), self._pairs(_attributes(value).items())
+        return lambda leaves: _build_record(kind, items(leaves), attributes(leaves))
+
+    def _pairs(self, pairs: Iterable[tuple[Any, Any]]) -> Form:
+        forms = [(self.form(key), self.form(value)) for key, value in pairs]
+        return lambda leaves: [(key(leaves), value(leaves)) for key, value in forms]
 
 
 def _is_named_tuple(kind: type) -> bool:
     return hasattr(kind, "_make") or hasattr(kind, "n_fields")
-
-
-def _pairs(pairs: Iterable[tuple[Any, Any]], shared: set[int]) -> Form:
-    forms = [(_form(key, shared), _form(value, shared)) for key, value in pairs]
-    return lambda tensors: [(key(tensors), value(tensors)) for key, value in forms]
 
 
 def _build_record(kind: Any, items: list[tuple[Any, Any]], attributes: list[tuple[str, Any]]) -> Any:

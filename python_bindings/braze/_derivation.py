@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from . import _natives as natives
+from ._containers import is_plain_object
 from ._extension import attributes_of
 from ._natives import is_native, name_of, namespace, order
 from ._nodes import Entry, Expect, Node, Nodes, Origin, Source
@@ -66,6 +67,9 @@ class Derivation:
         self._trace = trace
         self._numbers: dict[int, int] = {}
         self._exposed: set[int] = set()
+        self._alike: dict[int, tuple[Node, int]] = {}
+        """The arguments' objects that others like them may replace, each with its entry."""
+        self._owners: set[int] = set()
         self._guarded_classes: set[int] = set()
         self._guarded_code: set[int] = set()
         self._entries_left = _FREE_ENTRIES + trace.instructions
@@ -86,6 +90,13 @@ class Derivation:
             self._finish_work()
         self._add_callbacks()
         self._require_all_followed()
+        self._pin_what_is_known_by_address()
+
+    def _pin_what_is_known_by_address(self) -> None:
+        for number, (node, position) in self._alike.items():
+            value = self.objects[number]
+            if id(value) in self.kept or number in self._owners or self._has(Kind.IDENTIFIED, value, "id"):
+                node.entries[position] = node.entries[position]._replace(expect=Expect.OBJECT)
 
     def _index_facts(self) -> None:
         self._attributes: dict[int, list[str]] = collections.defaultdict(list)
@@ -154,18 +165,23 @@ class Derivation:
 
     def _expose_entries(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if entry.expect in (Expect.OBJECT, Expect.TENSOR):
+            if entry.expect >= Expect.OBJECT:
                 self._expose(entry.number)
 
-    def _entry(self, key: str | None, value: object, origin: Origin) -> Entry:
+    def _entry(self, key: str | None, value: object, origin: tuple[Node, int]) -> Entry:
         if value is _ABSENT:
             return Entry(Expect.ABSENT, 0, key, None)
         if _is_value(value):
             return Entry(Expect.VALUE, 0, key, value)
-        is_new_tensor = id(value) not in self._numbers and issubclass(type(value), Tensor)
-        return Entry(
-            Expect.TENSOR if is_new_tensor else Expect.OBJECT, self._number(value, origin), key, None
-        )
+        is_new = id(value) not in self._numbers
+        number = self._number(value, origin)
+        if is_new and issubclass(type(value), Tensor):
+            return Entry(Expect.TENSOR, number, key, None)
+        is_of_arguments = origin[0].source is Source.ROOTS or origin[0].holder in self._alike
+        if is_new and is_of_arguments and (type(value) in (list, tuple, dict) or is_plain_object(value)):
+            self._alike[number] = origin
+            return Entry(Expect.ALIKE, number, key, None)
+        return Entry(Expect.OBJECT, number, key, None)
 
     def _add_probe(
         self, number: int, probe: Callable[[Any], object], label: str | None, *, exposes: bool = False
@@ -349,7 +365,8 @@ class Derivation:
             if natives.hidden_base(owner if is_class else type(owner), is_transient=is_class):
                 raise self._has_effect(number)
             if not _is_value(owner):
-                self._expose(self._number(owner, self.nodes.origins[number]))
+                self._owners.add(held := self._number(owner, self.nodes.origins[number]))
+                self._expose(held)
         elif not natives.is_pure(function):
             if not natives.is_getter(function) or _result(_CALL, function) is _ABSENT:
                 raise self._has_effect(number)

@@ -38,6 +38,8 @@ class Expect(enum.IntEnum):
     """That of the number."""
     TENSOR = 3
     """Any tensor, which gets the number."""
+    ALIKE = 4
+    """Any object that no other number has, which gets this one and must then pass its nodes."""
 
 
 class Entry(NamedTuple):

@@ -41,6 +41,13 @@ class Variant(NamedTuple):
             [weakref.ref(value) for value in objects if issubclass(type(value), optim.Adam)],
         )
 
+    def at_present(self) -> "Variant":
+        """With the addresses of the objects that the guards have last found in place of the first ones."""
+        moved = {self.nodes.addresses[n]: address for n, address in self.guards.alike_addresses().items()}
+        facts = {(kind, moved.get(at, at), name): place for (kind, at, name), place in self.nodes.facts.items()}
+        reached = frozenset(moved.get(address, address) for address in self.reached)
+        return self._replace(nodes=self.nodes._replace(facts=facts), reached=reached)
+
     def covers(self, trace: Trace, tensors: set[int]) -> bool:
         """Whether a call that began with these guards holding, and with these tensors, read nothing else."""
         return trace.instructions > 0 and all(

@@ -5,17 +5,19 @@ state that it leaves. The calls that are then observed prove the guards: they mu
 leave all of it as it was.
 """
 
-from collections.abc import Callable
+
+
 from typing import Any
 
 from torch import Size, Tensor
 
 from ._arguments import Arguments, summarize
-from ._containers import form_of, named_parts
+from ._containers import Result, named_parts, result_like
 from ._extension import Attempt, Function, roots_of
 from ._frames import printable
 from ._trace import Kind, Obstacle, Trace, at, traced
 from ._variant import Variant
+from ._writers import Contents, Writers
 
 _MAX_VARIANTS = 16
 _FREE_MISFIRES = 3
@@ -39,6 +41,7 @@ class Watch:
         self._knows_cause = False
         """Whether explain has been told why the last derivation came to nothing."""
         self._last_summary: dict[str, str] | None = None
+        self._writers = Writers(self._refuse)
 
     def prefer(self, variant: Variant) -> None:
         self.variants = (variant, *self._others(variant))[:_MAX_VARIANTS]
@@ -60,15 +63,22 @@ class Watch:
         self._function.note_refusal(printable(str(why)))
 
     def _run_unguarded(self, call: Arguments, flat: object) -> Any:
-        if not self._derivations and self._has_other_shapes_than_first(call):
-            return self._function.call(*call, None)
-        if self._wait > 0:
+        is_early = not self._derivations and self._has_other_shapes_than_first(call)
+        if not is_early and self._wait > 0:
             self._wait -= 1
-            return self._function.call(*call, None)
+            if self._derivations:
+                return self._function.call(*call, None)
+            is_early = True
+        contents = Contents(call)
+        if is_early or self._writers.knows(contents):
+            result = self._function.call(*call, None)
+            self._writers.note(contents, call)
+            return result
         self._note_change()
         summary = summarize(call.parts())
         result, trace = traced(self._function.call, *call, None)
         self._count_derivation()
+        self._writers.note(contents, call)
         try:
             _require_same_arguments(summary, call)
             self._derive(trace, call, flat)
@@ -114,6 +124,7 @@ class Watch:
         before = check()
         if before is None:  # Another thread has changed something meanwhile.
             return self._function.call(*call, None)
+        present = variant.at_present()
         parts = list(call.parts())
         summary = summarize(parts)
         if attempt.checks_for_drift():
@@ -123,23 +134,24 @@ class Watch:
         after = check()
         if trace is None and after != before:
             return result
-        form: Callable[..., Any] = next
+        like = Result(next, [])
         why = ""
         try:
             if trace is not None:
                 _require_same_arguments(summary, call)
                 self._require_no_writes(variant, before, after)
                 _require_no_addresses(trace, parts)
-                if not variant.covers(trace, {*before.values(), *(id(part) for _, part in parts)}):
-                    self._widen(variant, trace, call, flat)
+                if not present.covers(trace, {*before.values(), *(id(part) for _, part in parts)}):
+                    self._widen(variant, present.joined(trace), call, flat)
                     return result
                 self._misfires = 0
-            form = form_of(result, variant.reached | {id(part) for _, part in parts})
+            roots = roots_of(self._function, call.body, flat)
+            like = result_like(result, present.reached | {id(part) for _, part in parts}, roots)
         except Obstacle as obstacle:
             why = printable(str(obstacle))
             self._knows_cause = True
         adam_steps = [] if why else list(variant.adam_steps())
-        attempt.learn(self._function, variant.guards, call.body, flat, result, form, adam_steps, why)
+        attempt.learn(self._function, variant.guards, call.body, flat, result, like, adam_steps, why)
         return result
 
     def _require_no_writes(
@@ -163,7 +175,7 @@ class Watch:
         if self._misfires > _MAX_MISFIRES_OF_A_PATH:
             raise Obstacle("it makes a new class, or runs new code, in each call. Make that once, outside")
         self._count_derivation()
-        self._derive(variant.joined(trace), call, flat)
+        self._derive(trace, call, flat)
         self.variants = self._others(variant)
 
     def _note_change(self) -> None:

@@ -60,21 +60,35 @@ std::shared_ptr<const void> share(const py::object& object) {
           }};
 }
 
-/// Gives the addresses of the tensors that the guards lead to, or None if they fail.
+/// Gives the addresses of the tensors and other replaceable objects that the guards lead to, or None if they
+/// fail.
 py::object check(Guards& guards, const Function& function, py::handle body, py::handle arguments) {
   Flattener call = flatten_call(function, body, arguments);
-  return guards.hold(call.roots(), call.flat()) ? py::cast(guards.tensor_addresses()) : py::none();
+  return guards.hold(call.roots(), call.flat()) ? py::cast(guards.replaceable_addresses()) : py::none();
 }
 
 void learn(Attempt& attempt, const Function& function, Guards& guards, py::handle body, py::handle arguments,
-           py::handle result, const py::object& form, const py::list& adam_steps, std::string obstacle) {
+           py::handle result, const py::object& like, const py::list& adam_steps, std::string obstacle) {
   Flattener call = flatten_call(function, body, arguments);
   // If they fail, the key is not that from before the call.
   guards.hold(call.roots(), call.flat());
-  Flattener results(function.open);
+  Flattener results(function.open, call.roots());
   results.add_value(result.ptr());
   const internal::Training training = training_of(adam_steps, std::move(obstacle));
-  attempt.learn(std::move(call.flat()), {std::move(results.flat()), share(form)}, &training);
+  attempt.learn(std::move(call.flat()), {std::move(results.flat()), share(like)}, &training);
+}
+
+/// The form of a braze._containers.Result, and what that takes.
+py::tuple with_leaves(const internal::Results& results, std::span<PyObject* const> roots) {
+  PyObject* like = static_cast<const py::object*>(results.form.get())->ptr();
+  py::list leaves;
+  for (const at::Tensor& tensor : results.flat.tensors)
+    leaves.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(tensor)));
+  for (const py::handle places : py::reinterpret_borrow<py::list>(PyTuple_GET_ITEM(like, 1))) {
+    const auto [leaf, root] = places.cast<std::pair<size_t, size_t>>();
+    leaves.insert(leaf, py::handle(roots[root]));
+  }
+  return py::make_tuple(py::handle(PyTuple_GET_ITEM(like, 0)), leaves);
 }
 
 }  // namespace
@@ -94,10 +108,7 @@ py::object attempt(const Function& function, py::handle watch, py::handle body, 
     std::optional<internal::Results>& results = attempt.replayed();
     if (!results && !attempt.is_observed() && !attempt.keys_keep_changing()) return py::none();
     if (!results) return py::make_tuple(py::none(), py::make_tuple(variant, std::move(attempt)));
-    py::list tensors;
-    for (const at::Tensor& tensor : results->flat.tensors)
-      tensors.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(tensor)));
-    return py::make_tuple(*static_cast<const py::object*>(results->form.get()), tensors);
+    return with_leaves(*results, call.roots());
   }
   internal::count_unguarded_call(function.shared);
   return py::make_tuple(py::none(), py::none());
@@ -112,6 +123,7 @@ void define_attempts(py::module_& module) {
   py::class_<Guards>(module, "Guards", py::module_local())
       .def(py::init<const py::list&, const py::list&>())
       .def("check", wrap_pybind_function(check))
+      .def("alike_addresses", &Guards::alike_addresses)
       .def("failure", &Guards::failure);
   module.def("attributes_of", [](py::handle object) {
     PyObject* dict = attributes_of(object.ptr());

@@ -9,7 +9,7 @@ namespace {
 constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxObjects = 1 << 16;
 
-enum Kind : int8_t { kInteger, kReal, kText, kTuple, kList, kDict, kEnd };
+enum Kind : int8_t { kInteger, kReal, kText, kTuple, kList, kDict, kEnd, kArgument };
 
 std::span<PyObject*> items_of(PyObject* tuple_or_list) {
   return {PySequence_Fast_ITEMS(tuple_or_list), static_cast<size_t>(PySequence_Fast_GET_SIZE(tuple_or_list))};
@@ -18,7 +18,14 @@ std::span<PyObject*> items_of(PyObject* tuple_or_list) {
 }  // namespace
 
 void Flattener::add_root(PyObject* object) {
-  flat_.add_identity(object);
+  // Guards tell whether an argument is as good as the last, and a result may be that argument.
+  if (!given_) {
+    flat_.add_integer(kArgument);
+  } else if (const auto found = std::ranges::find(*given_, object); found != given_->end()) {
+    flat_.key.insert(flat_.key.end(), {kArgument, found - given_->begin()});
+  } else {
+    flat_.add_identity(object);
+  }
   add_to_roots(object);
 }
 

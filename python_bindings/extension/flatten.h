@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <pybind11/pybind11.h>
 #include <span>
 
@@ -13,10 +14,12 @@ namespace py = pybind11;
 class Flattener {
  public:
   /// `open(object)` gives a kind and the parts of what is no plain tuple, list or dict.
-  explicit Flattener(py::handle open) : open_(open) {}
+  /// For a call's results, `given` has the roots of the call.
+  explicit Flattener(py::handle open, std::optional<std::span<PyObject* const>> given = std::nullopt)
+      : open_(open), given_(given) {}
 
   internal::Flat& flat() { return flat_; }
-  /// The tensors, and the objects that the key names by address.
+  /// The tensors, and the objects that are left to guards.
   std::span<PyObject* const> roots() const { return roots_; }
 
   /// An argument or a result, with all that it holds.
@@ -31,6 +34,7 @@ class Flattener {
   void add_items(PyObject* sequence, int depth);
 
   py::handle open_;
+  std::optional<std::span<PyObject* const>> given_;
   internal::Flat flat_;
   std::vector<PyObject*> roots_;
   std::vector<py::object> owners_;

@@ -56,6 +56,7 @@ Guards::Guards(const py::list& nodes, const py::list& addresses) : identity_(++l
                           field(entry, 2).ptr(), field(entry, 3).ptr()});
       const Entry& added = entries_.back();
       if (added.expect == Expect::Tensor && source != Source::Roots) tensors_.push_back(added.object);
+      if (added.expect == Expect::Alike) alike_entries_.push_back(entries_.size() - 1);
       if (added.expect == Expect::Object) is_shared_[added.object] = true;
     }
     nodes_.push_back({source, field(node, 1).cast<uint32_t>(), first_entry,
@@ -73,17 +74,21 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
   });
   roots_ = roots;
   const std::pair sizes(flat.key.size(), flat.tensors.size());
-  for (Node& node : nodes_) {
+  const bool pass = std::ranges::all_of(nodes_, [&](Node& node) {
     next_entry_ = node.first_entry;
     end_entry_ = node.end_entry;
-    if (check(node, flat) && next_entry_ == end_entry_) continue;
+    if (check(node, flat) && next_entry_ == end_entry_) return true;
     failure_ = {&node - nodes_.data(),
                 next_entry_ < end_entry_ ? static_cast<int>(next_entry_ - node.first_entry) : -1};
+    return false;
+  });
+  if (!pass || (has_new_objects_ && !are_distinct())) {
     trusts_versions_ = false;
     flat.key.resize(sizes.first);
     flat.tensors.resize(sizes.second);
     return false;
   }
+  has_new_objects_ = false;
   trusts_versions_ = true;
   ++times_held_;
   flat.add_integer(identity_);
@@ -91,8 +96,27 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
   return true;
 }
 
-std::map<uint32_t, uintptr_t> Guards::tensor_addresses() const {
+bool Guards::are_distinct() {
+  std::vector<PyObject*> sorted = objects_;
+  std::ranges::sort(sorted);
+  const auto repeated = std::ranges::find_if(alike_entries_, [&](uint32_t entry) {
+    return std::ranges::equal_range(sorted, objects_[entries_[entry].object]).size() > 1;
+  });
+  if (repeated == alike_entries_.end()) return true;
+  const auto node = std::ranges::upper_bound(nodes_, *repeated, {}, &Node::end_entry);
+  failure_ = {node - nodes_.begin(), *repeated - node->first_entry};
+  return false;
+}
+
+std::map<uint32_t, uintptr_t> Guards::alike_addresses() const {
   std::map<uint32_t, uintptr_t> addresses;
+  for (const uint32_t entry : alike_entries_)
+    addresses[entries_[entry].object] = std::bit_cast<uintptr_t>(objects_[entries_[entry].object]);
+  return addresses;
+}
+
+std::map<uint32_t, uintptr_t> Guards::replaceable_addresses() const {
+  std::map<uint32_t, uintptr_t> addresses = alike_addresses();
   for (const uint32_t tensor : tensors_) addresses[tensor] = std::bit_cast<uintptr_t>(objects_[tensor]);
   return addresses;
 }
@@ -150,14 +174,22 @@ bool Guards::match(PyObject* found) {
       break;
     case Expect::Tensor:
       matches = found == objects_[entry.object] || (found != nullptr && is_tensor(found));
-      if (!matches || found == objects_[entry.object]) break;
-      objects_[entry.object] = found;
-      // A dict that has not changed may have to hold this very tensor too.
-      if (is_shared_[entry.object]) trusts_versions_ = false;
+      if (matches) replace(entry, found);
+      break;
+    case Expect::Alike:
+      matches = found != nullptr;
+      if (matches) replace(entry, found);
       break;
   }
   next_entry_ += matches ? 1 : 0;
   return matches;
+}
+
+void Guards::replace(const Entry& entry, PyObject* found) {
+  if (std::exchange(objects_[entry.object], found) == found) return;
+  if (entry.expect == Expect::Alike) has_new_objects_ = true;
+  // A dict that has not changed may have to hold this very object too.
+  if (is_shared_[entry.object]) trusts_versions_ = false;
 }
 
 bool Guards::is_unchanged([[maybe_unused]] Node& node, [[maybe_unused]] PyObject* dict) {

@@ -32,8 +32,10 @@ class Guards {
   bool hold(std::span<PyObject* const> roots, internal::Flat& flat);
   /// What the last failed check stopped at.
   Failure failure() const { return failure_; }
-  /// By the numbers of their objects, as of the last check.
-  std::map<uint32_t, uintptr_t> tensor_addresses() const;
+  // By their numbers, as of the last check: the objects that may be replaced, and those among them that are
+  // no tensors.
+  std::map<uint32_t, uintptr_t> replaceable_addresses() const;
+  std::map<uint32_t, uintptr_t> alike_addresses() const;
   int64_t times_held() const { return times_held_; }
 
  private:
@@ -50,7 +52,7 @@ class Guards {
     Call,
     Script
   };
-  enum class Expect : uint8_t { Absent, Value, Object, Tensor };
+  enum class Expect : uint8_t { Absent, Value, Object, Tensor, Alike };
 
   struct Entry {
     Expect expect;
@@ -71,6 +73,10 @@ class Guards {
   bool check(Node& node, internal::Flat& flat);
   /// Compares the next entry of the node that is being checked.
   bool match(PyObject* found);
+  /// Gives the entry's number to what was found there.
+  void replace(const Entry& entry, PyObject* found);
+  /// Whether the objects that have replaced others are still told apart by `is`. Sets the failure if not.
+  bool are_distinct();
   bool match_keys(Node& node, PyObject* dict);
   bool match_items(Node& node, PyObject* dict);
   bool match_function(PyObject* function);
@@ -86,6 +92,8 @@ class Guards {
   std::vector<PyObject*> objects_;
   std::vector<bool> is_shared_;    ///< Whether more than one entry holds the object.
   std::vector<uint32_t> tensors_;  ///< The objects that are tensors and no roots.
+  std::vector<uint32_t> alike_entries_;
+  bool has_new_objects_ = false;
   Failure failure_;
   bool trusts_versions_ = false;
 

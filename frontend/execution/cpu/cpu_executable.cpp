@@ -6,6 +6,7 @@
 #include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/execution/cpu/rehearsal.h"
 #include "frontend/execution/step_timer.h"
+#include "frontend/lowering/amx.h"
 #include "frontend/record/scan.h"
 #include "frontend/support/threads.h"
 #include "runtime/resources.h"
@@ -19,7 +20,8 @@ class CpuExecutable final : public Executable {
   explicit CpuExecutable(const CompileRequest& request) : Executable(request) {
     const ir::SizeScope scope(request.hints, &assumptions_);
     ir::Graph graph;
-    lowering_ = lower(record_, request.memory, request.steady, graph);
+    lowering_ = lower(record_, request.memory, request.steady, graph,
+                      request.settings.has_amx ? Objection(why_left_to_amx) : nullptr);
     codegen::CompileOptions options = request.settings.compile_options(request.threads);
     options.uses_one_core = request.is_in_background;
     if (!request.may_tune) options.tuning.seconds = 0;

@@ -69,7 +69,11 @@ class GpuExecutable final : public Executable {
 
   Lowering lower_into(ir::Graph& graph) const {
     GraphMemory memory(record_, roles_, std::vector<bool>(roles_.size()), graph);
-    memory.add_ops(record_, against_convolutions_);
+    memory.add_ops(record_, [&](const RecordedOp& op) {
+      const bool objects =
+          !against_convolutions_.empty() && op.info->name.find("convolution") != std::string::npos;
+      return objects ? against_convolutions_.c_str() : nullptr;
+    });
     return memory.finish();
   }
 
