@@ -47,6 +47,18 @@ bool is_kept_anyway(Value value) {
   });
 }
 
+// from_bf16(to_bf16(x)) -> x, and the same for f16, where x is a byte, which both hold exactly
+Value without_exact_rounding(MapOp map) {
+  auto rounded = map.getInputs()[0].getDefiningOp<MapOp>();
+  if (!widens(map.getKind()) || !rounded ||
+      rounded.getKind() != (map.getKind() == MapKind::From_BF16 ? MapKind::To_BF16 : MapKind::To_F16))
+    return map;
+  auto cast = rounded.getInputs()[0].getDefiningOp<MapOp>();
+  const std::optional<Narrow> narrow =
+      cast && cast.getKind() == MapKind::Cast ? Narrow::behind(cast.getInputs()[0]) : std::nullopt;
+  return narrow && narrow->format != Narrow::Format::BF16 ? cast : map;
+}
+
 }  // namespace
 
 std::optional<Narrow> Narrow::behind(Value value) {
@@ -104,7 +116,7 @@ Value unfold(mlir::OpBuilder& builder, Value value, const Shape& loops, const In
     return create_view(builder, value, loops, position);
   const auto inputs = llvm::map_to_vector(
       map.getInputs(), [&](Value input) { return unfold(builder, input, loops, position); });
-  return MapOp::create(builder, value.getLoc(), type, map.getKind(), inputs, nullptr);
+  return without_exact_rounding(MapOp::create(builder, value.getLoc(), type, map.getKind(), inputs, nullptr));
 }
 
 std::optional<int64_t> group_length(Value value) {

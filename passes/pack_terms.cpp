@@ -128,6 +128,12 @@ void pack(ContractOp op, const Target& target) {
 
 }  // namespace
 
+std::optional<Terms> terms_in_tiles(ContractOp op, const Target& target) {
+  const std::optional<Factor> lhs = Factor::of(op.getLhs());
+  const std::optional<Factor> rhs = Factor::of(op.getRhs());
+  return lhs && rhs ? terms_for(lhs->narrow.format, rhs->narrow.format, target) : std::nullopt;
+}
+
 void pack_terms(FuncOp function, const Target& target) {
   bool has_changed = false;
   for (ContractOp op : llvm::make_early_inc_range(function.getOps<ContractOp>())) {

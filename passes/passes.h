@@ -33,6 +33,9 @@ void join_launches(FuncOp function, const Target& target);
 /// Replaces it by a sum of products.
 void expand_contraction(ir::ContractOp op);
 
+/// The instruction that pack_terms() would find for its factors.
+std::optional<ir::Terms> terms_in_tiles(ir::ContractOp op, const Target& target);
+
 /// Whether legalize_views() would store this operand.
 bool lacks_address(mlir::OpOperand& operand);
 

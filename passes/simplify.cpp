@@ -5,7 +5,6 @@
 
 #include "ir/access.h"
 #include "ir/affine.h"
-#include "passes/narrow.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -126,31 +125,12 @@ LogicalResult drop_round_trip(MapOp map, PatternRewriter& rewriter) {
   return input.getType() == map.getType() ? replace(rewriter, map, input) : failure();
 }
 
-bool have_same_format(MapOp narrowing, MapOp widening) {
-  return narrowing.getKind() ==
-         (widening.getKind() == MapKind::From_BF16 ? MapKind::To_BF16 : MapKind::To_F16);
-}
-
 // to_bf16(from_bf16(x)) -> x, and the same for f16
 LogicalResult drop_half_round_trip(MapOp map, PatternRewriter& rewriter) {
   auto inner = map.getInputs()[0].getDefiningOp<MapOp>();
   if (!narrows(map.getKind()) || !inner || !widens(inner.getKind())) return failure();
-  return have_same_format(map, inner) ? replace(rewriter, map, inner.getInputs()[0]) : failure();
-}
-
-/// Whether it is an integer of 8 bits, which every float holds exactly.
-bool is_widened_byte(Value value) {
-  auto map = value.getDefiningOp<MapOp>();
-  if (!map || map.getKind() != MapKind::Cast) return false;
-  const std::optional<Narrow> narrow = Narrow::behind(map.getInputs()[0]);
-  return narrow && narrow->format != Narrow::Format::BF16;
-}
-
-// from_bf16(to_bf16(x)) -> x, and the same for f16, where x is a byte
-LogicalResult drop_exact_rounding(MapOp map, PatternRewriter& rewriter) {
-  auto inner = map.getInputs()[0].getDefiningOp<MapOp>();
-  if (!widens(map.getKind()) || !inner || !have_same_format(inner, map)) return failure();
-  return is_widened_byte(inner.getInputs()[0]) ? replace(rewriter, map, inner.getInputs()[0]) : failure();
+  const bool same_format = (map.getKind() == MapKind::To_BF16) == (inner.getKind() == MapKind::From_BF16);
+  return same_format ? replace(rewriter, map, inner.getInputs()[0]) : failure();
 }
 
 // reduce(x) -> view(x), over axes of one element
@@ -180,7 +160,7 @@ void simplify(FuncOp function, const Target& /*target*/) {
   patterns.add(drop_unit_factor)
       .add(drop_round_trip)
       .add(drop_half_round_trip)
-      .add(drop_exact_rounding)
+
       .add(drop_trivial_reduce);
   const mlir::FrozenRewritePatternSet frozen(std::move(patterns));
   mlir::GreedyRewriteConfig config;

@@ -13,6 +13,13 @@ using mlir::Value;
 constexpr int64_t kFewRows = 8;
 // Up to here, packing a weight for one use costs more than the better tiles gain.
 constexpr int64_t kRowsNotWorthPacking = 192;
+// The same, where packing lets the tiles use a quicker instruction, or saves decoding the weight for each of
+// them.
+constexpr int64_t kRowsNotWorthWords = 48;
+constexpr int64_t kRowsNotWorthDecoding = 24;
+constexpr int64_t kFewMaps = 4;
+constexpr int64_t kPieces = 4;
+constexpr int64_t kRowsInPieces = 16;
 // Each tile of dots ends with sums across its lanes.
 constexpr int64_t kLongSum = 256;
 // A smaller weight stays in cache, where fusion with its neighbours gains more.
@@ -22,6 +29,11 @@ constexpr int64_t kLargeWeight = 16384;
 Value buffer_of(Value load) {
   auto read = behind_views(load).getDefiningOp<ReadOp>();
   return read ? read.getBuffer() : nullptr;
+}
+
+int64_t maps_in(Value unfolded) {
+  auto map = unfolded.getDefiningOp<MapOp>();
+  return map ? 1 + llvm::sum_of(llvm::map_range(map.getInputs(), maps_in)) : 0;
 }
 
 /// Training reads a weight in the kernels of its gradient and its update anyway.
@@ -81,19 +93,46 @@ class Candidate {
     TermsAttr terms;
     if (lane != column_ && loops[lane].hint() >= 2 * lanes_) {
       terms = terms_for(behind_views(lhs), rhs, target_);
-      if (terms) lhs = widened_last(builder, lhs);
     }
-    Dims axes = sequence(std::ssize(loops));
-    axes.erase(axes.begin(), axes.begin() + rank_of(op_));
-    const Value products = create_map(builder, op_.getLoc(), MapKind::Mul, {lhs, rhs});
-    auto sums =
-        create_reduce(builder, op_.getLoc(), ReduceKind::Sum, products, axes).getDefiningOp<ReduceOp>();
-    sums.setStream(llvm::ArrayRef<int64_t>{column_, lane});
-    sums.setTermsAttr(terms);
-    op_.replaceAllUsesWith(sums.getResult());
+    if (rows_ > most_rows(rhs, terms)) return;
+    if (lane == column_ && rows_ <= kRowsInPieces && rank_of(op_) == 2 && loops.size() == 3 &&
+        loops[2].is_constant() && loops[2] % kPieces == 0 && terms_ >= kLongSum)
+      return op_.replaceAllUsesWith(in_pieces(builder));
+    op_.replaceAllUsesWith(
+        stream(builder, terms ? widened_last(builder, lhs) : lhs, rhs, rank_of(op_), {column_, lane}, terms));
   }
 
  private:
+  Value stream(mlir::OpBuilder& builder, Value lhs, Value rhs, int64_t kept, const Dims& column_and_lane,
+               TermsAttr terms = nullptr) {
+    Dims axes = sequence(rank_of(rhs));
+    axes.erase(axes.begin(), axes.begin() + kept);
+    const Value products = create_map(builder, op_.getLoc(), MapKind::Mul, {lhs, rhs});
+    auto sums =
+        create_reduce(builder, op_.getLoc(), ReduceKind::Sum, products, axes).getDefiningOp<ReduceOp>();
+    sums.setStream(llvm::ArrayRef(column_and_lane));
+    sums.setTermsAttr(terms);
+    return sums;
+  }
+
+  /// Threads that shared out the columns would each fetch much of the others' part of every row. So they
+  /// share out the sum.
+  Value in_pieces(mlir::OpBuilder& builder) {
+    Shape loops = shape_of(op_.getRhs()).vec();
+    loops.back() /= kPieces;
+    loops.insert(loops.begin(), kPieces);
+    const IndexMap position = {Index::dim(1), Index::dim(2), Index::dim(0) * loops.back() + Index::dim(3)};
+    const Value lhs = create_view(builder, op_.getLhs(), loops, position);
+    const Value pieces =
+        stream(builder, lhs, unfold(builder, op_.getRhs(), loops, position), 3, {column_ + 1, column_ + 1});
+    Value total;
+    for (int64_t piece = 0; piece < kPieces; ++piece) {
+      const Value part = create_view(builder, pieces, shape_of(op_), {piece, Index::dim(0), Index::dim(1)});
+      total = total ? create_map(builder, op_.getLoc(), MapKind::Add, {total, part}) : part;
+    }
+    return total;
+  }
+
   bool has_few_rows() {
     if (op_.getBatchAttr() || !llvm::all_of(op_->getOperands(), can_resolve)) return false;
     const Access lhs = access_of(op_.getLhs());
@@ -114,6 +153,12 @@ class Candidate {
     if (rows_ <= kFewRows) return is_large || (buffer && rank_of(op_) > 2);
     return is_large && buffer && !buffer.getDefiningOp() && !op_.getTriangle() && rank_of(op_) == 2 &&
            (lane == column_ || terms_ >= kLongSum);
+  }
+
+  int64_t most_rows(Value rhs, TermsAttr terms) {
+    if (maps_in(rhs) > kFewMaps) return kRowsNotWorthDecoding;
+    const std::optional<Terms> in_tiles = terms_in_tiles(op_, target_);
+    return in_tiles && !(terms && terms.getValue() == in_tiles) ? kRowsNotWorthWords : kRowsNotWorthPacking;
   }
 
   /// The rows are used many times, so they are stored, and only widened in the kernel.

@@ -34,9 +34,15 @@ std::pair<Value, Value> BlockedLoops::bounds_of(Emitter& emit, Value run) const 
           emit.divide(emit.multiply(emit.add(piece, 1), size), pieces_)};
 }
 
+Position BlockedLoops::start_of(Emitter& emit, Value run, Position position) const {
+  if (cut_ > 0) emit.unflatten_into(position, emit.divide(run, pieces_), ir::Ints(dims_).first(cut_), sizes_);
+  if (pieces_ != 1) position[dims_[cut_]] = bounds_of(emit, run).first;
+  return position;
+}
+
 Values BlockedLoops::emit_run(Emitter& emit, Value run, Position& position, const Values& initial,
                               Continue body, Wrapper wrapper) const {
-  if (cut_ > 0) emit.unflatten_into(position, emit.divide(run, pieces_), ir::Ints(dims_).first(cut_), sizes_);
+  position = start_of(emit, run, position);
   const std::function<Values(size_t, const Values&)> descend = [&](size_t level, const Values& carried) {
     const auto inside = [&](const Values& values) {
       if (level == dims_.size()) return body(values);

@@ -24,6 +24,9 @@ class BlockedLoops {
   /// Where one run starts and ends in the dim that is cut.
   std::pair<Value, Value> bounds_of(Emitter& emit, Value run) const;
 
+  /// `position` with the counters at the first step of a run.
+  Position start_of(Emitter& emit, Value run, Position position) const;
+
   /// Emits one run. `body` finds the counters in `position`.
   Values emit_run(Emitter& emit, Value run, Position& position, const Values& initial, Continue body,
                   Wrapper wrapper = {}) const;

@@ -1,6 +1,5 @@
 // Few rows times a weight that is read once, where it lies, and decoded in registers. Each thread asks for
 // its part of the weight in the order of memory, ahead of its tiles.
-#include <bit>
 
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 
@@ -15,7 +14,6 @@ namespace {
 
 using ir::ceil_div;
 using ir::Size;
-using mlir::arith::CmpIPredicate;
 
 /// The sums over the lanes of some vectors, in their order, in as few vectors as hold them.
 Values sum_each(Emitter& emit, Values vectors, int64_t width) {
@@ -47,23 +45,31 @@ class Tile {
         result_(body.reduced_stores.front()),
         position_(std::move(position)),
         columns_(columns),
-        vectors_(plan.is_dot() ? plan.vectors : ceil_div(columns.length, plan.width)) {}
+        vectors_(plan.is_dot() ? plan.vectors : plan.parts * ceil_div(columns.length, plan.width)) {}
 
-  /// `upcoming` is where a tile of dots starts to prefetch.
-  void emit(const BlockedLoops& loops, Value run, const Pointer& upcoming) {
+  /// `fetch` gets the number of each step. `kept` has the sums of the runs so far, unless there is only one.
+  void emit(const BlockedLoops& loops, Value run, const Pointer& kept,
+            llvm::function_ref<void(Value)> fetch) {
     const auto type = mlir::VectorType::get({plan_.width}, ir::element_of(result_.value));
     Values carried(plan_.rows * vectors_, emit_.number(type, 0));
     carried.push_back(emit_.index(0));
     carried = loops.emit_run(emit_, run, position_, carried, [&](Values sums) {
       const Value step = sums.pop_back_val();
-      if (upcoming.address) prefetch_dots(upcoming, step);
+      fetch(step);
       sums = plan_.is_dot() ? step_along_sum(sums) : step_along_columns(sums);
       sums.push_back(emit_.add(step, 1));
       return sums;
     });
     carried.pop_back();
-    const Value is_first = loops.runs() == 1 ? Value() : emit_.equals(run, 0);
-    plan_.is_dot() ? keep_dots(carried, is_first) : keep_columns(carried, is_first);
+    if (!kept.address) return finish(carried);
+    const Value is_first = emit_.equals(run, 0);
+    for (auto [number, sums] : llvm::enumerate(carried)) {
+      const Pointer slot = kept.plus(emit_, static_cast<int64_t>(number) * plan_.width);
+      const Value all = emit_combine(emit_, ir::ReduceKind::Sum, load_vector(emit_, slot, plan_.width), sums);
+      sums = emit_.make<mlir::arith::SelectOp>(is_first, sums, all);
+      store_vector(emit_, slot, sums);
+    }
+    emit_.when(emit_.equals(run, loops.runs() - 1), [&] { finish(carried); });
   }
 
  private:
@@ -120,8 +126,9 @@ class Tile {
   }
 
   std::pair<Position, Lanes> vector_at(int64_t vector) const {
-    const int64_t first = vector * plan_.width;
+    const int64_t first = vector / plan_.parts * plan_.width;
     Position position = position_;
+    position[plan_.part_dim] = emit_.index(vector % plan_.parts);
     position[plan_.column_dim] = emit_.add(position[plan_.column_dim], first);
     return {position,
             {plan_.column_dim, plan_.width, std::min(plan_.width, columns_.length - first),
@@ -129,12 +136,6 @@ class Tile {
   }
 
   Values step_along_columns(const Values& sums) const {
-    if (plan_.ahead != 0) {
-      const Pointer weights = frame_.pointer(*plan_.weight);
-      prefetch(emit_,
-               weights.plus(emit_, emit_.evaluate(plan_.weight->access.address + plan_.ahead, position_)),
-               columns_.length, CacheLevel::Second);
-    }
     return multiply(
         sums,
         [&](int64_t row) {
@@ -147,38 +148,21 @@ class Tile {
         });
   }
 
-  /// The rows of tiles share out what one of them loads.
-  void prefetch_dots(const Pointer& upcoming, Value step) const {
-    const int64_t loaded = plan_.columns * plan_.factor_width;
-    prefetch(emit_, upcoming.plus(emit_, emit_.multiply(step, ceil_div(loaded, plan_.row_tiles))),
-             ceil_div(loaded, plan_.row_tiles.hint()), CacheLevel::Second);
+  void finish(const Values& sums) const { plan_.is_dot() ? store_dots(sums) : store_columns(sums); }
+
+  void store_row(Value sums, Position position, int64_t row, const Lanes& lanes) const {
+    store(emit_, frame_.pointer(result_), result_.access.address,
+          moved(std::move(position), plan_.row_dim, row, plan_.rows), lanes, sums);
   }
 
-  /// The result's own buffer holds the sums of the runs so far.
-  void keep(Value sums, Position position, int64_t row, const Lanes& lanes, Value is_first) const {
-    position[plan_.row_dim] = emit_.add(position[plan_.row_dim], row);
-    const Pointer buffer = frame_.pointer(result_);
-    const auto add = [&] {
-      if (is_first) {
-        const Value earlier = load(emit_, buffer, result_.access, position, lanes);
-        sums = emit_.make<mlir::arith::SelectOp>(is_first, sums,
-                                                 emit_combine(emit_, ir::ReduceKind::Sum, earlier, sums));
-      }
-      store(emit_, buffer, result_.access.address, position, lanes, sums);
-    };
-    const Size size = plan_.sizes[plan_.row_dim];
-    if (row == 0 || size % plan_.rows == 0) return add();
-    emit_.when(emit_.compare(CmpIPredicate::slt, position[plan_.row_dim], size), add);
-  }
-
-  void keep_columns(const Values& sums, Value is_first) const {
+  void store_columns(const Values& sums) const {
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
       const auto [position, lanes] = vector_at(i % vectors_);
-      keep(sums[i], position, i / vectors_, lanes, is_first);
+      store_row(sums[i], position, i / vectors_, lanes);
     }
   }
 
-  void keep_dots(const Values& sums, Value is_first) const {
+  void store_dots(const Values& sums) const {
     const Values dots = sum_each(emit_, sums, plan_.width);
     const Size size = plan_.sizes[plan_.column_dim];
     const Value count =
@@ -187,9 +171,9 @@ class Tile {
       const int64_t vector = row * vectors_ / plan_.width;
       const int64_t lane = row * vectors_ % plan_.width;
       const Value next = dots[std::min<int64_t>(vector + 1, std::ssize(dots) - 1)];
-      keep(emit_.make<mlir::vector::ShuffleOp>(dots[vector], next,
-                                               llvm::to_vector(llvm::seq(lane, lane + vectors_))),
-           position_, row, {plan_.column_dim, vectors_, vectors_, count}, is_first);
+      store_row(emit_.make<mlir::vector::ShuffleOp>(dots[vector], next,
+                                                    llvm::to_vector(llvm::seq(lane, lane + vectors_))),
+                position_, row, {plan_.column_dim, vectors_, vectors_, count});
     }
   }
 
@@ -202,37 +186,61 @@ class Tile {
   int64_t vectors_;
 };
 
-/// Where a tile of dots starts to prefetch: as far past the block's start as it is through the block's work.
-Pointer upcoming_for(const Frame& frame, const StreamPlan& plan, const Position& block, Value tiles_before) {
-  if (!plan.is_dot() || plan.ahead == 0) return {};
+/// Asks for the weights that come after those of a run of a block. The tiles jump about in theirs, but memory
+/// is quickest in order: so each step takes the next few, as far into those as it is into the run's work.
+void fetch_ahead(const Frame& frame, const StreamPlan& plan, const Position& start, Value steps_done) {
   Emitter& emit = frame.emit();
   const ir::Access& access = plan.weight->access;
-  const Value done =
-      emit.divide(emit.multiply(tiles_before, access.stride(plan.column_dim) * plan.columns), plan.row_tiles);
-  return frame.pointer(*plan.weight)
-      .plus(emit, emit.add(emit.evaluate(access.address + plan.ahead, block), done));
+  const int64_t loaded = plan.columns * (plan.is_dot() ? plan.factor_width : 1);
+  const Size share = ceil_div(loaded, smaller(plan.row_tiles, plan.block_row_tiles));
+  Value place = emit.multiply(steps_done, share);
+  if (!plan.is_dot()) {
+    const int64_t width = plan.block_tiles * plan.columns;
+    place = emit.add(emit.multiply(emit.divide(place, width), access.stride(plan.summed.back())),
+                     emit.remainder(place, width));
+  }
+  const Value address = emit.add(emit.evaluate(access.address + plan.ahead, start), place);
+  prefetch(emit, frame.pointer(*plan.weight).plus(emit, address), share.hint(),
+           plan.row_tiles == 1 ? CacheLevel::First : CacheLevel::Second);
 }
 
 void emit_task(const Frame& frame, const Body& body, const StreamPlan& plan, Value task) {
   Emitter& emit = frame.emit();
   const BlockedLoops loops(plan.summed, plan.steps, plan.run_steps, plan.unroll);
-  const Values counters =
-      emit.unflatten(task, ir::Shape{ir::product(ir::select(plan.sizes, plan.outer)), plan.blocks});
+  const Values counters = emit.unflatten(task, plan.task_counts());
   Position block(plan.sizes.size());
   emit.unflatten_into(block, counters[0], plan.outer, plan.sizes);
-  const Value first = emit.multiply(counters[1], plan.block_tiles);
-  const Value count = emit.min(emit.subtract(emit.index(plan.column_tiles), first), plan.block_tiles);
-  block[plan.column_dim] = emit.multiply(first, plan.columns);
+  // The first tile of the block along a dim, and how many it has.
+  const auto range = [&](Value number, int64_t most, Size total) {
+    const Value first = emit.multiply(number, most);
+    return std::pair(first, emit.min(emit.subtract(emit.index(total), first), most));
+  };
+  const auto [first_column, column_count] = range(counters[1], plan.block_tiles, plan.column_tiles);
+  const auto [first_row, row_count] = range(counters[2], plan.block_row_tiles, plan.row_tiles);
+  block[plan.column_dim] = emit.multiply(first_column, plan.columns);
+  const Size tile_steps = smaller(ir::product(ir::select(plan.steps, plan.summed)), plan.run_steps);
+  const int64_t tile_sums = plan.rows * plan.parts * plan.vectors * plan.width;
+  // In the result's own buffer, they would pass from core to core with the lines that are fetched beside
+  // them.
+  const Pointer kept = loops.runs() == 1
+                           ? Pointer()
+                           : emit_scratch(emit, ir::element_of(body.reduced_stores.front().value),
+                                          tile_sums * plan.block_tiles * plan.block_row_tiles);
   emit.loop(emit.index(0), emit.index(loops.runs()), 1, [&](Value run) {
-    emit.loop(emit.index(0), emit.index(plan.row_tiles), 1, [&](Value row_tile) {
-      emit.loop(emit.index(0), count, 1, [&](Value tile) {
+    const Position start = loops.start_of(emit, run, block);
+    emit.loop(emit.index(0), row_count, 1, [&](Value row) {
+      emit.loop(emit.index(0), column_count, 1, [&](Value column) {
         Position position = block;
-        position[plan.row_dim] = emit.multiply(row_tile, plan.rows);
-        position[plan.column_dim] = emit.multiply(emit.add(first, tile), plan.columns);
-        const Pointer upcoming =
-            upcoming_for(frame, plan, block, emit.add(emit.multiply(row_tile, plan.block_tiles), tile));
+        position[plan.row_dim] = emit.multiply(emit.add(first_row, row), plan.rows);
+        position[plan.column_dim] = emit.multiply(emit.add(first_column, column), plan.columns);
+        const Value number = emit.add(emit.multiply(row, plan.block_tiles), column);
+        const auto fetch = [&](Value step) {
+          if (plan.ahead != 0)
+            fetch_ahead(frame, plan, start, emit.add(emit.multiply(number, tile_steps), step));
+        };
+        const Pointer own = kept.address ? kept.plus(emit, emit.multiply(number, tile_sums)) : kept;
         const auto emit_tile = [&](const Piece& columns) {
-          Tile(frame, body, plan, position, columns).emit(loops, run, upcoming);
+          Tile(frame, body, plan, position, columns).emit(loops, run, own, fetch);
         };
         plan.is_dot()
             ? emit_tile({plan.columns})
@@ -247,7 +255,7 @@ void emit_task(const Frame& frame, const Body& body, const StreamPlan& plan, Val
 void write_stream(KernelWriter& writer) {
   const Body& body = writer.body();
   const StreamPlan plan(body, writer.target());
-  writer.add_phase(ir::product(ir::select(plan.sizes, plan.outer)) * plan.blocks, body.worth_of_threads(),
+  writer.add_phase(ir::product(plan.task_counts()), body.worth_of_threads(),
                    [&](const Frame& frame, Value task) { emit_task(frame, body, plan, task); });
 }
 

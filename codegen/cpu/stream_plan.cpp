@@ -7,12 +7,14 @@ using ir::ceil_div;
 
 // Each row of tiles goes through the block again, and finds it in the second-level cache.
 constexpr int64_t kDotBlockBytes = 128 << 10;
-constexpr int64_t kBlockColumns = 4096;
+constexpr int64_t kBlockRows = 96;
+// They lie on the stack.
+constexpr int64_t kSumsOfBlock = 24 << 10;
 constexpr int64_t kTasksPerThread = 4;
 // Longer runs would round visibly worse than eager's.
 constexpr int64_t kMaxRunSteps = 512;
 // With vectors along the columns, each step of a run is another stream through memory.
-constexpr int64_t kSweptSteps = 8;
+constexpr int64_t kSweptStepsPerRow = 4;
 constexpr int64_t kSweptStepsOfManyRows = 32;
 constexpr int64_t kUnrolledSteps = 4;
 // The hardware's prefetcher stops at the end of each page.
@@ -89,21 +91,29 @@ StreamPlan::StreamPlan(const Body& body, const passes::Target& target) {
   choose_prefetching();
 }
 
-void StreamPlan::choose_tile(const passes::Target& target) {
-  for (const int64_t dim : outer) {
-    if (!depends_on(weight_factor, dim) && (row_dim < 0 || sizes[dim].hint() > sizes[row_dim].hint()))
-      row_dim = dim;
-  }
-  std::erase(outer, row_dim);
-  if (row_dim < 0) {
-    row_dim = std::ssize(sizes);
+int64_t StreamPlan::take_dim(llvm::function_ref<bool(int64_t)> fits) {
+  const auto found = llvm::find_if(llvm::reverse(outer), fits);
+  if (found == outer.rend()) {
     sizes.emplace_back(1);
+    return std::ssize(sizes) - 1;
   }
+  const int64_t dim = *found;
+  std::erase(outer, dim);
+  return dim;
+}
+
+void StreamPlan::choose_tile(const passes::Target& target) {
+  row_dim = take_dim([&](int64_t dim) { return !depends_on(weight_factor, dim); });
+  part_dim = take_dim([&](int64_t dim) {
+    return !is_dot() && sizes[dim] == 2 && weight != nullptr && !weight->access.depends_on(dim) &&
+           !depends_on(row_factor, dim);
+  });
+  parts = sizes[part_dim].hint();
   // Beside the sums, the shorter side of the tile and one factor of the longer need registers.
   const int64_t most_rows = target.vector_registers > 16 ? 6 : 3;
   const ir::Size count = sizes[row_dim];
   rows = count.is_constant() ? ceil_div(count.hint(), ceil_div(count.hint(), most_rows)) : most_rows;
-  vectors = 3 * rows <= most_rows ? 8 : 4;
+  vectors = (!is_dot() && 3 * rows <= most_rows ? 8 : 4) / parts;
   if (is_dot()) vectors = std::min(vectors, width);
   if (sizes[column_dim].is_constant())
     vectors = std::min(vectors, ceil_div(sizes[column_dim].hint(), is_dot() ? 1 : width));
@@ -116,21 +126,28 @@ void StreamPlan::choose_tile(const passes::Target& target) {
     unroll = steps[lane_dim].hint();
 }
 
+ir::Shape StreamPlan::task_counts() const {
+  return {ir::product(ir::select(sizes, outer)), ceil_div(column_tiles, block_tiles),
+          ceil_div(row_tiles, block_row_tiles)};
+}
+
 void StreamPlan::choose_tasks(const passes::Target& target) {
-  const int64_t column_bytes =
-      weight != nullptr
-          ? bytes_reached(*weight) / ir::product(ir::select(sizes, outer)).hint() / sizes[column_dim].hint()
-          : 0;
-  const int64_t fitting = is_dot() ? kDotBlockBytes / std::max<int64_t>(1, column_bytes) : kBlockColumns;
+  const int64_t outer_count = ir::product(ir::select(sizes, outer)).hint();
+  const int64_t tiles = column_tiles.hint();
+  block_row_tiles = (is_dot() ? kBlockRows : kBlockRows / 2) / rows;
+  if (row_tiles.is_constant())
+    block_row_tiles = ceil_div(row_tiles.hint(), ceil_div(row_tiles.hint(), block_row_tiles));
+  int64_t fitting = kSumsOfBlock / (block_row_tiles * rows * parts * vectors * width);
+  if (is_dot() && is_surely_at_most(ir::product(ir::select(steps, summed)), kMaxRunSteps)) fitting = tiles;
+  if (is_dot() && weight != nullptr)
+    fitting = std::min(fitting, kDotBlockBytes * outer_count * tiles / bytes_reached(*weight));
   // Narrower blocks would cut the weight's rows into shorter reads.
   const int64_t wanted_tasks = target.threads * (is_dot() ? kTasksPerThread : 1);
-  const int64_t tiles = column_tiles.hint();
-  const int64_t shares = ceil_div(wanted_tasks, ir::product(ir::select(sizes, outer)).hint());
-  block_tiles =
-      ceil_div(tiles, ir::round_up(ceil_div(tiles, std::max<int64_t>(1, fitting / columns)), shares));
-  blocks = ceil_div(column_tiles, block_tiles);
+  const int64_t blocks = ceil_div(tiles, std::max<int64_t>(1, fitting));
+  block_tiles = ceil_div(tiles, ir::round_up(blocks, ceil_div(wanted_tasks, outer_count)));
   run_steps = kMaxRunSteps;
-  if (!is_dot() && column_tiles != 1) run_steps = row_tiles == 1 ? kSweptSteps : kSweptStepsOfManyRows;
+  if (!is_dot() && column_tiles != 1)
+    run_steps = row_tiles == 1 ? kSweptStepsPerRow * rows : kSweptStepsOfManyRows;
 }
 
 void StreamPlan::choose_prefetching() {
@@ -143,7 +160,7 @@ void StreamPlan::choose_prefetching() {
     const ir::Size stride = access.stride(summed.back());
     ahead = stride * std::max(column_tiles == 1 ? 1 : run_steps, near / std::max<int64_t>(1, stride.hint()));
   } else if (const ir::Size length = ir::product(ir::select(sizes, summed));
-             access.stride(column_dim) == length) {
+             access.stride(column_dim) == length && length.hint() <= run_steps * factor_width) {
     ahead = larger(near, length * columns * (row_tiles == 1 ? 1 : block_tiles));
   }
 }

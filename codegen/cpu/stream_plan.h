@@ -18,6 +18,9 @@ struct StreamPlan {
 
   bool is_dot() const { return lane_dim != column_dim; }
 
+  /// Of positions in the outer dims, of blocks along the columns, and of blocks along the rows.
+  ir::Shape task_counts() const;
+
   Value row_factor;
   Value weight_factor;
   const Transfer* weight = nullptr;  ///< The load that most of the weight's bytes come from.
@@ -26,6 +29,9 @@ struct StreamPlan {
   int64_t column_dim;
   int64_t lane_dim;
   int64_t row_dim = -1;
+  /// Along this dim, a tile decodes several columns from each of its loads, as from the halves of a byte.
+  int64_t part_dim = -1;
+  int64_t parts = 1;
   ir::Dims outer;   ///< The other dims of the result.
   ir::Dims summed;  ///< From the outermost loop to the innermost.
   ir::Shape sizes;
@@ -34,20 +40,22 @@ struct StreamPlan {
   int64_t width;         ///< Lanes in a register of sums.
   int64_t factor_width;  ///< Terms in a register of factors.
   int64_t rows = 1;
-  int64_t vectors = 1;  ///< Registers of sums for each row.
+  int64_t vectors = 1;  ///< Registers of sums for each row and part.
   int64_t columns = 1;
   int64_t run_steps = 0;
   int64_t unroll = 1;
 
   ir::Size row_tiles;
   ir::Size column_tiles;
-  int64_t block_tiles = 1;
-  ir::Size blocks;
+  int64_t block_tiles = 1;  ///< Along the columns.
+  int64_t block_row_tiles = 1;
 
   /// How many elements of the weight lie between a load and what is prefetched with it; zero for nothing.
   ir::Size ahead;
 
  private:
+  /// Takes the last outer dim that fits out of those, or else adds a dim of size 1.
+  int64_t take_dim(llvm::function_ref<bool(int64_t)> fits);
   void choose_tile(const passes::Target& target);
   void choose_tasks(const passes::Target& target);
   void choose_prefetching();
