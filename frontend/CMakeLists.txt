@@ -1,13 +1,13 @@
 add_library(braze_frontend OBJECT
   api/attempt.cpp api/call.cpp api/function.cpp api/report.cpp
   capture/account.cpp capture/backward.cpp capture/callers.cpp capture/compiling.cpp capture/data_hooks.cpp
-  capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/gpu_draws.cpp
+  capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/forerunner.cpp capture/gpu_draws.cpp
   capture/listener.cpp capture/op_table.cpp capture/packing.cpp capture/recorder.cpp capture/records.cpp
   capture/recurrent.cpp capture/recurrent_layer.cpp capture/session.cpp capture/site.cpp capture/slots.cpp
   capture/steadiness.cpp capture/substitutes.cpp capture/variety.cpp
   execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
-  execution/cpu/cpu_executable.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
+  execution/cpu/cpu_executable.cpp execution/cpu/head_start.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
   execution/cpu/prepared_weights.cpp execution/cpu/rehearsal.cpp
   export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -180,6 +181,10 @@ struct Indexing {
 Value gather(Value source, const Indexing& indexing);
 /// `target` with `updates`, which broadcast to the loops, stored or added. Of two stores, the later wins.
 Value scatter(Value target, Value updates, const Indexing& indexing, bool adds);
+
+/// The same in the buffer that `target` has just been read from, which must hold values of its own type if it
+/// `adds`. Only the function that it returns changes that.
+std::function<void()> scatter_in_place(Value target, Value updates, const Indexing& indexing, bool adds);
 
 enum class ConvolutionResult : uint8_t { InputGradient, WeightGradient, Output };
 

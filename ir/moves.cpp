@@ -63,6 +63,24 @@ void add_move(Graph& graph, MoveKind kind, const Shape& sizes, const Stored& sou
                  offsets ? to_attribute(inside, listed(offsets->placement)) : nullptr);
 }
 
+std::function<void()> plan_scatter(Value target, const Stored& stored, Value updates,
+                                   const Indexing& indexing, bool adds) {
+  if (updates.element() != target.element() || (adds && target.element() == Element::Bool))
+    throw std::invalid_argument("it is not generated for this type");
+  Graph& graph = target.graph();
+  const Stored offsets = offsets_into(stored.placement, target.shape(), indexing);
+  // Updates broadcast as the operands of a map do.
+  const Shape shape = updates.shape();
+  Stored source = allocate(graph, stored.buffer.element, shape);
+  graph.write(updates, source.buffer, source.placement);
+  for (size_t dim = 0; dim < shape.size(); ++dim) source.placement.steps[dim] *= shape[dim] == 1 ? 0 : 1;
+  source.placement.steps.insert(source.placement.steps.begin(), indexing.loops.size() - shape.size(), 0);
+  return [&graph, adds, loops = indexing.loops, source, places = seen_through(stored, indexing.coordinates),
+          offsets] {
+    add_move(graph, adds ? MoveKind::Scatter_Add : MoveKind::Scatter, loops, source, places, offsets);
+  };
+}
+
 Value run_along(MoveKind kind, Value input, int64_t axis) {
   if (input.element() == Element::Bool) throw std::invalid_argument("it is not generated for this type");
   const Shape shape = input.shape();
@@ -94,19 +112,13 @@ Value gather(Value source, const Indexing& indexing) {
 }
 
 Value scatter(Value target, Value updates, const Indexing& indexing, bool adds) {
-  if (updates.element() != target.element() || (adds && target.element() == Element::Bool))
-    throw std::invalid_argument("it is not generated for this type");
-  Graph& graph = target.graph();
   const Stored result = copy_of(target);
-  const Stored offsets = offsets_into(result.placement, target.shape(), indexing);
-  // Updates broadcast as the operands of a map do.
-  Stored source = copy_of(updates);
-  const Shape shape = updates.shape();
-  for (size_t dim = 0; dim < shape.size(); ++dim) source.placement.steps[dim] *= shape[dim] == 1 ? 0 : 1;
-  source.placement.steps.insert(source.placement.steps.begin(), indexing.loops.size() - shape.size(), 0);
-  add_move(graph, adds ? MoveKind::Scatter_Add : MoveKind::Scatter, indexing.loops, source,
-           seen_through(result, indexing.coordinates), offsets);
-  return graph.read(result.buffer, target.shape(), result.placement);
+  plan_scatter(target, result, updates, indexing, adds)();
+  return target.graph().read(result.buffer, target.shape(), result.placement);
+}
+
+std::function<void()> scatter_in_place(Value target, Value updates, const Indexing& indexing, bool adds) {
+  return plan_scatter(target, in_memory(target), updates, indexing, adds);
 }
 
 }  // namespace braze::ir

@@ -36,6 +36,8 @@ std::string text_of(const Ledger& ledger) {
   out << std::fixed << std::setprecision(2);
   out << counted(ledger.calls, "call") << ", " << ledger.compiled_calls << " of them ran compiled code.\n";
   if (ledger.replayed_calls > 0) out << counted(ledger.replayed_calls, "call") << " skipped the host code.\n";
+  if (ledger.head_starts > 0)
+    out << counted(ledger.head_starts, "run") << " of a graph began while the host code was still going.\n";
   if (ledger.unrecorded_calls > 0) {
     out << counted(ledger.unrecorded_calls, "call")
         << " ran eagerly, because shapes or constants kept changing in ways that no graph covers. They are "

@@ -119,10 +119,27 @@ bool Records::affords_compile(const Node& end) {
   return affords;
 }
 
-std::vector<bool> Records::find_steady(const Order& order, std::span<const SlotMemory> memory) {
+CompileRequest Records::request_for(const Order& order, std::span<const SlotMemory> memory) {
   const ir::SizeScope scope(order.hints);
-  if (is_decoding_step(order.record)) decodes_ = true;
-  return order.end->first_inputs->find_steady(order.record, memory, decodes_);
+  const bool is_step = is_decoding_step(order.record);
+  if (is_step) decodes_ = true;
+  // A step would gain less from what little is left to prepare than from a head start.
+  std::vector<bool> steady = is_step ? std::vector<bool>(memory.size())
+                                     : order.end->first_inputs->find_steady(order.record, memory, decodes_);
+  return {.record = order.record,
+          .memory = order.roles,
+          .steady = std::move(steady),
+          .mode = mode_,
+          .settings = settings_,
+          .arenas = arenas_,
+          .threads = libtorch_host().max_threads,
+          .hints = order.hints,
+          .may_tune = false,
+          .is_decoding_step = is_step};
+}
+
+Forecast Records::forecast() {
+  return decodes_ ? with_ledger([&](Ledger&) { return forecast_; }) : Forecast();
 }
 
 bool Records::should_wait() const {
@@ -181,8 +198,11 @@ Records::Choice Records::choose_exact(const Ending& ending, const std::shared_pt
   if (auto known = find_exact(*end, liveness)) return {known, end};
   if (!affords_compile(*end)) return {};
   Order now = order;
-  now.build({now.record, ending.memory, ending.numbers, find_steady(now, ending.memory), mode_, settings_,
-             arenas_, libtorch_host().max_threads});
+  CompileRequest request = request_for(now, ending.memory);
+  request.memory = ending.memory;
+  request.numbers = ending.numbers;
+  request.may_tune = true;
+  now.build(request);
   install(now);
   return {find_exact(*end, liveness), end};
 }
@@ -195,6 +215,8 @@ Records::Choice Records::find_symbolic(const Ending& ending, const Liveness& liv
     if (const CompiledGraph* graph = find_graph(*end, liveness, fit.symbols, weight)) {
       families_.use(*fit.pattern);
       is_far_heavier = weight > kFarHeavier * graph->weight && end->graphs.size() < kMaxGraphsOfPattern / 2;
+      if (graph->executable->may_start_early())
+        forecast_ = {fit.pattern, graph->executable, fit.symbols.size()};
       return {graph->executable, end, fit.symbols};
     }
   }
@@ -251,13 +273,11 @@ bool Records::place(const Order& wanted, std::span<const SlotMemory> memory, boo
     const auto made = std::make_shared<Order>(wanted);
     for (const SlotMemory& slot : memory)
       made->roles.push_back({.is_input = slot.is_input, .is_live = slot.is_live});
-    const CompileRequest request{made->record, made->roles,       {},      find_steady(*made, memory),
-                                 mode_,        settings_,         arenas_, libtorch_host().max_threads,
-                                 made->hints,  /*may_tune=*/false};
-    made->job = std::make_shared<Job>([request = request, raw = made.get()](bool is_in_background) mutable {
-      request.is_in_background = is_in_background;
-      raw->build(request);
-    });
+    made->job = std::make_shared<Job>(
+        [request = request_for(*made, memory), raw = made.get()](bool is_in_background) mutable {
+          request.is_in_background = is_in_background;
+          raw->build(request);
+        });
     const std::scoped_lock lock(mutex_);
     order = find();
     if (!order) order = orders_.emplace_back(made);

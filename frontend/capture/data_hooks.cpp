@@ -34,14 +34,17 @@ std::vector<const void*>& harmless_callers() {
   return *callers;
 }
 
-void report_access(const TensorImpl* tensor, const void* caller) {
+/// Some of LibTorch's kernels ask for a pointer for each element.
+bool is_quiet() { return Recorder::open_count() == 0 && hooks_ready.load(std::memory_order_acquire); }
+
+[[gnu::noinline]] void report_access(const TensorImpl* tensor, const void* caller) {
   if (!hooks_ready.load(std::memory_order_acquire)) {
     ++trial_accesses;
     if (calibrating && is_recorder_on() && tensor->numel() == kCalibrationSize)
       harmless_callers().push_back(caller);
     return;
   }
-  if (Recorder::open_count() == 0 || OwnAccess::is_on() || !tensor->unsafe_storage()) return;
+  if (OwnAccess::is_on() || !tensor->unsafe_storage()) return;
   if (std::ranges::find(harmless_callers(), caller) != harmless_callers().end()) return;
   c10::StorageImpl* storage = tensor->unsafe_storage().unsafeGetStorageImpl();
   Recorder* recorder = Recorder::current();
@@ -49,14 +52,14 @@ void report_access(const TensorImpl* tensor, const void* caller) {
 }
 
 [[gnu::noinline]] bool hooked_has_storage(const TensorImpl* tensor) {
-  report_access(tensor, __builtin_return_address(0));
+  if (!is_quiet()) report_access(tensor, __builtin_return_address(0));
   return original_has_storage(tensor);
 }
 
 [[gnu::noinline]] const c10::Storage& hooked_storage(const TensorImpl* tensor) {
   const void* caller = __builtin_return_address(0);
   // For each gradient, the reducer asks whether it is a view of its bucket. It reads no values this way.
-  if (OwnAccess::is_on() || Recorder::current() == nullptr || !is_gradient_reducer(caller))
+  if (!is_quiet() && (OwnAccess::is_on() || Recorder::current() == nullptr || !is_gradient_reducer(caller)))
     report_access(tensor, caller);
   return original_storage(tensor);
 }

@@ -19,6 +19,7 @@ struct Ledger {
   int64_t calls = 0;
   int64_t compiled_calls = 0;
   int64_t replayed_calls = 0;
+  int64_t head_starts = 0;
   int64_t unrecorded_calls = 0;
   int64_t declined_compiles = 0;
   /// Those that are not evicted, by their numbers.

@@ -3,6 +3,7 @@
 #include <braze/options.h>
 
 #include "frontend/capture/account.h"
+#include "frontend/capture/forerunner.h"
 #include "frontend/capture/ledger.h"
 #include "frontend/capture/variety.h"
 #include "frontend/patterns/families.h"
@@ -12,6 +13,7 @@
 namespace braze::internal {
 
 class ArenaPool;
+struct CompileRequest;
 struct Order;
 
 /// What the sessions of one compiled function share: records, their programs and the ledger. Safe to use from
@@ -83,6 +85,8 @@ class Records {
   };
   /// Has one compiled if the ops have been seen before and that is likely to pay.
   Choice choose_program(const Ending& ending);
+  /// Empty unless the function decodes.
+  Forecast forecast();
   /// Until the programs that are on their way have come.
   void wait();
 
@@ -124,7 +128,8 @@ class Records {
                       bool is_optional);
   Choice choose_symbolic(const Ending& ending, const Liveness& liveness);
   bool affords_compile(const Node& end);
-  std::vector<bool> find_steady(const Order& order, std::span<const SlotMemory> memory);
+  /// But for what only a compile at once has: the tensors, and the numbers.
+  CompileRequest request_for(const Order& order, std::span<const SlotMemory> memory);
   /// Returns whether it is left in progress.
   bool place(const Order& wanted, std::span<const SlotMemory> memory, bool waits);
   void collect_orders();
@@ -153,6 +158,7 @@ class Records {
   Ledger ledger_;
   Account account_;
   Variety variety_;
+  Forecast forecast_;
   int breaks_by_other_threads_ = 0;
 };
 

@@ -163,6 +163,8 @@ void Session::follow(const Dispatch& call, std::shared_ptr<Node> next) {
   push_placeholders(next->op, call.stack, slots_);
   take_draw(next->op, call.stack, numbers_, listener_);
   advance(std::move(next));
+  if (node_->depth == 1 && listener_ == nullptr) forerunner_.expect(records_->forecast());
+  forerunner_.keep_up(fits_, slots_, numbers_);
 }
 
 /// The op's results must have their slots already.
@@ -235,6 +237,7 @@ void Session::run_in_libtorch(const Node& end, std::span<const SlotMemory> memor
 /// Runs the pending ops through LibTorch, and goes on with the same record.
 void Session::catch_up() {
   recording_ = true;
+  forerunner_.drop();
   ending_record_on_error([&] {
     const auto done = c10::make_scope_exit([&] { unmark(); });
     const InterpreterUnlocked unlocked;
@@ -306,6 +309,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   recording_ = false;
   // The marks stay until the values are there, so that other threads wait for them.
   const auto reset = c10::make_scope_exit([&] {
+    forerunner_.drop();
     if (is_pending) unmark();
     slots_.clear();
     numbers_.clear();
@@ -320,6 +324,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (cause != nullptr) records_->note_break(end.get(), [&] { return describe_break(*end, cause, op); });
   const InterpreterUnlocked unlocked;
   const auto leave_to_libtorch = [&] {
+    forerunner_.drop();
     const ir::SizeScope scope(end->is_symbolic ? ir::Ints(fits.front().symbols) : ir::Ints());
     run_in_libtorch(*end, memory);
   };
@@ -340,7 +345,9 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (choice.end->is_symbolic) scope.emplace(choice.symbols);
   const runtime::Stopwatch stopwatch;
   const CoreLeftFree core;
-  choice.executable->run(memory, numbers_, counters_);
+  HeadStart* head_start = forerunner_.hand_over(*choice.executable, choice.symbols);
+  if (head_start != nullptr) records_->with_ledger([](Ledger& ledger) { ++ledger.head_starts; });
+  choice.executable->run(memory, numbers_, counters_, head_start);
   effort_.program_seconds += stopwatch.elapsed();
 }
 

@@ -109,6 +109,7 @@ class Session final : public PendingWork {
   std::vector<Number> numbers_;
   Signature signature_;
   UndoLog counters_;
+  Forerunner forerunner_;  ///< It reads the slots' memory, and so goes before them.
   std::optional<c10::Stream> stream_;
   /// The node that has foretold a GPU, until an op there bears it out.
   std::shared_ptr<Node> omen_;

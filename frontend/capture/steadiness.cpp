@@ -25,6 +25,9 @@ bool is_decoding_step(const Record& record) {
   int64_t rows = 0;
   bool embeds_one_token = false;
   for (const RecordedOp* op : record) {
+    // Pixels reuse their filters, whatever the classifier after them does.
+    if (op->info->name.ends_with("convolution") && op->arguments[1].tensors.front().sizes.size() > 3)
+      return false;
     if (const auto factors = factors_of(*op)) {
       rows = std::max(rows, factors->first.sizes.front().hint());
       bytes += ir::product(factors->second.sizes).hint() *

@@ -1,5 +1,7 @@
 #include "frontend/execution/executable.h"
 
+#include "frontend/execution/cpu/head_start.h"
+
 namespace braze::internal {
 
 GraphSummary Executable::summary() const {
@@ -9,9 +11,11 @@ GraphSummary Executable::summary() const {
   return summary;
 }
 
-void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers,
-                     const UndoLog& counters) const {
-  if (try_to_run(memory, numbers, counters)) return;
+std::unique_ptr<HeadStart> Executable::start_early(ir::Ints /*symbols*/) const { return nullptr; }
+
+void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
+                     HeadStart* head_start) const {
+  if (try_to_run(memory, numbers, counters, head_start)) return;
   TORCH_WARN("Braze: the GPU lacks the memory for a compiled graph, so LibTorch runs its ops in this call.");
   for (const SlotMemory& slot : memory) {
     if (slot.storage && !slot.is_input) give_memory(slot.storage, {nullptr, slot.storage.device()});
@@ -20,7 +24,7 @@ void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbe
 }
 
 bool Executable::try_to_run(std::span<const SlotMemory> memory, std::span<Number> numbers,
-                            const UndoLog& counters) const {
+                            const UndoLog& counters, HeadStart* head_start) const {
   std::optional<size_t> last_call;
   const auto fail = [&] {
     counters.undo_after(last_call.value_or(0));
@@ -39,17 +43,19 @@ bool Executable::try_to_run(std::span<const SlotMemory> memory, std::span<Number
       const SlotMemory& slot = memory[binding.position];
       const SlotBuffer& buffer = lowering_.slots[binding.position];
       if (!slot.is_input) {
-        c10::DataPtr data = allocate_result(buffer.result_bytes.current());
+        c10::DataPtr data = head_start != nullptr ? head_start->take_result(arguments.size())
+                                                  : allocate_result(buffer.result_bytes.current());
         slot.storage ? give_memory(slot.storage, std::move(data)) : unwanted.push_back(std::move(data));
       }
       arguments.push_back(
           buffer.start_in(slot.storage ? data_of(slot.storage) : unwanted.back().get(), slot.origin));
     }
 
-    execute(memory, std::move(arguments), [&](int64_t call, std::span<void* const> operands) {
-      last_call = lowering_.calls[call].op;
-      perform(lowering_.calls[call], operands, numbers);
-    });
+    const auto call = [&](int64_t number, std::span<void* const> operands) {
+      last_call = lowering_.calls[number].op;
+      perform(lowering_.calls[number], operands, numbers);
+    };
+    head_start != nullptr ? head_start->finish(arguments, call) : execute(memory, std::move(arguments), call);
   } catch (const c10::OutOfMemoryError&) {
     // A program takes all of its own memory before it starts.
     if (!last_call) return false;

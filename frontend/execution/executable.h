@@ -10,6 +10,8 @@
 
 namespace braze::internal {
 
+class HeadStart;
+
 /// A record to compile for the slots that are live in `memory`. Compiling changes no tensor.
 struct CompileRequest {
   Record record;
@@ -24,6 +26,7 @@ struct CompileRequest {
   /// Otherwise `memory` has no storages, and there are no numbers.
   bool may_tune = true;
   bool is_in_background = false;
+  bool is_decoding_step = false;
 };
 
 /// A compiled record: a program, and how to bind it to the tensors of a call.
@@ -38,7 +41,13 @@ class Executable {
   bool fits(ir::Ints symbols) const { return ir::hold(assumptions_, symbols); }
 
   /// It takes the symbols from the thread's scope. On a GPU, it only puts the work on the current stream.
-  void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters) const;
+  void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
+           HeadStart* head_start = nullptr) const;
+
+  /// Whether its host code takes long enough, and its steps are free enough, for a head start.
+  virtual bool may_start_early() const { return false; }
+  /// Null if it cannot now.
+  virtual std::unique_ptr<HeadStart> start_early(ir::Ints symbols) const;
 
  protected:
   /// Performs a call step.
@@ -61,8 +70,8 @@ class Executable {
   virtual void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments,
                        Perform perform) const = 0;
   /// Returns false, having changed no value, if a GPU lacks the memory.
-  bool try_to_run(std::span<const SlotMemory> memory, std::span<Number> numbers,
-                  const UndoLog& counters) const;
+  bool try_to_run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
+                  HeadStart* head_start) const;
 };
 
 }  // namespace braze::internal

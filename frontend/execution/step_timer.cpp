@@ -10,6 +10,8 @@ thread_local Timeline* timeline = nullptr;
 Timeline::Timeline() { timeline = this; }
 Timeline::~Timeline() { timeline = nullptr; }
 
+bool are_steps_watched() { return timeline != nullptr || at::hasCallbacks(); }
+
 StepTimer::StepTimer(const std::shared_ptr<const Steps>& steps, BestTimes* best_times, runtime::Host& host)
     : steps_(steps), best_times_(best_times) {
   if (best_times != nullptr || timeline != nullptr) stopwatch_.emplace();

@@ -39,4 +39,7 @@ class StepTimer {
   std::unique_ptr<at::RecordFunction> event_;
 };
 
+/// Whether a profiler on this thread wants to hear of each step.
+bool are_steps_watched();
+
 }  // namespace braze::internal

@@ -23,7 +23,8 @@ namespace {
 
 using ir::Indexing;
 
-// In place, LibTorch touches only what it updates, whereas a scatter copies its target twice.
+// A scatter that makes a new value copies its target twice.
+constexpr int64_t kSmallPart = 8;
 constexpr int64_t kMaxCopiedElements = 1 << 16;
 
 void raise_index_error(bool valid) { TORCH_CHECK_INDEX(valid, "index out of range in self"); }
@@ -41,9 +42,15 @@ Value checked(Op& op, Value index, Size limit, Check raise, bool wraps = false, 
 
 Value scatter_into_self(Op& op, Value updates, const Indexing& indexing, bool adds) {
   const Value target = with_dims(op.value(0));
-  require(!op.is_in_place() || ir::product(target.shape()).hint() <=
-                                   std::max(kMaxCopiedElements, 8 * ir::product(indexing.loops).hint()),
-          "it updates a small part of a large tensor in place");
+  const int64_t size = ir::product(target.shape()).hint();
+  if (op.is_in_place() && size > kSmallPart * ir::product(indexing.loops).hint()) {
+    const bool sums_narrow = adds && op.result_element() != target.element();
+    if (!op.is_on_gpu() && !sums_narrow && ir::nested_dims(op.result().sizes, op.result().placement)) {
+      op.then(scatter_in_place(target, updates, indexing, adds));
+      return {};
+    }
+    require(size <= kMaxCopiedElements, "it updates a small part of a large tensor in place");
+  }
   return scatter(target, updates, indexing, adds);
 }
 

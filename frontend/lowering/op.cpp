@@ -107,6 +107,7 @@ void Op::apply_rule() {
   }
   for (const auto& [invalid, raise] : checks_) memory_.add_check(number_, invalid, raise);
   commit();
+  if (change_) change_();
 }
 
 void Op::commit() {

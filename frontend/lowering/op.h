@@ -90,6 +90,8 @@ class Op {
   void write(Value value, const TensorRef& target);
   /// Does the writes so far now, so that the rule can read its results. It must not refuse the op after this.
   void commit();
+  /// For a change that is no write of a value. It comes after the checks.
+  void then(std::function<void()> change) { change_ = std::move(change); }
   /// Stops the program, before any later write, if an element of `invalid` is true.
   void check(Value invalid, Check raise) { checks_.emplace_back(invalid, raise); }
 
@@ -101,6 +103,7 @@ class Op {
   GraphMemory& memory_;
   std::vector<std::pair<Value, TensorRef>> writes_;
   std::vector<std::pair<Value, Check>> checks_;
+  std::function<void()> change_;
   size_t committed_ = 0;
   size_t first_unset_ = SIZE_MAX;
 };

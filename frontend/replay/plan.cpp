@@ -149,14 +149,29 @@ Plan::Verdict Plan::bind(size_t number, const Inputs& inputs, Memory& memory) co
 /// memory.
 bool Plan::has_new_overlap(std::span<const Memory> memory) const {
   const std::vector<Cell>& cells = observation_->cells;
-  for (size_t a = 0; a < cells.size(); ++a) {
-    if (!memory[a].storage) continue;
-    const c10::StorageImpl& storage = *memory[a].storage.unsafeGetStorageImpl();
-    const bool may_move = cells[a].origin == Origin::Input && !bindings_[a].pins_storage;
-    if (!may_move && (is_owned(storage) || !writes_existing_cells_)) continue;
-    for (size_t b = 0; b < cells.size(); ++b) {
-      if (b == a || !memory[b].storage || !(cells[a].written || cells[b].written)) continue;
-      if (overlap(storage, *memory[b].storage.unsafeGetStorageImpl())) return true;
+  struct Extent {
+    uintptr_t first = 0;
+    uintptr_t end = 0;
+    bool is_suspect = false;
+    bool is_written = false;
+  };
+  const auto extent_of = [&](size_t number) {
+    const c10::StorageImpl& storage = *memory[number].storage.unsafeGetStorageImpl();
+    const bool may_move = cells[number].origin == Origin::Input && !bindings_[number].pins_storage;
+    const auto first = reinterpret_cast<uintptr_t>(storage.data());
+    return Extent{first, first + storage.nbytes(), may_move || !is_owned(storage), cells[number].written};
+  };
+  if (!writes_existing_cells_) return false;
+  c10::SmallVector<Extent, 32> extents;
+  for (size_t number = 0; number < cells.size(); ++number) {
+    if (memory[number].storage) extents.push_back(extent_of(number));
+  }
+  if (std::ranges::none_of(extents, &Extent::is_suspect)) return false;
+  std::ranges::sort(extents, {}, &Extent::first);
+  for (const Extent* a = extents.begin(); a != extents.end(); ++a) {
+    for (const Extent* b = a + 1; b != extents.end() && b->first < a->end; ++b) {
+      if ((a->is_suspect || b->is_suspect) && (a->is_written || b->is_written) && b->end > a->first)
+        return true;
     }
   }
   return false;

@@ -1,6 +1,7 @@
 #include "frontend/support/threads.h"
 
 #include <dlfcn.h>
+#include <sched.h>
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
@@ -45,6 +46,11 @@ const OpenMp& openmp() {
   return runtime;
 }
 
+int64_t core_count() {
+  static const int64_t kCores = runtime::within_cpu_quota(std::ssize(runtime::processors_for_helpers()));
+  return kCores;
+}
+
 using Work = std::function<void(int, int)>;
 
 void join_team(void* work) {
@@ -66,9 +72,9 @@ CoreLeftFree::CoreLeftFree() {
   if (!is_background_busy() || openmp().set_threads == nullptr ||
       at::globalContext().deterministicAlgorithms())
     return;
-  static const int64_t kCores = runtime::within_cpu_quota(std::ssize(runtime::processors_for_helpers()));
+
   const int threads = at::get_num_threads();
-  if (threads == 1 || threads < kCores) return;
+  if (threads == 1 || threads < core_count()) return;
   threads_ = threads;
   // at::set_num_threads would do this for all threads, and empty oneDNN's cache.
   openmp().set_threads(threads - 1);
@@ -79,6 +85,21 @@ CoreLeftFree::~CoreLeftFree() {
   if (threads_ == 0) return;
   openmp().set_threads(threads_);
   if (openmp().exchange_mkl_threads != nullptr) openmp().exchange_mkl_threads(mkl_threads_);
+}
+
+bool has_idle_core() { return libtorch_host().max_threads > 1 && core_count() > 1 && !is_background_busy(); }
+
+std::thread start_beside_host(std::function<void()> work) {
+  // An idle member of the team spins for some milliseconds. A large team takes too long to start again.
+  constexpr int kSmallTeam = 4;
+  if (const int threads = at::get_num_threads(); threads >= core_count() && threads <= kSmallTeam)
+    dismiss_threads();
+  return std::thread([work = std::move(work), host = sched_getcpu()] {
+    runtime::Processors others = runtime::processors_for_helpers();
+    if (others.size() > 1) others.erase(host);
+    runtime::run_on(others);
+    work();
+  });
 }
 
 void dismiss_threads() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <thread>
+
 #include "runtime/cpu/executor.h"
 
 namespace braze::internal {
@@ -10,6 +12,11 @@ runtime::Host libtorch_host();
 
 /// Ends the idle OpenMP threads of this thread. They start again when they are needed.
 void dismiss_threads();
+
+/// Whether LibTorch may use a second core, and no compile has that.
+bool has_idle_core();
+/// Runs `work` on a core that the team leaves idle while this thread runs host code.
+std::thread start_beside_host(std::function<void()> work);
 
 /// While it lives, LibTorch's kernels and programs on this thread leave a core to a background compile. A
 /// team would otherwise wait for the member that shares one, at every barrier.

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <thread>
+#include <utility>
 
 namespace braze::runtime {
 namespace {
@@ -12,6 +13,7 @@ constexpr size_t kCacheLine = 64;
 constexpr int kSpinsBeforeYield = 2000;
 // A thread takes its share in this many pieces, so that others can help when it falls behind.
 constexpr int64_t kPiecesPerShare = 8;
+constexpr int64_t kPiecesOfLoneStep = 128;
 
 void relax() {
 #ifdef __x86_64__
@@ -76,8 +78,9 @@ void run_tasks(const Step& step, void* const* operands, const int64_t* symbols, 
 class Region {
  public:
   Region(std::span<const Step> steps, void* const* operands, const int64_t* symbols, int max_threads,
-         const std::function<void()>& after_step)
+         const std::function<void()>& after_step, int64_t tasks_done)
       : steps_(steps),
+        tasks_done_(tasks_done),
         operands_(operands),
         symbols_(symbols),
         shares_(max_threads),
@@ -99,16 +102,21 @@ class Region {
           drain(step, operands, thread, (thread + k) % team_size, team_size, turn);
         turn ^= 1;
       } else if (thread == 0 && !is_skipped(step, operands)) {
-        run_tasks(step, operands, symbols_, 0, step.tasks, thread);
+        run_tasks(step, operands, symbols_, first_task(step), step.tasks, thread);
       }
       operands += step.operands.size();
     }
   }
 
  private:
+  int64_t first_task(const Step& step) const { return &step == steps_.data() ? tasks_done_ : 0; }
+
   void drain(const Step& step, void* const* operands, int thread, int owner, int team_size, size_t turn) {
-    const int64_t first = step.tasks * owner / team_size;
-    const int64_t count = (step.tasks * (owner + 1) / team_size) - first;
+    const auto start_of = [&](int share) {
+      return first_task(step) + ((step.tasks - first_task(step)) * share / team_size);
+    };
+    const int64_t first = start_of(owner);
+    const int64_t count = start_of(owner + 1) - first;
     const int64_t piece = std::max<int64_t>(1, count / kPiecesPerShare);
     std::atomic<int64_t>& taken = shares_[owner].taken[turn];
     while (taken.load(std::memory_order_relaxed) < count) {
@@ -120,6 +128,7 @@ class Region {
 
   Barrier barrier_;
   std::span<const Step> steps_;
+  int64_t tasks_done_;  ///< Of the first step.
   void* const* operands_;
   const int64_t* symbols_;
   std::vector<Share> shares_;
@@ -137,8 +146,8 @@ void bind_operands(const Program& program, const Step& step, std::span<void* con
 }
 
 void run_kernels(std::span<const Step> steps, void* const* operands, const int64_t* symbols, const Host& host,
-                 const std::function<void()>& after_step) {
-  Region region(steps, operands, symbols, host.max_threads, after_step);
+                 const std::function<void()>& after_step, int64_t tasks_done = 0) {
+  Region region(steps, operands, symbols, host.max_threads, after_step, tasks_done);
   if (host.max_threads > 1 && std::ranges::any_of(steps, &Step::is_parallel)) {
     host.run_team([&](int thread, int team_size) { region.run(thread, team_size); });
   } else {
@@ -148,22 +157,43 @@ void run_kernels(std::span<const Step> steps, void* const* operands, const int64
 
 }  // namespace
 
-void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host) {
+void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host,
+             Progress done) {
+  const auto steps = std::span(program.steps).subspan(done.step);
   std::byte* memory = arena.reserve(program.arena_size(host.max_threads));
   std::vector<void*> operands;
-  for (const Step& step : program.steps) bind_operands(program, step, arguments, memory, operands);
+  for (const Step& step : steps) bind_operands(program, step, arguments, memory, operands);
   void* const* next_operand = operands.data();
-  for (auto step = program.steps.begin(); step != program.steps.end();) {
-    auto end = std::ranges::find_if(step, program.steps.end(), &Step::is_call);
+  for (auto step = steps.begin(); step != steps.end();) {
+    auto end = std::ranges::find_if(step, steps.end(), &Step::is_call);
     if (end == step) {
       host.call(step->call, {next_operand, step->operands.size()});
       ++end;
     } else {
-      run_kernels({step, end}, next_operand, program.symbols.data(), host, host.after_step);
+      run_kernels({step, end}, next_operand, program.symbols.data(), host, host.after_step,
+                  step == steps.begin() ? done.task : 0);
     }
     if (host.after_step) host.after_step();
     for (; step != end; ++step) next_operand += step->operands.size();
   }
+}
+
+bool advance(const Program& program, std::span<void* const> arguments, std::byte* arena, Progress& progress,
+             const std::atomic<bool>& stops) {
+  const Step& step = program.steps[progress.step];
+  thread_local std::vector<void*> operands;
+  operands.clear();
+  bind_operands(program, step, arguments, arena, operands);
+  if (step.is_call() && *static_cast<const int32_t*>(operands.front()) != 0) return false;
+  const int64_t tasks = step.is_call() || is_skipped(step, operands.data()) ? 0 : step.tasks;
+  const int64_t piece = step.is_parallel() ? (tasks / kPiecesOfLoneStep) + 1 : tasks;
+  while (progress.task < tasks) {
+    if (stops.load(std::memory_order_relaxed)) return false;
+    const int64_t end = std::min(tasks, progress.task + piece);
+    run_tasks(step, operands.data(), program.symbols.data(), std::exchange(progress.task, end), end, 0);
+  }
+  progress = {progress.step + 1};
+  return true;
 }
 
 void add_prepared_arguments(const Program& program, Arena& memory, std::vector<void*>& arguments) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <span>
 
@@ -19,8 +20,21 @@ struct Host {
   std::function<void()> after_step;
 };
 
+/// The first task of a program that has not run.
+struct Progress {
+  size_t step = 0;
+  int64_t task = 0;
+};
+
 /// Runs the steps in order. The kernels between two calls share one parallel region.
-void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host);
+void execute(const Program& program, std::span<void* const> arguments, Arena& arena, const Host& host,
+             Progress done = {});
+
+/// Runs the rest of one step on this thread alone, and passes over a call whose first operand holds an int32
+/// of zero, as a check's does if all is well. Returns false at any other call, or if `stops` is set between
+/// two tasks.
+bool advance(const Program& program, std::span<void* const> arguments, std::byte* arena, Progress& progress,
+             const std::atomic<bool>& stops);
 
 /// Appends the addresses of the prepared buffers, which lie in `memory`, to the caller's arguments.
 void add_prepared_arguments(const Program& program, Arena& memory, std::vector<void*>& arguments);

@@ -1,6 +1,7 @@
 #include "frontend/execution/cpu/cpu_executable.h"
 
 #include "codegen/formulas.h"
+#include "frontend/execution/cpu/head_start.h"
 #include "frontend/execution/cpu/loop.h"
 #include "frontend/execution/cpu/output_pool.h"
 #include "frontend/execution/cpu/prepared_weights.h"
@@ -50,6 +51,27 @@ class CpuExecutable final : public Executable {
     if (prepared_) summary_.reread_bytes = std::make_shared<std::atomic<int64_t>>(0);
     steps_ = std::make_shared<const Steps>(std::move(compilation.steps));
     if (request.settings.profiles) summary_.best_times = std::make_shared<BestTimes>(steps_);
+    if (request.is_decoding_step && is_symbolic() && !prepared_ && !summary_.best_times)
+      needs_ = HeadStart::needs_of(program_, lowering_);
+  }
+
+  bool may_start_early() const override { return !needs_.empty(); }
+
+  std::unique_ptr<HeadStart> start_early(ir::Ints symbols) const override {
+    if (!fits(symbols) || !has_idle_core() || are_steps_watched()) return nullptr;
+    const ir::SizeScope scope(symbols);
+    try {
+      std::vector<c10::DataPtr> results;
+      for (const Binding& binding : lowering_.arguments) {
+        const ir::Size bytes = binding.is_number ? 0 : lowering_.slots[binding.position].result_bytes;
+        results.push_back(bytes != 0 ? allocate_result(bytes.current()) : c10::DataPtr());
+      }
+      return std::make_unique<HeadStart>(HeadStart::Subject{program_, lowering_, needs_}, symbols,
+                                         std::move(results), arenas_->lend());
+    } catch (const std::exception&) {
+      // For want of memory or of a thread. The call can do without.
+      return nullptr;
+    }
   }
 
  private:
@@ -123,6 +145,7 @@ class CpuExecutable final : public Executable {
   std::map<size_t, Loop> loops_;  ///< By op.
   std::shared_ptr<const Steps> steps_;
   std::shared_ptr<OutputPool> outputs_;
+  std::vector<HeadStart::Need> needs_;
   std::set<size_t> weights_;                   ///< The arguments that the preparation reads.
   std::unique_ptr<PreparedWeights> prepared_;  ///< Null if the program has no preparation.
 };
