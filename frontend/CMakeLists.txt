@@ -2,7 +2,7 @@ add_library(braze_frontend OBJECT
   api/attempt.cpp api/call.cpp api/function.cpp api/report.cpp
   capture/account.cpp capture/backward.cpp capture/callers.cpp capture/compiling.cpp capture/data_hooks.cpp
   capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/forerunner.cpp capture/gpu_draws.cpp
-  capture/listener.cpp capture/op_table.cpp capture/packing.cpp capture/recorder.cpp capture/records.cpp
+  capture/listener.cpp capture/matmuls.cpp capture/op_table.cpp capture/packing.cpp capture/recorder.cpp capture/records.cpp
   capture/recurrent.cpp capture/recurrent_layer.cpp capture/session.cpp capture/site.cpp capture/slots.cpp
   capture/steadiness.cpp capture/substitutes.cpp capture/variety.cpp
   execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp

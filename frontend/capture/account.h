@@ -40,6 +40,7 @@ class Account {
   /// `runs_in_a_row` counts the record's runs since the last call that did without it.
   bool affords_compile(int64_t runs_in_a_row, bool is_exact) const;
   void note_compile(double seconds, size_t ops, bool is_symbolic = false);
+  double seconds_to_compile(size_t ops) const { return compile_seconds_per_op_ * static_cast<double>(ops); }
   void note_programs(double seconds);
 
  private:

@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "frontend/capture/difference.h"
+#include "frontend/capture/matmuls.h"
 #include "frontend/capture/records.h"
 #include "frontend/capture/steadiness.h"
 #include "frontend/execution/cpu/cpu_executable.h"
@@ -239,6 +240,10 @@ Records::Choice Records::choose_symbolic(const Ending& ending, const Liveness& l
               .symbol_count = fit.symbols.size(),
               .weight = fit.weight_at(end->depth),
               .pattern = fit.pattern};
+  const double seconds = [&] {
+    const ir::SizeScope scope(fit.symbols);
+    return known.executable ? 0 : least_seconds(order.record, libtorch_host().max_threads);
+  }();
   bool waits = false;
   with_ledger([&](Ledger&) {
     families_.use(pattern);
@@ -246,7 +251,9 @@ Records::Choice Records::choose_symbolic(const Ending& ending, const Liveness& l
     if (end->recent_symbols.size() == kRememberedSymbols)
       end->recent_symbols.erase(end->recent_symbols.begin());
     end->recent_symbols.push_back(hash_of(fit.symbols));
-    waits = is_exact() || variety_.is_small() || (is_familiar && !known.executable && should_wait());
+    // For a long prompt, LibTorch would take longer than the compiler.
+    waits = is_exact() || variety_.is_small() || seconds > account_.seconds_to_compile(end->depth) ||
+            (is_familiar && !known.executable && should_wait());
     // What is assumed of the heaviest call may not hold for this one; the next graph then goes by this.
     if (end->depth < pattern.steps.size() || !end->graphs.empty() ||
         pattern.weight.at(pattern.heaviest) <= order.weight)

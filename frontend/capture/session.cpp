@@ -226,7 +226,6 @@ void Session::unmark() {
 void Session::run_in_libtorch(const Node& end, std::span<const SlotMemory> memory,
                               void (*note_result_bytes)(size_t)) {
   const runtime::Stopwatch stopwatch;
-  const CoreLeftFree core;
   interpret(end.path(), memory, numbers_, counters_, note_result_bytes);
   // A failed compile costs its graph, and not the function.
   if (records_->is_left_to_libtorch(end)) return;

@@ -1,44 +1,10 @@
 #include "frontend/capture/steadiness.h"
 
+#include "frontend/capture/matmuls.h"
 #include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/record/scan.h"
 
 namespace braze::internal {
-
-namespace {
-
-constexpr int64_t kBytesBeyondCaches = 32 << 20;
-constexpr int64_t kMostSequences = 64;
-
-/// The rows and the weight, if the op is a product of two matrices.
-std::optional<std::pair<const TensorRef&, const TensorRef&>> factors_of(const RecordedOp& op) {
-  const std::string& name = op.info->name;
-  if (name != "aten::mm" && name != "aten::addmm" && name != "aten::_addmm_activation") return std::nullopt;
-  const size_t first = name == "aten::mm" ? 0 : 1;
-  return {{op.arguments[first].tensors.front(), op.arguments[first + 1].tensors.front()}};
-}
-
-}  // namespace
-
-bool is_decoding_step(const Record& record) {
-  int64_t bytes = 0;
-  int64_t rows = 0;
-  bool embeds_one_token = false;
-  for (const RecordedOp* op : record) {
-    // Pixels reuse their filters, whatever the classifier after them does.
-    if (op->info->name.ends_with("convolution") && op->arguments[1].tensors.front().sizes.size() > 3)
-      return false;
-    if (const auto factors = factors_of(*op)) {
-      rows = std::max(rows, factors->first.sizes.front().hint());
-      bytes += ir::product(factors->second.sizes).hint() *
-               static_cast<int64_t>(c10::elementSize(factors->second.dtype));
-    } else if (op->info->name == "aten::embedding") {
-      const ir::Shape& tokens = op->arguments[1].tensors.front().sizes;
-      embeds_one_token = embeds_one_token || (tokens.size() == 2 && tokens.back() == 1);
-    }
-  }
-  return bytes >= kBytesBeyondCaches && rows <= (embeds_one_token ? kMostSequences : 1);
-}
 
 std::set<int32_t> weight_slots(const Record& record) {
   std::set<int32_t> slots;
@@ -84,9 +50,8 @@ std::vector<bool> FirstInputs::find_steady(const Record& record, std::span<const
     room -= static_cast<int64_t>(storage->nbytes());
     steady[slot] = room >= 0;
   }
-  for (const RecordedOp* op : decodes ? record : Record()) {
-    if (const auto factors = factors_of(*op); factors && factors->second.has_data())
-      steady[factors->second.slot] = false;
+  if (decodes) {
+    for (const Matmul& matmul : matmuls_of(record)) steady[matmul.weight.slot] = false;
   }
   return steady;
 }

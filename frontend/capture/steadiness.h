@@ -8,9 +8,6 @@ namespace braze::internal {
 /// The slots that convolutions and linear layers take as their weights.
 std::set<int32_t> weight_slots(const Record& record);
 
-/// Whether it multiplies one token of each sequence by more weights than any cache holds.
-bool is_decoding_step(const Record& record);
-
 /// The inputs of a record at its first run. One that is the same at its second, and unchanged, is most likely
 /// a weight. This guess only guides the compiler: each call checks its weights.
 class FirstInputs {

@@ -3,6 +3,8 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/empty_strided.h>
 
+#include "frontend/support/threads.h"
+
 namespace braze::internal {
 namespace {
 
@@ -108,6 +110,8 @@ void interpret(const Record& record, std::span<const SlotMemory> memory, std::sp
           working[slot] = own(std::move(data), bytes);
         }
       });
+      // A compile may end long before the record does.
+      const CoreLeftFree core;
       run_op(
           *record[i], [&](int32_t slot) { return SlotMemory{working[slot], memory[slot].origin}; }, numbers);
     } catch (...) {

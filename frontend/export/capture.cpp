@@ -13,7 +13,10 @@ StorageSet lasting_storages(const std::vector<at::Tensor>& inputs, const Sandbox
   StorageSet storages = sandbox.written();
   for (const at::Tensor& input : inputs) storages.insert(storage_of(input));
   for (const auto& [name, tensor] : holdings.tensors) {
-    require(is_plain_on_cpu(tensor), "'" + name + "' is not a dense CPU tensor. Move the model to the CPU.");
+    require(tensor.is_cpu(), "'" + name + "' is not a CPU tensor. Move the model to the CPU.");
+    require(is_plain_on_cpu(tensor), "'" + name +
+                                         "' is sparse, quantised by torch.ao, or of a subclass without "
+                                         "__tensor_flatten__. Keep it in plain dense tensors.");
     storages.insert(storage_of(tensor));
   }
   for (const ParameterGroup& group : holdings.groups) {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn, optim
 from torch.optim.lr_scheduler import LRScheduler
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._captures import Captures
 from ._exploration import HOOKS, Findings
@@ -45,7 +46,8 @@ class Holdings:
             self._changed_settings |= {key for key in old if old[key] != new.get(key)}
 
     def tensors(self) -> Named:
-        return [(prefix + name, tensor) for prefix, root in self._roots() for name, tensor in _state_of(root)]
+        state = ((prefix + name, tensor) for prefix, root in self._roots() for name, tensor in _state_of(root))
+        return [part for name, tensor in state for part in _plain_parts(name, tensor)]
 
     def non_persistent(self) -> set[str]:
         return {
@@ -114,6 +116,14 @@ class Holdings:
 
 def _state_of(module: nn.Module) -> Named:
     return [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
+
+
+def _plain_parts(name: str, tensor: Tensor) -> Named:
+    """A quantised weight is a subclass that wraps integers and their scales."""
+    if not is_traceable_wrapper_subclass(tensor):
+        return [(name, tensor)]
+    inner = ((f"{name}.{field}", getattr(tensor, field)) for field in tensor.__tensor_flatten__()[0])
+    return [part for path, value in inner if isinstance(value, Tensor) for part in _plain_parts(path, value)]
 
 
 def _describe(optimizer: optim.Optimizer, group: dict[str, Any]) -> Group:

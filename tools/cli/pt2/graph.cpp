@@ -21,6 +21,10 @@ constexpr std::string_view kStridedOps[] = {"as_strided", "as_strided_", "as_str
 constexpr std::string_view kForbidden[] = {"from_file", "_print"};
 
 [[noreturn]] void refuse(const std::string& op) {
+  if (op.starts_with("torch.ops.export.access_subclass_inner_tensor"))
+    fail(
+        "its weights are tensor subclasses, such as torchao's, which only Python can read. Call braze.export "
+        "on the model.");
   fail("Braze cannot generate ", op, ": it is no ATen op that Braze runs. Export the model without it.");
 }
 
