@@ -8,6 +8,8 @@ target_precompile_headers(braze_workloads REUSE_FROM braze_frontend)
 braze_program(braze-bench fma_peak.cpp main.cpp measure.cpp)
 target_link_libraries(braze-bench PRIVATE braze_workloads nlohmann_json::nlohmann_json)
 
+braze_program(braze-read-rate read_rate.cpp)
+
 find_package(ZLIB REQUIRED)
 braze_program(braze-demo demo.cpp fashion_mnist.cpp)
 target_link_libraries(braze-demo PRIVATE braze_workloads ZLIB::ZLIB)

@@ -26,7 +26,9 @@ import braze
 
 MODES = ("default", "reduce-overhead")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TURNS = 12
+TOLERANCES = {"chat-bf16": 4e-2}
 TOLERANCE = 1e-2
 
 Compile = Callable[[Any], Any]
@@ -34,12 +36,20 @@ Program = tuple[Callable[[], Tensor], int]
 """One request, and how many there are. A request draws its inputs from the global generators."""
 
 
-def minilm(kind: str = "AutoModel", **options: Any) -> Any:
+def pretrained(name: str, kind: str, **options: Any) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return getattr(transformers, kind).from_pretrained(MINILM, **options)
+    return getattr(transformers, kind).from_pretrained(name, **options)
+
+
+def minilm(kind: str = "AutoModel", **options: Any) -> Any:
+    return pretrained(MINILM, kind, **options)
+
+
+def language_model(dtype: torch.dtype) -> Any:
+    return pretrained(SMOLLM, "AutoModelForCausalLM", dtype=dtype)
 
 
 def sentences(count: int, longest: int) -> dict[str, Tensor]:
@@ -115,7 +125,30 @@ def experts(compile: Compile) -> Program:
     return lambda: step(randn(512, 128), randint(10, (512,))), 600
 
 
-PROGRAMS = {"embed": embed, "photos": photos, "fine-tune": fine_tune, "experts": experts}
+def chat(compile: Compile, dtype: torch.dtype = torch.float32) -> Program:
+    model = compile(language_model(dtype))
+
+    def request() -> Tensor:
+        prompt = randint(200, 9000, (1, random.randint(10, 70)))
+        # Every way goes on with the same tokens, so that all their logits can be compared.
+        answer = model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=32, do_sample=False,
+            logits_processor=[lambda _, scores: scores.index_fill(1, randint(200, 9000, (1,)), 1e4)],
+            output_logits=True, return_dict_in_generate=True,
+        )  # fmt: skip
+        return torch.cat(answer.logits)[:, ::100]
+
+    return request, 12
+
+
+PROGRAMS: dict[str, Callable[[Compile], Program]] = {
+    "embed": embed,
+    "photos": photos,
+    "fine-tune": fine_tune,
+    "experts": experts,
+    "chat": chat,
+    "chat-bf16": lambda compile: chat(compile, torch.bfloat16),
+}
 
 
 class Outcome(NamedTuple):
@@ -185,9 +218,10 @@ def measure(name: str) -> dict[str, Outcome]:
     records = {way: [record for turn in turns for record in turn[0]] for way, turns in reports.items()}
     base = torch.tensor([seconds for seconds, _ in records["eager"]])
     late, outcomes = 2 * len(base) // 3, {}
+    tolerance = TOLERANCES.get(name, TOLERANCE)
     for mode in MODES:
         for (_, got), (_, want) in zip(records[mode], records["eager"], strict=True):
-            if not torch.dist(torch.tensor(got), torch.tensor(want)) <= TOLERANCE * torch.tensor(want).norm():
+            if not torch.dist(torch.tensor(got), torch.tensor(want)) <= tolerance * torch.tensor(want).norm():
                 raise SystemExit(f"A result of '{name}' in {mode} differs from eager's.")
         times = torch.tensor([seconds for seconds, _ in records[mode]])
         _, peak, graphs = reports[mode][-1]

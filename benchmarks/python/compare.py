@@ -4,6 +4,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import changing
+import decoding
 import torch
 from bench import Timing, measure
 from chart import draw
@@ -141,7 +143,7 @@ def compare(names: Sequence[str], rounds: int, program: Path, chart: Path | None
 
 
 def main() -> None:
-    known = [*WORKLOADS, *OTHER_WORKLOADS, *changing.PROGRAMS]
+    known = [*WORKLOADS, *OTHER_WORKLOADS, *changing.PROGRAMS, *decoding.RACES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=9)
@@ -151,6 +153,12 @@ def main() -> None:
         help="where to write it, such as docs/speedups.svg; a second has -changing added",
     )
     parser.add_argument("--program", type=Path, default=Path(__file__).parents[2] / "build/bin/braze-bench")
+    parser.add_argument(
+        "--llama-bench",
+        type=Path,
+        default=shutil.which("llama-bench"),
+        help="llama.cpp's; by default from PATH",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(known):
         parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(known)}")
@@ -158,6 +166,8 @@ def main() -> None:
         parser.error("it takes at least one round")
     if not arguments.program.is_file():
         parser.error(f"{arguments.program} is missing; run tools/setup")
+    if arguments.llama_bench and not shutil.which(arguments.llama_bench):
+        parser.error(f"{arguments.llama_bench} is no program")
     if arguments.chart and not arguments.chart.parent.is_dir():
         parser.error(f"there is no folder {arguments.chart.parent}")
     warnings.simplefilter("ignore")
@@ -168,10 +178,16 @@ def main() -> None:
             TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor",
         )
         names = arguments.workloads or known
-        if steady := [name for name in names if name not in changing.PROGRAMS]:
+        if steady := [name for name in names if name in WORKLOADS or name in OTHER_WORKLOADS]:
             compare(steady, arguments.rounds, arguments.program, arguments.chart)
         if programs := [name for name in names if name in changing.PROGRAMS]:
             compare_programs(programs, arguments.chart)
+        if races := [name for name in names if name in decoding.RACES]:
+            read_rate = arguments.program.with_name("braze-read-rate")
+            rows = [decoding.race(name, arguments.rounds, read_rate, arguments.llama_bench) for name in races]
+            print_table("Milliseconds a token", decoding.COLUMNS, rows)
+            if not arguments.llama_bench:
+                print("llama.cpp did not take part: give --llama-bench.")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ class Holdings:
             self._changed_settings |= {key for key in old if old[key] != new.get(key)}
 
     def tensors(self) -> Named:
-        state = ((prefix + name, tensor) for prefix, root in self._roots() for name, tensor in _state_of(root))
+        state = (
+            (prefix + name, tensor) for prefix, root in self._roots() for name, tensor in _state_of(root)
+        )
         return [part for name, tensor in state for part in _plain_parts(name, tensor)]
 
     def non_persistent(self) -> set[str]:

@@ -44,7 +44,9 @@ class Variant(NamedTuple):
     def at_present(self) -> "Variant":
         """With the addresses of the objects that the guards have last found in place of the first ones."""
         moved = {self.nodes.addresses[n]: address for n, address in self.guards.alike_addresses().items()}
-        facts = {(kind, moved.get(at, at), name): place for (kind, at, name), place in self.nodes.facts.items()}
+        facts = {
+            (kind, moved.get(at, at), name): place for (kind, at, name), place in self.nodes.facts.items()
+        }
         reached = frozenset(moved.get(address, address) for address in self.reached)
         return self._replace(nodes=self.nodes._replace(facts=facts), reached=reached)
 

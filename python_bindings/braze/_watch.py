@@ -5,8 +5,6 @@ state that it leaves. The calls that are then observed prove the guards: they mu
 leave all of it as it was.
 """
 
-
-
 from typing import Any
 
 from torch import Size, Tensor

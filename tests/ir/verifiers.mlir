@@ -217,9 +217,33 @@ func.func @f(%t: tensor<4xi1>) {
 
 // -----
 
-func.func @f(%t: tensor<2x4xi32>) {
-  // expected-error @below {{one float type throughout}}
-  %0 = braze.contract %t, %t channels [0, 1] : tensor<2x4xi32>, tensor<2x4xi32> -> tensor<2xi32>
+func.func @f(%t: tensor<2x4xi64>) {
+  // expected-error @below {{one float type or i32 throughout}}
+  %0 = braze.contract %t, %t channels [0, 1] : tensor<2x4xi64>, tensor<2x4xi64> -> tensor<2xi64>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{or words of its terms}}
+  %0 = braze.contract %t, %t channels [0, 1] {terms = 0 : i32} : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{can stream only a sum of trailing dims}}
+  %0 = braze.reduce sum %t over [0] {stream = array<i64: 0, 0>} : tensor<2x4xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<2x4xf32>) {
+  // expected-error @below {{can take terms only as pairs of its type}}
+  %0 = braze.reduce sum %t over [1] {stream = array<i64: 0, 1>, terms = 1 : i32} : tensor<2x4xf32> -> tensor<2xf32>
   return
 }
 

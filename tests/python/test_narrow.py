@@ -88,12 +88,16 @@ DECODERS = {
     "groups": lambda x, w, s: functional.linear(x, in_groups(w, s)),
     "terms first": lambda x, w, s: x @ (w.view(512, 256).to(x.dtype) * s[:, 0]),
     "one op": lambda x, w, s: torch._weight_int8pack_mm(x, w, s[:, 0].contiguous()),
-    "used twice": lambda x, w, s: functional.linear(x, d := w.to(x.dtype) * s[:, :1]) - functional.linear(-x, d),
+    "used twice": lambda x, w, s: (
+        functional.linear(x, d := w.to(x.dtype) * s[:, :1]) - functional.linear(-x, d)
+    ),
 }
 
 
 @pytest.mark.parametrize("name", DECODERS)
-@pytest.mark.parametrize(("rows", "dtype"), [(1, torch.float32), (1, BF16), (4, F16), (19, torch.float32), (19, BF16)])
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(1, torch.float32), (1, BF16), (4, F16), (19, torch.float32), (19, BF16)]
+)
 def test_int8_weights_are_decoded_as_they_are_loaded(name, rows, dtype):
     x, weight, scale = randn(rows, 512).to(dtype), int8(256, 512), (torch.rand(256, 16) / 2000).to(dtype)
     result, report = run(DECODERS[name], x, weight, scale)
@@ -129,7 +133,8 @@ def test_a_weight_that_changes_between_its_decoding_and_its_use():
 @pytest.mark.parametrize("unsigned", [False, True])
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(
-    "shape", [(1, 301, 70), (5, 288, 64), (30, 301, 70), (200, 301, 70), (200, 64, 3), (3, 64, 200), (20, 5, 9)]
+    "shape",
+    [(1, 301, 70), (5, 288, 64), (30, 301, 70), (200, 301, 70), (200, 64, 3), (3, 64, 200), (20, 5, 9)],
 )
 def test_products_of_bytes_are_exact(shape, is_transposed, unsigned):
     rows, terms, columns = shape
@@ -166,7 +171,10 @@ def test_convolutions_in_bfloat16(channels, stride, groups):
 def test_rows_that_change(dtype, is_transposed):
     weight = small_integers(301, 70, dtype=dtype)
     weight = weight.T.contiguous().T if is_transposed else weight
-    calls = [(small_integers(rows, 301, dtype=dtype), weight.clone()) for rows in (9, 20, 13, 31, 17, 2, 5, 6, 7, 12, 61)]
+    calls = [
+        (small_integers(rows, 301, dtype=dtype), weight.clone())
+        for rows in (9, 20, 13, 31, 17, 2, 5, 6, 7, 12, 61)
+    ]
     assert "stream [" in braze.explain(serve(torch.matmul, calls[:5], calls[5:], 2))
 
 
@@ -185,7 +193,9 @@ def test_one_query_reads_a_growing_cache_in_place(dtype, key_heads):
 
 def packed_int4(columns, terms, dtype):
     levels = torch.randint(16, (columns, terms), dtype=torch.int32)
-    return torch._convert_weight_to_int4pack_for_cpu(levels, 1), (randn(terms // 32, columns, 2) / 50).to(dtype)
+    return torch._convert_weight_to_int4pack_for_cpu(levels, 1), (randn(terms // 32, columns, 2) / 50).to(
+        dtype
+    )
 
 
 def times_int4(x, weight, scales):
