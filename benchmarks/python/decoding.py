@@ -61,7 +61,7 @@ class QuantizedLinear(nn.Module):
 
 
 def write_gguf(model: Any, kind: str, path: Path) -> None:
-    """Without a tokenizer, and with the heads' features in another order than llama.cpp's: only fit to be timed."""
+    """Only fit to be timed: it has no tokenizer, and the heads' features are not in llama.cpp's order."""
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(config.vocab_size)
@@ -76,9 +76,9 @@ def write_gguf(model: Any, kind: str, path: Path) -> None:
         part, layer = key.split(".")[-2], re.search(r"\d+", key)
         name = f"blk.{layer[0]}.{_LAYER_PARTS[part]}" if layer else _OTHER_PARTS[part]
         stored = gguf.GGMLQuantizationType[kind if weight.dim() == 2 else "F32"]
-        writer.add_tensor(
-            f"{name}.weight", gguf.quantize(weight.float().numpy(force=True), stored), raw_dtype=stored
-        )
+        # A weight that NumPy has seen is copied for each compiled op.
+        values = weight.to(torch.float32, copy=True).numpy(force=True)
+        writer.add_tensor(f"{name}.weight", gguf.quantize(values, stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -127,7 +127,7 @@ def step_of(model: Any) -> Callable[[], float]:
         times = []
         for mask in masks[:TOKENS]:
             start = time.perf_counter()
-            fast(token, attention_mask=mask, past_key_values=cache)
+            fast(token, attention_mask=mask, cache=cache)
             times.append(time.perf_counter() - start)
         return 1e3 * statistics.median(times)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, dtype
 
-from ._containers import Opener, Result
+from ._containers import Form, Opener, Result
 from ._nodes import Node
 from ._subject import Subject
 from ._trace import Fact, Place

@@ -103,7 +103,7 @@ class Result(NamedTuple):
 
 
 def result_like(result: object, outside: Collection[int], roots: list[object]) -> Result:
-    """Raises an Obstacle if there is no way. `outside` has the addresses of what was there before the call."""
+    """Raises an Obstacle if there is no way. `outside` has the addresses of what is older than the call."""
     builder = _FormBuilder(set(outside), {id(root): n for n, root in reversed(list(enumerate(roots)))})
     return Result(builder.form(result), builder.given)
 

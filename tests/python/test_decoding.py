@@ -73,7 +73,9 @@ def warm_decoders(pause=0.03):
             if error is None:
                 result = function(given, cache, **options)
             else:
-                result = pytest.raises(error, function, given, cache, **options).type
+                with pytest.raises(error) as raised:
+                    function(given, cache, **options)
+                result = raised.type
             outcomes.append((result, given, decoder.steps, decoder.kept))
         assert_same(outcomes[1], outcomes[0])
 

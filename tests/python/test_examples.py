@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,36 @@ def test_training_in_c_follows_eager(tmp_path, monkeypatch):
     images, labels = fashion_mnist.load(False, 6400).tensors
     right = (model(images).argmax(1) == labels).sum().item()
     assert right > 4800 and int(re.search(r"(\d+) of 6400", output)[1]) == pytest.approx(right, abs=40)
+
+
+@pytest.mark.pretrained
+def test_chat():
+    chat = (
+        ROOT / "examples/chat.py",
+        "--dtype=float32",
+        "--tokens=24",
+        "What is the capital of France?",
+        "Why?",
+    )
+    output = python(*chat)
+    assert "Paris" in output and len(re.findall(r"\[\d+ tokens a second\]", output)) == 2
+    assert compiled_calls(output) > 0
+
+
+@pytest.mark.pretrained
+def test_race_with_llama_cpp(tmp_path):
+    """A script stands in for llama-bench, and reads the model that it is given."""
+    stand_in = tmp_path / "llama-bench"
+    stand_in.write_text(
+        f"#!{sys.executable}\nimport gguf, sys\n"
+        "assert len(gguf.GGUFReader(sys.argv[2]).tensors) == 272\n"
+        """print('[{"avg_ts": 40}, {"avg_ts": 50}]')\n"""
+    )
+    stand_in.chmod(0o755)
+    output = python(
+        ROOT / "benchmarks/python/compare.py", "decode-bf16", "--rounds=1", "--llama-bench", stand_in
+    )
+    assert re.search(r"`decode-bf16`( \| [\d.]+){3} \| 20.0 \| [\d.]+ \| \d+% of \d+ GB/s", output)
 
 
 def test_resnet50_stages():
