@@ -10,7 +10,7 @@ add_library(braze_frontend OBJECT
   execution/cpu/cpu_executable.cpp execution/cpu/head_start.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
   execution/cpu/prepared_weights.cpp execution/cpu/rehearsal.cpp
   export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
-  export/optimizer_numbers.cpp export/output_file.cpp export/package.cpp export/sandbox.cpp export/trace.cpp
+  export/output_file.cpp export/package.cpp export/probe.cpp export/sandbox.cpp export/tape_in_graph.cpp export/trace.cpp
   export/variants.cpp
   lowering/activations.cpp lowering/amx.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
   lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
@@ -21,8 +21,10 @@ add_library(braze_frontend OBJECT
   patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp
   patterns/size_rules.cpp
   record/record.cpp record/scan.cpp record/tree.cpp
-  replay/adam.cpp replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/inputs.cpp replay/observer.cpp
-  replay/plan.cpp replay/replayer.cpp replay/watchlist.cpp
+  replay/arithmetic.cpp replay/autograd_part.cpp replay/history.cpp replay/replayed_node.cpp
+  replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/formulas.cpp replay/inputs.cpp
+  replay/observer.cpp replay/optimizers.cpp replay/plan.cpp replay/replay.cpp replay/replayer.cpp replay/rollback.cpp
+  replay/tape.cpp replay/watchlist.cpp
   storage/memory.cpp storage/ownership.cpp storage/stamp.cpp storage/table.cpp
   support/background.cpp support/fork.cpp support/gpu.cpp support/heap.cpp support/interpreter.cpp support/settings.cpp
   support/switches.cpp support/threads.cpp)

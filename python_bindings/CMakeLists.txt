@@ -13,7 +13,8 @@ configure_file(_build.py.in ${site}/braze/_build.py @ONLY)
 # pybind11 comes with torch's headers.
 Python_add_library(braze_extension MODULE WITH_SOABI
   extension/attempt.cpp extension/flatten.cpp extension/frame_slots.c extension/guards.cpp
-  extension/instruction_events.cpp extension/interpreter.cpp extension/module.cpp extension/subject.cpp extension/tracer.cpp)
+  extension/instruction_events.cpp extension/interpreter.cpp extension/module.cpp extension/number_objects.cpp
+  extension/number_site.cpp extension/numbers.cpp extension/reach.cpp extension/subject.cpp extension/tracer.cpp)
 set_source_files_properties(extension/frame_slots.c PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 braze_configure(braze_extension)
 target_link_libraries(braze_extension PRIVATE Braze::braze ${TORCH_ROOT}/lib/libtorch_python.so)

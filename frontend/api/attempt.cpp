@@ -1,14 +1,23 @@
+#include <c10/util/ScopeExit.h>
+
 #include "frontend/api/embedding.h"
 #include "frontend/api/function.h"
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/recorder.h"
 #include "frontend/execution/gpu/driver.h"
 #include "frontend/replay/observer.h"
+#include "frontend/replay/replay.h"
 #include "runtime/stopwatch.h"
 
 namespace braze::internal {
 
 void count_unguarded_call(const std::shared_ptr<Function>& function) { function->replayer.count_call(); }
+
+std::span<const HostNumber> values_read() {
+  const Listener* listener =
+      Recorder::current() != nullptr ? Recorder::current()->duties().listener : nullptr;
+  return listener != nullptr ? listener->values_read() : std::span<const HostNumber>();
+}
 
 void add_note(const std::shared_ptr<Function>& function, std::string note) {
   function->records->add_note(std::move(note));
@@ -43,40 +52,65 @@ Attempt::Attempt(std::shared_ptr<Function> function, Flat guards, size_t argumen
   Gpus gpus = function_->records->gpus();
   if (std::ranges::any_of(gpus, [](c10::Device gpu) { return is_capturing(current_stream(gpu)); })) return;
   Inputs inputs(std::move(guards), gpus);
-  Replayer::Choice choice = function_->replayer.choose(inputs.key, is_familiar,
-                                                       /*takes_new_keys=*/!function_->records->is_restless());
+  const Replayer::Choice choice =
+      function_->replayer.choose(inputs.key, is_familiar,
+                                 /*takes_new_keys=*/!function_->records->is_restless());
   keys_keep_changing_ = choice.keys_keep_changing;
-  if (keys_keep_changing_ && !function_->traits.is_guarded)
+  if (keys_keep_changing_ && !function_->traits.is_guarded && !function_->watchlist->free_changed_settings())
     note_refusal(function_, "a shape, a plain argument or a hyperparameter differs from call to call");
-  if (choice.plan) {
-    std::vector<Plan::Memory> memory;
-    const Plan::Verdict verdict = choice.plan->admit(inputs, memory);
-    if (verdict == Plan::Verdict::Holds && !choice.is_due_for_check) {
-      function_->records->with_ledger([&](Ledger& ledger) {
-        ++ledger.calls;
-        ++ledger.replayed_calls;
-        if (choice.plan->has_kernels()) ++ledger.compiled_calls;
-      });
-      const runtime::Stopwatch stopwatch;
-      replayed_ = choice.plan->run(std::move(inputs), std::move(memory));
-      function_->records->note_programs(stopwatch.elapsed());
-      return;
-    }
-    if (verdict == Plan::Verdict::Stale) function_->replayer.forget(inputs.key);
-    choice.observes = verdict != Plan::Verdict::Unfit;
-    checks_for_drift_ = verdict == Plan::Verdict::Holds;
-  }
-  if (choice.observes) {
+  const bool has_plan = std::ranges::any_of(choice.plans, [&](const std::shared_ptr<const Plan>& plan) {
+    return follow(plan, inputs, choice.is_due_for_check);
+  });
+  if (has_plan ? observes_ : function_->replayer.should_observe(inputs.key, inputs.numbers)) {
     observer_ = std::make_shared<Observer>(std::move(inputs), argument_count, std::move(gpus),
                                            function_->traits.is_guarded);
   }
 }
 
+bool Attempt::follow(const std::shared_ptr<const Plan>& plan, Inputs& inputs, bool is_due_for_check) {
+  using Verdict = Replay::Verdict;
+  if (plan->backward() && function_->records->has_other_backward()) {
+    function_->replayer.forget(inputs.key);
+    return true;
+  }
+  Replay replay(plan, inputs);
+  const Verdict verdict = replay.admit();
+  if (verdict == Verdict::OtherPath) return false;
+  if (verdict != Verdict::Holds || is_due_for_check) {
+    if (verdict == Verdict::Stale) function_->replayer.forget(inputs.key);
+    observes_ = verdict != Verdict::Unfit;
+    checks_for_drift_ = verdict == Verdict::Holds;
+    return true;
+  }
+  // A call that fails counts too.
+  auto count = c10::make_scope_exit([&] {
+    function_->records->with_ledger([&](Ledger& ledger) {
+      ++ledger.calls;
+      ++ledger.replayed_calls;
+      if (plan->has_kernels()) ++ledger.compiled_calls;
+    });
+  });
+  const runtime::Stopwatch stopwatch;
+  replayed_ = replay.run(function_->records);
+  if (replayed_) {
+    function_->records->note_programs(stopwatch.elapsed());
+    if (replayed_->update && !function_->traits.is_guarded)
+      function_->watchlist->store(replayed_->update(inputs.numbers));
+    return true;
+  }
+  count.release();
+  const std::string refusal =
+      replay.has_run_a_program() ? function_->replayer.note_miss(inputs.key, *plan).refusal : "";
+  if (!refusal.empty()) note_refusal(function_, refusal);
+  return !refusal.empty();
+}
+
 void Attempt::learn(Flat guards, const Results& results, const Training* training) {
   const std::shared_ptr<Observer> observer = std::move(observer_);
-  Observation observation =
-      observer->conclude(Inputs(std::move(guards), function_->records->gpus()), results,
-                         training != nullptr ? *training : function_->watchlist->training());
+  Observation observation = observer->conclude(
+      Inputs(std::move(guards), function_->records->gpus()), results,
+      training != nullptr ? *training : function_->watchlist->training(observer->numbers()),
+      function_->records);
   const Replayer::Lesson lesson =
       function_->replayer.learn(observer->key(), std::move(observation), checks_for_drift_);
   if (lesson.refusal.empty()) return;

@@ -25,7 +25,7 @@ ir::Dims sizes_of(const Flat& arguments) {
 }  // namespace
 
 bool is_running(const std::shared_ptr<Function>& function) {
-  return Recorder::current() != nullptr && Recorder::current()->records() == function->records;
+  return Recorder::current() != nullptr && (!function || Recorder::current()->records() == function->records);
 }
 
 void before_stream_work(bool follows_ops) {

@@ -9,11 +9,14 @@ namespace braze::internal {
 BRAZE_EXPORT std::shared_ptr<Function> create_guarded_function(Mode mode, bool forbids_breaks,
                                                                std::optional<bool> dynamic);
 
-/// Whether this thread is inside a call of the function.
+/// Whether this thread is inside a call of the function, or of any if that is null.
 BRAZE_EXPORT bool is_running(const std::shared_ptr<Function>& function);
 
 /// Counts a call for which the caller has no guards, and so makes no Attempt.
 BRAZE_EXPORT void count_unguarded_call(const std::shared_ptr<Function>& function);
+
+/// Those that this thread's call has taken from tensors so far, if it is observed or exported.
+BRAZE_EXPORT std::span<const HostNumber> values_read();
 
 /// Adds a sentence to explain().
 BRAZE_EXPORT void add_note(const std::shared_ptr<Function>& function, std::string note);

@@ -62,6 +62,7 @@ class RecorderHook final : public autograd::FunctionPreHook {
 
  private:
   static void open_recorder(const std::shared_ptr<Records>& records) {
+    records->note_backward(/*is_ordinary=*/!c10::GradMode::is_enabled());
     const std::shared_ptr<Recorder> recorder = Recorder::open(records, {});
     backward_recorder = recorder;
     backward_task = autograd::get_current_graph_task_id();

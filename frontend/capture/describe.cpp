@@ -34,23 +34,13 @@ std::optional<c10::IValue> unwrap(const c10::IValue& value) {
   return tensor.item();
 }
 
-/// The size up to which a scalar surely converts to the op's type. Eager raises an error for one that does
-/// not.
 double safe_magnitude(Arguments arguments, bool integer) {
   if (!arguments.empty() && arguments.front().isTensorList()) arguments = arguments.front().toListRef();
   const auto* first = std::ranges::find_if(arguments, [](const c10::IValue& value) {
     return value.isTensor() && value.toTensor().defined() && !is_wrapped_number(value.toTensor());
   });
-  // clang-format off
-  switch (first == arguments.end() ? c10::ScalarType::Undefined : first->toTensor().scalar_type()) {
-    case c10::kDouble: return HUGE_VAL;
-    case c10::kFloat: return std::numeric_limits<float>::max();
-    case c10::kHalf: case c10::kBFloat16: return std::numeric_limits<c10::Half>::max();
-    case c10::kLong: return integer ? HUGE_VAL : -1;
-    case c10::kInt: return integer ? std::numeric_limits<int32_t>::max() : -1;
-    default: return -1;
-  }
-  // clang-format on
+  return internal::safe_magnitude(
+      first == arguments.end() ? c10::ScalarType::Undefined : first->toTensor().scalar_type(), integer);
 }
 
 /// Whether a scalar is an argument of the program rather than a constant in it.
@@ -169,6 +159,19 @@ std::optional<Item> describe_random_state(const RecordedOp& op, const c10::IValu
 }
 
 }  // namespace
+
+double safe_magnitude(c10::ScalarType dtype, bool integer) {
+  // clang-format off
+  switch (dtype) {
+    case c10::kDouble: return HUGE_VAL;
+    case c10::kFloat: return std::numeric_limits<float>::max();
+    case c10::kHalf: case c10::kBFloat16: return std::numeric_limits<c10::Half>::max();
+    case c10::kLong: return integer ? HUGE_VAL : -1;
+    case c10::kInt: return integer ? std::numeric_limits<int32_t>::max() : -1;
+    default: return -1;
+  }
+  // clang-format on
+}
 
 bool sign(const OpInfo& info, Arguments arguments, SlotTable& slots, std::vector<Number>& numbers,
           Signature& signature) {

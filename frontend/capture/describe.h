@@ -55,4 +55,8 @@ bool has_masks(Arguments indices);
 std::optional<std::vector<IndexRange>> check_indices(const OpInfo& info, Arguments arguments,
                                                      const SlotTable& slots);
 
+/// The size up to which a scalar surely converts to the type of its op's first tensor. Eager raises an error
+/// for one that does not.
+double safe_magnitude(c10::ScalarType dtype, bool integer);
+
 }  // namespace braze::internal

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <braze/internal/flat.h>
+
 #include "frontend/capture/describe.h"
 
 namespace braze::internal {
@@ -14,6 +16,9 @@ class Listener {
   /// Runs an op that is not deferred. Composites have been taken apart, and the recorder is off.
   virtual void handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) = 0;
   virtual void before_host_access(c10::StorageImpl* storage) = 0;
+
+  /// Those that the host has taken from tensors so far.
+  virtual std::span<const HostNumber> values_read() const { return {}; }
 
   // A listener that takes all ops in handle() hears none of these.
 
@@ -38,6 +43,9 @@ class Listener {
   virtual void note_number(size_t /*number*/, c10::StorageImpl* /*copy*/) {}
   virtual void note_program(const Record& /*record*/, const std::shared_ptr<Executable>& /*executable*/,
                             std::span<const SlotMemory> /*memory*/, std::span<const Number> /*numbers*/) {}
+
+  /// An op that cannot wait has flushed the pending ones. note_program() has come first, if they had one.
+  virtual void note_pause() {}
 
   /// Runs `body` with no op deferred: handle() gets them all, views too.
   void listen(c10::function_ref<void()> body);

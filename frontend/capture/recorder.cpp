@@ -225,7 +225,7 @@ bool Recorder::depends_on_pending(const Dispatch& call) const {
 }
 
 void Recorder::run_now(const Dispatch& call, const char* reason, bool is_fallback) {
-  if (depends_on_pending(call)) session_->flush(reason, &call.op);
+  if (depends_on_pending(call)) session_->pause(reason, call.op);
   if (is_fallback) fallbacks_.push_back({&call.op, reason});
   const uint64_t written = call.op.written_by(call.arguments());
   for_each_tensor(call.arguments(), [&](const at::Tensor& tensor, size_t position) {

@@ -44,6 +44,8 @@ class Recorder {
   /// The host is about to use a CUDA stream without an op. What `follows_ops` has to come after those
   /// pending.
   void before_stream_work(bool follows_ops);
+  /// The call does something that its ops do not tell.
+  void obstruct(const std::string& why) const;
 
  private:
   static void before_fork();
@@ -62,7 +64,6 @@ class Recorder {
   bool enter_gpu(Dispatch& call);
   /// Runs the pending ops, and leaves all later ones of the call to LibTorch.
   void stop();
-  void obstruct(const std::string& why) const;
 
   static inline std::atomic<int> open_count_ = 0;
 

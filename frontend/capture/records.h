@@ -55,6 +55,13 @@ class Records {
   void note_outcome(std::optional<size_t> shapes, const Effort& effort);
   void note_programs(double seconds);
 
+  /// A backward pass outside a call has gone through its result. An ordinary one builds no graph.
+  void note_backward(bool is_ordinary) {
+    (is_ordinary ? has_ordinary_backward_ : has_other_backward_) = true;
+  }
+  bool has_ordinary_backward() const { return has_ordinary_backward_; }
+  bool has_other_backward() const { return has_other_backward_; }
+
   const std::shared_ptr<Node>& root() const { return tree_.root(); }
   std::shared_ptr<Node> find(Node& parent, const Signature& signature);
   /// Null if the tree is full of records that are in use.
@@ -140,6 +147,8 @@ class Records {
   const Mode mode_;
   const std::optional<bool> dynamic_;
   const StepCountOf step_count_of_;
+  std::atomic<bool> has_ordinary_backward_ = false;
+  std::atomic<bool> has_other_backward_ = false;
   const Settings settings_ = Settings::from_environment(mode_ == Mode::MaxAutotune);
   bool is_enabled_ = true;
   std::shared_ptr<ArenaPool> arenas_;

@@ -263,8 +263,17 @@ void Session::run_before(const c10::StorageImpl* storage, Access access) {
 }
 
 void Session::flush(const char* cause, const OpInfo* op) {
+  if (node_->depth > 0 && listener() != nullptr) listener_->obstruct("it has a graph break");
+  break_graph(cause, op);
+}
+
+void Session::pause(const char* cause, const OpInfo& op) {
+  break_graph(cause, &op);
+  if (listener() != nullptr) listener_->note_pause();
+}
+
+void Session::break_graph(const char* cause, const OpInfo* op) {
   const std::shared_ptr<const Node> end = node_;
-  if (end->depth > 0 && listener() != nullptr) listener_->obstruct("it has a graph break");
   end_record(cause, op);
   TORCH_CHECK(!forbids_breaks_ || cause == nullptr || end->depth == 0,
               "braze.compile(fullgraph=True): graph break ", describe_break(*end, cause, op),

@@ -51,6 +51,8 @@ class Session final : public PendingWork {
   Match match(const Dispatch& call);
   /// Ends the record early. `cause` is null if that is no graph break, as for an error.
   void flush(const char* cause, const OpInfo* op = nullptr);
+  /// The same for an op that needs the pending values, after which a replay can go on.
+  void pause(const char* cause, const OpInfo& op);
   /// Ends the last record. Takes the lock itself.
   void finish();
   void run_before(const c10::StorageImpl* storage, Access access) override;
@@ -89,6 +91,7 @@ class Session final : public PendingWork {
   void run_in_libtorch(const Node& end, std::span<const SlotMemory> memory,
                        void (*note_result_bytes)(size_t) = nullptr);
   void catch_up();
+  void break_graph(const char* cause, const OpInfo* op);
   void end_record(const char* cause, const OpInfo* op);
   void run_record(const char* cause, const OpInfo* op);
   void join_stream();

@@ -3,9 +3,13 @@
 namespace braze::internal {
 
 void UndoLog::save(const at::Tensor& tensor, size_t ops_before) {
-  Entry entry{weak_reference(storage_of(tensor)), tensor.storage_offset() * tensor.itemsize(),
-              tensor.itemsize(), ops_before};
-  std::memcpy(entry.value.data(), tensor.const_data_ptr(), entry.bytes);
+  save(tensor.unsafeGetTensorImpl()->unsafe_storage(), offset_in_bytes(tensor), tensor.itemsize(),
+       ops_before);
+}
+
+void UndoLog::save(const c10::Storage& storage, size_t offset, size_t bytes, size_t ops_before) {
+  Entry entry{weak_reference(storage.unsafeGetStorageImpl()), offset, bytes, ops_before};
+  std::memcpy(entry.value.data(), static_cast<const std::byte*>(storage.data()) + offset, bytes);
   entries_.push_back(std::move(entry));
 }
 

@@ -10,6 +10,7 @@ class UndoLog {
  public:
   /// The tensor has one element, and is about to be written.
   void save(const at::Tensor& tensor, size_t ops_before);
+  void save(const c10::Storage& storage, size_t offset, size_t bytes, size_t ops_before);
   /// The host has added one to an integer of its own.
   void note_increment(int64_t* count, size_t ops_before) { increments_.emplace_back(count, ops_before); }
   void undo_after(size_t failed_op) const;

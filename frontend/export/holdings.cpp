@@ -50,6 +50,28 @@ class WatchedHoldings {
     }
   }
 
+  Tape record_tape(const std::function<void()>& body) const {
+    Tape tape;
+    tape.is_model = true;
+    for (torch::optim::Optimizer* optimizer : optimizers_) {
+      for (auto& group : optimizer->param_groups()) {
+        const Tape::Id rate = tape.input({group.options().get_lr()}, "the learning rate");
+        for_each_update(*optimizer, [&](const Update& update) {
+          if (&update.options != &group.options()) return;
+          const Tape::Id one = tape.constant({1, true});
+          const Tape::Id count =
+              update.count != nullptr
+                  ? tape.input({static_cast<double>(*update.count), true}, "the step count")
+                  : one;
+          update.add_to(tape, rate, tape.constant({update.momentum}),
+                        tape.apply(Operation::Add, count, one).value_or(count));
+        });
+      }
+    }
+    body();
+    return tape;
+  }
+
   void restore(bool is_last) const {
     set_learning_rates(old_rates_);
     if (!is_last) return;
@@ -68,27 +90,20 @@ class WatchedHoldings {
       numbers[&group.options()] = holdings.groups.size();
       holdings.groups.push_back({.learning_rate = group.options().get_lr()});
     }
-    for_each_parameter(optimizer, [&](const auto& options, const at::Tensor& parameter, auto* state) {
-      ParameterGroup& group = holdings.groups[numbers.at(&options)];
-      OptimizedParameter& optimized = group.parameters.emplace_back(parameter);
-      group.weight_decay = options.weight_decay();
-      if constexpr (requires { options.betas(); }) {
-        group.betas = std::make_from_tuple<std::pair<double, double>>(options.betas());
-        if (state == nullptr) return;
-        optimized.count = &state->step();
-        optimized.state = {{"exp_avg", state->exp_avg()},
-                           {"exp_avg_sq", state->exp_avg_sq()},
-                           {"max_exp_avg_sq", state->max_exp_avg_sq()}};
-      } else {
-        group.dampening = options.dampening();
-        if (state != nullptr) optimized.state = {{"momentum_buffer", state->momentum_buffer()}};
+    for_each_update(optimizer, [&](const Update& update) {
+      ParameterGroup& group = holdings.groups[numbers.at(&update.options)];
+      OptimizedParameter& optimized =
+          group.parameters.emplace_back(update.parameter, NamedTensors(), update.count);
+      const auto* sgd = dynamic_cast<const torch::optim::SGDOptions*>(&update.options);
+      group.starts_from_zeros = sgd == nullptr || sgd->dampening() == 0;
+      for (const auto& [name, tensor] : update.tensors) {
+        if (tensor->defined()) optimized.state.push_back({name, *tensor});
       }
-      std::erase_if(optimized.state, [](const NamedTensor& entry) { return !entry.tensor.defined(); });
     });
     if (std::ranges::all_of(std::span(holdings.groups).subspan(first),
                             [](const ParameterGroup& g) { return g.parameters.empty(); }))
-      holdings.obstacle =
-          "a library cannot hold a " + c10::demangle(typeid(optimizer).name()) + ". Use SGD, Adam or AdamW.";
+      holdings.obstacle = c10::str("a library cannot hold a ", c10::demangle(typeid(optimizer).name()),
+                                   ". It takes ", kKnownOptimizers, ".");
   }
 
   std::vector<Watched> modules_;
@@ -102,6 +117,7 @@ Subject subject_of(const Callee& callee) {
   Subject subject{callee};
   subject.holdings = std::bind_front(&WatchedHoldings::holdings, watched);
   subject.set_learning_rates = std::bind_front(&WatchedHoldings::set_learning_rates, watched);
+  subject.record_tape = std::bind_front(&WatchedHoldings::record_tape, watched);
   subject.restore = std::bind_front(&WatchedHoldings::restore, watched);
   return subject;
 }

@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "frontend/export/blocks.h"
+#include "frontend/export/tape_in_graph.h"
 #include "frontend/export/variants.h"
 #include "frontend/lowering/lower.h"
 #include "frontend/replay/inputs.h"
@@ -146,7 +147,7 @@ class Packer {
     std::vector<int32_t> copied;
     for (size_t slot = 0; slot < memory.size(); ++slot) {
       const bool is_end = ends_.contains(trace_.storage_in(slot));
-      if (!trace_.slots[slot].input || trace_.is_uninitialised(slot)) {
+      if (!trace_.slots[slot].input || trace_.is_uninitialised(slot) || capture_.is_filled(slot)) {
         memory[slot].is_live = is_end;
       } else if (written[slot] && (is_end || trace_.constants.contains(slot))) {
         copied.push_back(static_cast<int32_t>(slot));
@@ -157,7 +158,8 @@ class Packer {
     }
 
     GraphMemory graph_memory(record_, memory, steady, graph_,
-                             {std::bind_front(&Packer::number, this), [this] { return random_state(); }});
+                             {std::bind_front(&Packer::number, this), [this] { return random_state(); },
+                              [this](size_t op) { tape_->before_op(op); }});
     const Lowering& lowering = graph_memory.lowering();
     for (const Binding& binding : lowering.arguments)
       bind(binding.position, lowering.slots[binding.position], written[binding.position]);
@@ -182,46 +184,37 @@ class Packer {
     }
   }
 
-  /// Between a read of the step counts and, for those that C++ keeps outside tensors, their advance.
+  /// Then the step counts that the host keeps outside tensors advance.
   void lower_ops(GraphMemory& memory) {
     const Holdings& holdings = capture_.holdings;
     graph_.set_origin("optimizer braze::step");
     if (!holdings.groups.empty()) rates_ = bind_setting(0);
     if (takes_momentum()) momenta_ = bind_setting(1);
-    const ir::Buffer counts = capture_.counted.empty() ? ir::Buffer() : add_own(counts_, Element::I64);
-    for (const auto& [position, number] : capture_.derived_numbers) {
-      if (!number.needs_count() || old_counts_.contains(number.parameter)) continue;
-      const at::Tensor tensor = count_tensor(holdings.groups[number.group], *number.parameter);
-      if (tensor.defined()) {
-        const int32_t slot = trace_.slots.find(storage_of(tensor));
-        old_counts_[number.parameter] = memory.read(
-            {slot, tensor.scalar_type(), {}, {tensor.storage_offset() - trace_.slots[slot].origin, {}}});
-      } else {
-        old_counts_[number.parameter] = graph_.read(counts, {}, {place_of_count(number.parameter), {}});
-      }
-    }
+    if (!capture_.counted.empty()) old_counts_ = add_own(counts_, Element::I64);
+    tape_ = std::make_unique<TapeInGraph>(capture_, memory, std::bind_front(&Packer::input_of_tape, this));
     memory.add_ops(record_);
     graph_.set_origin("optimizer braze::step");
     if (!capture_.counted.empty())
-      graph_.write(graph_.read(counts, ir::to_shape(counts_.sizes()), {0, {1}}) + 1, counts, {0, {1}});
+      graph_.write(graph_.read(old_counts_, ir::to_shape(counts_.sizes()), {0, {1}}) + 1, old_counts_,
+                   {0, {1}});
+  }
+
+  ir::Value input_of_tape(const TapeInput& input) {
+    if (input.kind != TapeInput::Kind::Count)
+      return graph_.read(input.kind == TapeInput::Kind::Rate ? rates_ : momenta_, {},
+                         {static_cast<int64_t>(input.group), {}});
+    const int64_t place = place_of_count(input.parameter);
+    if (place == counts_.size(0))
+      return graph_.constant(Element::F64, static_cast<double>(*input.parameter->count));
+    return cast(graph_.read(old_counts_, {}, {place, {}}), Element::F64);
   }
 
   ir::Value number(size_t position, Element element) {
     if (variant_ != nullptr && variant_->numbers.contains(position))
       return graph_.number(element, variant_->numbers.at(position));
-    const auto derived = capture_.derived_numbers.find(position);
-    if (derived == capture_.derived_numbers.end()) {
-      const Number value = trace_.numbers[position];
-      return is_float(element) ? graph_.constant(element, value.real)
-                               : graph_.integer(element, value.integer);
-    }
-    const DerivedNumber& number = derived->second;
-    const ir::Linear of_group{static_cast<int64_t>(number.group), {}};
-    const ir::Value rate = graph_.read(rates_, {}, of_group);
-    const ir::Value momentum = takes_momentum() ? graph_.read(momenta_, {}, of_group) : ir::Value();
-    return number.build(
-        capture_.holdings, rate, momentum,
-        number.needs_count() ? cast(old_counts_.at(number.parameter), Element::F64) + 1 : ir::Value());
+    if (const ir::Value derived = tape_->number(position)) return cast(derived, element);
+    const Number value = trace_.numbers[position];
+    return is_float(element) ? graph_.constant(element, value.real) : graph_.integer(element, value.integer);
   }
 
   ir::Buffer random_state() {
@@ -244,7 +237,8 @@ class Packer {
   StorageSet named_;
   int64_t unnamed_state_ = 0;
   at::Tensor counts_ = at::zeros({std::ssize(capture_.counted)}, c10::kLong);
-  std::unordered_map<const OptimizedParameter*, ir::Value> old_counts_;
+  ir::Buffer old_counts_;
+  std::unique_ptr<TapeInGraph> tape_;
   ir::Buffer rates_;
   ir::Buffer momenta_;
   std::optional<ir::Buffer> random_state_;

@@ -31,9 +31,14 @@ Sandbox::Sandbox(const Subject& subject, const std::vector<at::Tensor>& inputs) 
     from_first_call_ = std::exchange(made_, {});
     const Holdings holdings = subject.holdings();
     remember(holdings, /*counts_are_new=*/true);
+    std::vector<std::pair<at::Tensor, at::Tensor>> first_step;
     for (const ParameterGroup& group : holdings.groups) {
       for (const OptimizedParameter& optimized : group.parameters) {
-        for (const auto& [name, tensor] : optimized.state) zero_if_new(tensor);
+        for (const auto& [name, tensor] : optimized.state) {
+          if (!group.starts_from_zeros && is_plain(tensor) && is_from_first_call(storage_of(tensor)))
+            first_step.emplace_back(tensor, tensor.detach().clone());
+          zero_if_new(tensor);
+        }
       }
     }
     for (auto& [identity, leaf] : leaves_) {
@@ -42,6 +47,9 @@ Sandbox::Sandbox(const Subject& subject, const std::vector<at::Tensor>& inputs) 
     }
     rewind();
     listen([&] { subject.call(inputs); });
+    first_step_differs_ = std::ranges::any_of(first_step, [](const auto& states) {
+      return !states.first.allclose(states.second, /*rtol=*/1e-5, /*atol=*/0, /*equal_nan=*/true);
+    });
     rewind();
   } catch (...) {
     leave();

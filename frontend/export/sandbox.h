@@ -45,6 +45,9 @@ class Sandbox final : public Listener {
   /// Whether it is optimizer state or a gradient from the first call.
   bool was_zeroed(const c10::StorageImpl* storage) const { return zeroed_.contains(storage); }
 
+  /// Whether zeros in place of the state that an optimizer has made in the first call give another step.
+  bool first_step_differs() const { return first_step_differs_; }
+
  private:
   struct Leaf {
     at::Tensor tensor;
@@ -68,6 +71,7 @@ class Sandbox final : public Listener {
   StorageSet made_;  ///< Since the last rewind.
   StorageSet from_first_call_;
   StorageSet zeroed_;
+  bool first_step_differs_ = false;
   StorageSet written_;
 };
 

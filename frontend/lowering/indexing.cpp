@@ -121,7 +121,16 @@ Indexing advanced(Op& op) {
   return indexing;
 }
 
+/// `x[mask] = number`.
+Value put_where_masked(Op& op, const TensorRef& mask) {
+  require(!op.flag(3) && op.shape(2).empty() && mask.sizes == op.shape(0), "it takes a mask");
+  return where(op.read(mask), op.value(2), op.value(0));
+}
+
 Value index_put(Op& op) {
+  if (const std::vector<TensorRef> given = op.tensors(1);
+      given.size() == 1 && given.front().dtype == c10::kBool)
+    return put_where_masked(op, given.front());
   const Indexing indexing = advanced(op);
   const Value updates = op.value(2);
   require(updates.rank() <= std::ssize(indexing.loops) && (!indexing.loops.empty() || !op.flag(3)),

@@ -160,6 +160,7 @@ void GraphMemory::add_ops(const Record& record, const Objection& objection) {
   for (size_t number = 0; number < record.size(); ++number) {
     graph_.set_origin(codegen::kPartNames[static_cast<size_t>(parts[number])] +
                       (" " + record[number]->info->name));
+    if (stand_ins_.before_op) stand_ins_.before_op(number);
     try {
       if (const char* reason = objection ? objection(*record[number]) : nullptr)
         throw std::invalid_argument(reason);

@@ -61,6 +61,7 @@ Lowering lower(const Record& record, std::span<const SlotMemory> memory, const s
 struct StandIns {
   std::function<ir::Value(size_t position, ir::Element)> number;
   std::function<ir::Buffer()> random_state;  ///< One int64.
+  std::function<void(size_t op)> before_op;
 };
 
 /// The graph being built, as the ops of a record see it.

@@ -5,19 +5,9 @@
 namespace braze::internal {
 namespace {
 
-bool same_bits(std::span<const Number> a, std::span<const Number> b) {
-  return std::ranges::equal(std::as_bytes(a), std::as_bytes(b));
-}
-
-bool same_immediate(const Immediate& a, const Immediate& b) {
-  if (a.index() != b.index()) return false;
-  if (const auto* snapshot = std::get_if<Snapshot>(&a)) return *snapshot == std::get<Snapshot>(b);
-  if (const auto* drawing = std::get_if<Drawing>(&a)) return *drawing == std::get<Drawing>(b);
-  if (const auto* copy = std::get_if<NumberCopy>(&a)) return *copy == std::get<NumberCopy>(b);
-  const auto& first = std::get<ImmediateOp>(a);
-  const auto& second = std::get<ImmediateOp>(b);
-  return first.signature == second.signature && first.origins == second.origins &&
-         same_bits(first.numbers, second.numbers);
+bool same_stage(const Stage& a, const Stage& b) {
+  return a.record.empty() == b.record.empty() && (a.record.empty() || a.record.back() == b.record.back()) &&
+         a.slots == b.slots && a.immediates == b.immediates;
 }
 
 bool same_output(const Output& a, const Output& b) {
@@ -33,60 +23,80 @@ bool same_cell(const Cell& a, const Cell& b) {
          (a.origin == Cell::Origin::Input ? a.input == b.input : a.bytes == b.bytes);
 }
 
-bool same_numbers(const Observation& earlier, const Observation& later) {
-  if (earlier.adam_steps.size() != later.adam_steps.size()) return false;
-  std::vector<Number> numbers = later.numbers;
-  const auto ignore = [&](std::initializer_list<size_t> positions) {
-    for (const size_t position : positions) numbers[position] = earlier.numbers[position];
+bool same_history(const std::optional<History>& a, const std::optional<History>& b) {
+  const auto fields = [](const History& h) {
+    return std::tie(h.result, h.sources, h.gradient_strides, h.cells);
   };
-  for (const AdamStep& step : later.adam_steps) ignore({step.step_size_number, step.correction_number});
-  for (const Immediate& immediate : later.immediates) {
-    if (const auto* drawing = std::get_if<Drawing>(&immediate))
-      ignore({drawing->draw.seed_number, drawing->draw.offset_number()});
-  }
-  return same_bits(numbers, earlier.numbers);
+  return a && b ? fields(*a) == fields(*b) && find_unsteadiness(*a->backward, *b->backward).empty()
+                : !a && !b;
 }
 
 bool same_work(const Observation& earlier, const Observation& later) {
-  return earlier.record.back() == later.record.back() && earlier.origins == later.origins &&
-         same_numbers(earlier, later) && earlier.result_key == later.result_key &&
-         earlier.gradient_owners == later.gradient_owners &&
+  return std::ranges::equal(earlier.stages, later.stages, same_stage) &&
+         earlier.numbers.size() == later.numbers.size() && earlier.result_key == later.result_key &&
+         earlier.gradient_owners == later.gradient_owners && same_history(earlier.history, later.history) &&
          std::ranges::equal(earlier.cells, later.cells, same_cell) &&
-         std::ranges::equal(earlier.immediates, later.immediates, same_immediate) &&
+
          std::ranges::equal(earlier.outputs, later.outputs, same_output);
 }
 
-std::string describe_read(const Cell& cell) {
-  return "it reads a tensor's value" + cell.read_at.value_or("") +
-         ". Compute with the tensor instead, or return it";
+/// The first step that the two tapes have gone by, or given to an op, with other values.
+std::optional<Tape::Pin> first_difference(const Tape& earlier, const Tape& later) {
+  const auto differs = [&](Tape::Id step) {
+    return step >= earlier.steps().size() || !same_bits(earlier.value(step), later.value(step));
+  };
+  if (const auto pin = std::ranges::find_if(later.pins(), differs, &Tape::Pin::step);
+      pin != later.pins().end())
+    return *pin;
+  const auto sink = std::ranges::find_if(later.sinks(), differs);
+  return sink != later.sinks().end() && !later.is_model ? std::optional(Tape::Pin{*sink}) : std::nullopt;
 }
 
 }  // namespace
 
 std::string find_unsteadiness(const Observation& earlier, const Observation& later) {
-  if (!same_work(earlier, later)) {
-    const auto read = std::ranges::find_if(
-        later.cells, [](const Cell& cell) { return cell.read_at && cell.origin == Cell::Origin::Input; });
-    return read != later.cells.end() ? describe_read(*read) : kRecordsDiffer;
-  }
+  if (!same_work(earlier, later)) return kRecordsDiffer;
   for (const auto& [tensor, sighting] : later.sightings) {
     if (earlier.sightings.contains(tensor) && !sighting.tensor.expired() && tensor->requires_grad())
       return kUnknownParameters;
   }
   std::unordered_set<const c10::StorageImpl*> older;
   for (const Cell& cell : earlier.cells) older.insert(cell.storage._unsafe_get_target());
+  std::vector<bool> is_number(later.cells.size());
+  for (const NumberSite& site : later.sites) {
+    if (site.use.is_tensor) is_number[site.cell] = true;
+  }
   for (size_t number = 0; number < later.cells.size(); ++number) {
     const Cell& cell = later.cells[number];
     const bool is_constant =
         cell.origin == Cell::Origin::Outside && !is_captured(earlier.cells[number], cell);
-    if ((cell.read_at || cell.read_by_adam) && (!is_constant || cell.written)) return describe_read(cell);
+
     if (is_constant &&
-        (!cell.contents || cell.contents != earlier.cells[number].contents || !cell.is_owned ||
-         (cell.outlives_call && !cell.is_output) || older.contains(cell.storage._unsafe_get_target()))) {
-      return "it uses a tensor that is no argument, and is another in each call";
+        (!cell.contents || (cell.contents != earlier.cells[number].contents && !is_number[number]) ||
+         !cell.is_owned || (cell.outlives_call && !cell.is_output) ||
+         older.contains(cell.storage._unsafe_get_target()))) {
+      return kOtherTensor;
     }
   }
   return "";
+}
+
+std::string find_steering_number(const Observation& earlier, const Observation& later) {
+  const Tape& tape = later.tape;
+  const std::optional<Tape::Pin> pin = first_difference(earlier.tape, tape);
+  if (!pin) return "";
+  const std::vector<Tape::Id> sources = tape.sources_of(pin->step);
+  const auto changed = std::ranges::find_if(sources, [&](Tape::Id step) {
+    return step >= earlier.tape.steps().size() || !same_bits(earlier.tape.value(step), tape.value(step));
+  });
+  if (changed == sources.end()) return "";
+  const Tape::Step& source = tape.steps()[*changed];
+  if (source.operation == Operation::Read)
+    return "it reads a tensor's value" + later.places_of_reads[source.a] +
+           ", and does other work for each. Compute with the tensor instead, or return it";
+  return c10::str(tape.name_of_input(source.a),
+                  " differs from call to call, and the code does other work for each value", pin->place,
+                  ". Change it less often, or pass its values as tensors");
 }
 
 }  // namespace braze::internal

@@ -1,13 +1,16 @@
 // The half of Observer that looks at what a call has left behind.
 #include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include "frontend/capture/recorder.h"
-#include "frontend/replay/adam.h"
+#include "frontend/replay/history.h"
 #include "frontend/replay/observer.h"
+#include "frontend/replay/optimizers.h"
 
 namespace braze::internal {
 
-Observation Observer::conclude(const Inputs& after, const Results& results, const Training& training) {
+Observation Observer::conclude(const Inputs& after, const Results& results, const Training& training,
+                               const std::shared_ptr<Records>& records) {
   if (Recorder::open_count() > 0) observation_.may_be_accident = true;
   // The caller's reason names the cause of which the others may be only signs.
   if (!training.obstacle.empty() && !observation_.is_disturbed) observation_.obstacle = training.obstacle;
@@ -15,7 +18,13 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
     refuse("it returns a " + results.flat.unknown_type + ", which Braze cannot rebuild");
   require_unchanged(after);
   require_generator_untouched();
-  if (!observation_.obstacle.empty() || !observation_.executable) return std::move(observation_);
+  observation_.inputs = inputs_.numbers;
+  observation_.finals = after.numbers;
+  observation_.results = results.flat.numbers;
+  complete_tape(training.tape);
+  observation_.is_compiled =
+      observation_.stages.front().executable && !has_uncompiled_stage_ && deferred_ops_ == 0;
+  if (!observation_.obstacle.empty() || !observation_.is_compiled) return std::move(observation_);
 
   for (const auto& [gradient, storage] : old_gradients_) inputs_.tensors.emplace_back(gradient.lock());
   observation_.first_gradient = inputs_.fixed_count;
@@ -55,8 +64,8 @@ Observation Observer::conclude(const Inputs& after, const Results& results, cons
 
   if (!is_guarded_) require_known_parameters(training);
   require_no_outside_history();
+  if (!results_with_history_.empty() && observation_.obstacle.empty()) add_history(results, records);
   require_nothing_kept();
-  follow_step_counts(training);
   return std::move(observation_);
 }
 
@@ -113,11 +122,9 @@ void Observer::add_output(const at::Tensor& tensor, std::vector<const c10::Tenso
             .sizes = tensor.sizes().vec(),
             .strides = tensor.strides().vec(),
             .is_inference = tensor.is_inference(),
-            .has_spent_history = tensor.requires_grad()};
-  if (tensor.requires_grad() && !has_spent_history(tensor))
-    refuse(
-        "a result requires grad, and only the host code can build its history. Compile the whole step, or "
-        "call it under no_grad");
+            .has_spent_history = tensor.requires_grad() && has_spent_history(tensor)};
+  if (tensor.requires_grad() && !output.has_spent_history)
+    results_with_history_.push_back(earlier.size() - 1);
   Cell& cell = observation_.cells[output.place.cell];
   cell.is_output = true;
   if (cell.origin == Cell::Origin::Outside) {
@@ -130,16 +137,50 @@ void Observer::add_output(const at::Tensor& tensor, std::vector<const c10::Tenso
   }
 }
 
+void Observer::add_history(const Results& results, const std::shared_ptr<Records>& records) {
+  const auto give_up = [&](const std::string& why) {
+    refuse("a result requires grad, and only the host code can build its history" + why +
+           ". Compile the whole step, or call it under no_grad");
+  };
+  const size_t result = results_with_history_.front();
+  if (!is_guarded_ || !records || ran_backward_ || result >= results.flat.tensors.size() ||
+      !records->has_ordinary_backward())
+    return give_up("");
+  if (records->has_other_backward())
+    return give_up(": a backward pass has needed all of it, as for a second derivative");
+  if (results_with_history_.size() > 1) return give_up(": several of its results do");
+  const Tape& tape = observation_.tape;
+  const bool keeps_numbers = std::ranges::all_of(
+      tape.finals, [&, input = Tape::Id{0}](Tape::Id step) mutable { return step == input++; });
+  if (!tape.sinks().empty() || !keeps_numbers) return give_up(": it computes with numbers that change");
+  const Cell::Origin origin = observation_.cells[observation_.outputs[result].place.cell].origin;
+  const at::Tensor& tensor = results.flat.tensors[result];
+  const bool shares_memory =
+      std::ranges::count_if(results.flat.tensors, [&](const at::Tensor& other) {
+        return other.defined() && !other.is_same(tensor) && storage_of(other) == storage_of(tensor);
+      }) > 0;
+  if (origin != Cell::Origin::Program || shares_memory || !tensor.grad_fn() ||
+      !observation_.gradient_owners.empty() || torch::autograd::AnomalyMode::is_enabled() ||
+      torch::autograd::get_current_graph_task_id() >= 0)
+    return give_up("");
+  const std::span inputs = std::span(inputs_.tensors).first(inputs_.fixed_count);
+  const AutogradPart part(tensor, inputs, first_node_);
+  const std::string problem = part.problem() != nullptr
+                                  ? part.problem()
+                                  : observe_history(observation_, result, tensor, inputs, part, records);
+  if (!problem.empty()) give_up(": " + problem);
+}
+
 void Observer::require_known_parameters(const Training& training) {
   std::unordered_set<const c10::TensorImpl*> known;
   std::unordered_set<const c10::TensorImpl*> optimized;
-  for (const auto& [parameter, adam] : training.optimized) optimized.insert(parameter.unsafeGetTensorImpl());
+  for (const at::Tensor& parameter : training.optimized) optimized.insert(parameter.unsafeGetTensorImpl());
   for (const at::Tensor& parameter : training.parameters) {
     if (!parameter.defined() || !is_plain(parameter)) continue;
     known.insert(parameter.unsafeGetTensorImpl());
     const Cell* cell = find(storage_of(parameter));
     if (cell != nullptr && cell->written && !optimized.contains(parameter.unsafeGetTensorImpl()))
-      refuse("it updates parameters with no known optimizer, which are SGD, Adam and AdamW");
+      refuse(c10::str("it updates parameters with no known optimizer, which are ", kKnownOptimizers));
   }
   for (size_t position = argument_count_; position < inputs_.tensors.size(); ++position) {
     const at::Tensor& tensor = inputs_.tensors[position];
@@ -159,9 +200,10 @@ void Observer::require_no_outside_history() {
 }
 
 void Observer::require_nothing_kept() {
-  const auto is_kept = [](const Cell& cell) {
-    return cell.origin != Cell::Origin::Input && cell.origin != Cell::Origin::Outside && !cell.is_output &&
-           !cell.storage.expired();
+  // Guards have shown that the host code keeps nothing, so the result's history does.
+  const auto is_kept = [&](const Cell& cell) {
+    return !observation_.history && cell.origin != Cell::Origin::Input &&
+           cell.origin != Cell::Origin::Outside && !cell.is_output && !cell.storage.expired();
   };
   // Autocast keeps the weights that it has cast until its region ends. It would cast them again.
   const bool casts =
@@ -169,7 +211,8 @@ void Observer::require_nothing_kept() {
   if (casts && std::ranges::any_of(observation_.cells, is_kept)) at::autocast::clear_cache();
   for (const auto& [storage, reference] : filled_by_host_) {
     const Cell* cell = find(storage);
-    if (!reference.expired() && (cell == nullptr || !cell->is_output || !allocations_.contains(storage)))
+    if (!reference.expired() &&
+        (cell == nullptr || !cell->is_output || !(allocations_.contains(storage) || observation_.history)))
       refuse(kTouchesMemory);
   }
   for (Cell& cell : observation_.cells) {
@@ -184,29 +227,13 @@ void Observer::require_nothing_kept() {
   }
 }
 
-void Observer::follow_step_counts(const Training& training) {
-  const Updates updates(observation_);
-  for (const auto& [parameter, adam] : training.optimized) {
-    if (!adam || !is_plain(parameter)) continue;
-    if (parameter.numel() == 0) refuse("it optimizes a parameter without elements");
-    if (find(storage_of(parameter)) == nullptr) continue;
-    AdamStep step{adam->learning_rate, adam->beta1, adam->beta2};
-    Cell* count_cell = nullptr;
-    if (const auto* count = std::get_if<at::Tensor>(&adam->count)) {
-      count_cell = is_plain(*count) ? find(storage_of(*count)) : nullptr;
-      // A fused optimizer leaves its count to its kernel.
-      if (count_cell == nullptr || !count_cell->read_by_adam || count_cell->origin != Cell::Origin::Input)
-        continue;
-      step.count_input = count_cell->input;
-      if (!inputs_.tensors[step.count_input].is_same(*count)) continue;
-    } else {
-      step.count = std::get<int64_t*>(adam->count);
-    }
-    const Updates::Outcome outcome = updates.locate_numbers(use(parameter), inputs_.tensors, step);
-    if (outcome == Updates::Outcome::Unusual) refuse("it updates a parameter in another way than Adam does");
-    if (outcome != Updates::Outcome::Found) continue;
-    observation_.adam_steps.push_back(step);
-    if (count_cell != nullptr) count_cell->read_by_adam = false;
+/// Where the tape does not follow a value that was read, the host code may have done anything with it.
+void Observer::complete_tape(const Tape& tape) {
+  observation_.tape = tape;
+  for (size_t position = 0; position < observation_.reads.size(); ++position) {
+    if (!tape.has_read(position))
+      observation_.tape.pin(observation_.tape.read(position, observation_.reads[position]),
+                            [&] { return observation_.places_of_reads[position]; });
   }
 }
 

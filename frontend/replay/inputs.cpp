@@ -101,8 +101,21 @@ void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key) {
   key.push_back(flags);
 }
 
+bool Inputs::is_same_call_as(const Inputs& other) const {
+  return std::ranges::equal(std::span(key).first(guards_key_size),
+                            std::span(other.key).first(other.guards_key_size)) &&
+         std::ranges::equal(std::span(tensors).first(fixed_count),
+                            std::span(other.tensors).first(other.fixed_count),
+                            [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); }) &&
+         std::ranges::equal(numbers, other.numbers, {}, &HostNumber::value, &HostNumber::value);
+}
+
 Inputs::Inputs(Flat guards, const Gpus& gpus)
-    : key(std::move(guards.key)), tensors(std::move(guards.tensors)), fixed_count(tensors.size()) {
+    : key(std::move(guards.key)),
+      tensors(std::move(guards.tensors)),
+      numbers(std::move(guards.numbers)),
+      guards_key_size(key.size()),
+      fixed_count(tensors.size()) {
   constexpr size_t kTypicalTokens = 16;
   key.reserve(key.size() + (kTypicalTokens * (fixed_count + 1)));
   append(key, key.size(), fixed_count);

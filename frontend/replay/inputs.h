@@ -11,11 +11,17 @@ namespace braze::internal {
 struct Inputs {
   /// Adds the thread's modes, and each tensor's metadata, overlap and gradient.
   Inputs(Flat guards, const Gpus& gpus);
+  Inputs() = default;
+
+  /// Whether the guards have given the same key, tensors and numbers for both.
+  bool is_same_call_as(const Inputs& other) const;
 
   std::vector<int64_t> key;
   /// Those of the guards, then their gradients.
   std::vector<at::Tensor> tensors;
-  /// How much of each comes before the gradients, which a call may change.
+  std::vector<HostNumber> numbers;
+  size_t guards_key_size = 0;
+  /// How much of the key and the tensors comes before the gradients, which a call may change.
   size_t fixed_key_size = 0;
   size_t fixed_count = 0;
   /// For each gradient, the tensor that has it.

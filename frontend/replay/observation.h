@@ -4,6 +4,7 @@
 
 #include "frontend/execution/executable.h"
 #include "frontend/record/signature.h"
+#include "frontend/replay/formulas.h"
 
 // Everything that one call did to tensors, in a form that can be compared with another call's and done again.
 namespace braze::internal {
@@ -28,7 +29,7 @@ struct Cell {
     Input,      ///< An argument, watched state or one of their gradients.
     Outside,    ///< Captured by the host code, or filled by it. A second observation tells which.
     Allocated,  ///< Uninitialised, or the result of an immediate op.
-    Program,    ///< A result of the program.
+    Program,    ///< A result of a program.
   };
 
   Origin origin = Origin::Outside;
@@ -45,21 +46,26 @@ struct Cell {
   std::optional<std::string> contents;
   bool written_early = false;  ///< By an immediate op.
   bool written = false;
-  /// Where the host first read its value, and whether Adam did, to which it may be a step count.
-  std::optional<std::string> read_at;
-  bool read_by_adam = false;
+  /// How many reads come before the first write of it runs.
+  size_t reads_before_write = SIZE_MAX;
+  /// The last that uses it, apart from the one whose program makes it.
+  std::optional<size_t> last_stage;
   bool is_output = false;
   bool outlives_call = false;
   bool is_owned = true;
 };
 
-/// An op that ran at once. No pending op came in its way, so it can run before the program.
+/// An op that ran at once. No pending op came in its way, so it can run before its stage's program.
 struct ImmediateOp {
   RecordedOp op;
   Signature signature;
-  std::vector<Number> numbers;
+  size_t first_number = 0;
   std::vector<Place> origins;  ///< Of its slots.
   size_t ops_before = 0;       ///< How many of the program's.
+
+  bool operator==(const ImmediateOp& other) const {
+    return signature == other.signature && origins == other.origins;
+  }
 };
 
 /// A copy of memory that LibTorch does not own, into a whole cell.
@@ -86,7 +92,52 @@ struct NumberCopy {
   bool operator==(const NumberCopy&) const = default;
 };
 
-using Immediate = std::variant<ImmediateOp, Snapshot, Drawing, NumberCopy>;
+/// An op that adds one to a counter on the host, as optimizers do for each parameter.
+struct Increment {
+  Place place;
+  c10::ScalarType dtype = c10::kFloat;
+  size_t ops_before = 0;
+
+  bool operator==(const Increment&) const = default;
+};
+
+/// The host takes a value from a tensor.
+struct Reading {
+  Place place;
+  c10::ScalarType dtype = c10::kFloat;
+
+  bool operator==(const Reading&) const = default;
+};
+
+using Immediate = std::variant<ImmediateOp, Snapshot, Drawing, NumberCopy, Increment, Reading>;
+
+/// What comes up to a flush. An op that cannot wait, and needs pending values, starts the next.
+struct Stage {
+  struct Slot {
+    std::optional<Place> origin;  ///< Unless nobody keeps it.
+    c10::ScalarType dtype = c10::ScalarType::Undefined;
+    bool is_input = false;
+
+    bool operator==(const Slot&) const = default;
+  };
+
+  std::vector<Immediate> immediates;
+  /// Null for a last stage without deferred ops.
+  std::shared_ptr<Executable> executable;
+  Record record;
+  std::vector<Slot> slots;
+  /// The program's part of the call's numbers.
+  size_t first_number = 0;
+  size_t number_count = 0;
+};
+
+/// Where one of the call's numbers goes.
+struct NumberSite {
+  NumberUse use;
+  size_t cell = 0;  ///< If it is a tensor.
+  /// Generated code takes it up to this size.
+  double limit = HUGE_VAL;
+};
 
 /// A result or a gradient that the call leaves behind.
 struct Output {
@@ -115,20 +166,24 @@ struct Sighting {
   bool changes_version = false;
 };
 
-/// Two numbers of the program that follow a parameter's step count.
-struct AdamStep {
-  double learning_rate = 0;
-  double beta1 = 0;
-  double beta2 = 0;
-  int64_t* count = nullptr;
-  size_t count_input = 0;  ///< Without `count`: the input that holds it.
-  size_t step_size_number = 0;
-  size_t correction_number = 0;
-};
-
 inline constexpr const char* kUnknownParameters = "it uses parameters of no known module";
 inline constexpr const char* kTouchesMemory = "it reads or writes a tensor's memory";
+inline constexpr const char* kOtherTensor =
+    "it uses a tensor that is no argument, and is another in each call";
 inline constexpr const char* kRecordsDiffer = "its records differ from call to call";
+
+struct Observation;
+
+/// The backward pass that is still to come for a result of the call.
+struct History {
+  size_t result = 0;
+  std::vector<size_t> sources;  ///< The inputs that get gradients.
+  ir::Dims gradient_strides;
+  /// Its inputs are the result's gradient, and then these cells of the call. Those that it does not use are
+  /// left out.
+  std::vector<std::optional<size_t>> cells;
+  std::shared_ptr<const Observation> backward;
+};
 
 struct Observation {
   /// Why the call cannot be replayed.
@@ -139,21 +194,28 @@ struct Observation {
   bool may_be_accident = false;
 
   std::vector<Cell> cells;
-  std::vector<Immediate> immediates;
+  std::vector<Stage> stages = {Stage()};
+  /// False if ops of the call were recorded, or run by LibTorch, or if it had none to defer.
+  bool is_compiled = false;
+  /// The devices that it draws on, each with how many reads come before it does.
+  std::unordered_map<c10::Device, size_t> generators;
 
-  /// Null if the call was recorded, or LibTorch ran it.
-  std::shared_ptr<Executable> executable;
-  Record record;
-  std::vector<std::optional<Place>> origins;  ///< Of the program's slots, unless nobody keeps one.
-  std::vector<c10::ScalarType> slot_types;
   std::vector<Number> numbers;
-  std::vector<AdamStep> adam_steps;
+  std::vector<NumberSite> sites;  ///< One for each of those.
+  std::vector<HostNumber> reads;
+  std::vector<std::string> places_of_reads;  ///< In the user's code.
+  Tape tape;
+  /// The guards' numbers before and after the call, and those among its results.
+  std::vector<HostNumber> inputs;
+  std::vector<HostNumber> finals;
+  std::vector<HostNumber> results;
 
   /// The results, then the new gradient of each of `gradient_owners`.
   std::vector<Output> outputs;
   std::vector<size_t> gradient_owners;
   size_t first_gradient = 0;           ///< Among the inputs.
   std::vector<size_t> changed_inputs;  ///< Those whose version counters moved.
+  std::optional<History> history;
   std::vector<int64_t> result_key;
   std::shared_ptr<const void> result_form;
 

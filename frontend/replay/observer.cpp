@@ -13,6 +13,7 @@ namespace braze::internal {
 namespace {
 
 constexpr size_t kMaxConstantBytes = size_t{1} << 20;
+constexpr size_t kMaxStages = 1024;
 
 std::vector<uint64_t> generator_state(const Gpus& gpus) {
   std::vector<uint64_t> words;
@@ -25,6 +26,23 @@ std::vector<uint64_t> generator_state(const Gpus& gpus) {
   const at::mt19937_data_pod state = generator.get<at::CPUGeneratorImpl>()->engine().data();
   words.insert(words.end(), {state.seed_, state.next_, state.state_.front(), state.state_.back()});
   return words;
+}
+
+/// Such as `step += 1`.
+bool is_increment(const RecordedOp& op) {
+  const auto is_one = [](const Item& item) {
+    return item.kind == Item::Kind::Constant && item.constant.isInt() && item.constant.toInt() == 1;
+  };
+  if (op.info->name != "aten::add_" || !is_one(op.arguments[1]) || !is_one(op.arguments[2])) return false;
+  const TensorRef& count = op.arguments.front().tensors.front();
+  return count.sizes.empty() && count.device.is_cpu() &&
+         (count.dtype == c10::kFloat || count.dtype == c10::kLong);
+}
+
+bool fits_a_number(c10::ScalarType dtype) {
+  return c10::isIntegralType(dtype, /*includeBool=*/true)
+             ? !c10::isBarebonesUnsignedType(dtype)
+             : c10::isFloatingType(dtype) && c10::elementSize(dtype) > 1;
 }
 
 }  // namespace
@@ -110,9 +128,15 @@ Place Observer::use(const at::Tensor& tensor) {
                cell.bytes <= kMaxConstantBytes && (data != nullptr || cell.bytes == 0)) {
       copy_bytes(borrow(cell.contents.emplace(cell.bytes, 0).data(), cell.bytes),
                  borrow(data, cell.bytes, cell.device));
+      if (cell.bytes == tensor.itemsize() && tensor.is_cpu() && fits_a_number(tensor.scalar_type())) {
+        std::memcpy(&observation_.numbers.emplace_back(Number{.integer = 0}), data, cell.bytes);
+        observation_.sites.push_back(
+            {{tensor.scalar_type(), /*is_tensor=*/true, read_count()}, cell_of_[storage]});
+      }
     }
   }
   Cell& cell = *find(storage);
+  cell.last_stage = observation_.stages.size() - 1;
   const int64_t offset = offset_in_bytes(tensor) - cell.start;
   const auto span = static_cast<int64_t>(
       at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize()));
@@ -170,7 +194,11 @@ void Observer::note_snapshot(const at::Tensor& source, const at::Tensor& copy) {
   // The host may fill its tensor anew between ops, so each copy is a constant of its own.
   if (filled_by_host_.contains(storage_of(source))) return;
   const Place from = use(source);
-  observation_.immediates.emplace_back(Snapshot{from, add_cell(storage_of(copy), Cell::Origin::Allocated)});
+  immediates().emplace_back(Snapshot{from, add_cell(storage_of(copy), Cell::Origin::Allocated)});
+}
+
+void Observer::note_write(Cell& cell) const {
+  cell.reads_before_write = std::min(cell.reads_before_write, read_count());
 }
 
 void Observer::note_writes(const OpInfo& op, Arguments arguments, bool early) {
@@ -182,6 +210,7 @@ void Observer::note_writes(const OpInfo& op, Arguments arguments, bool early) {
     if (!gpus_.empty() && tensor.is_cpu() && tensor.is_pinned()) obstruct("it writes to pinned memory");
     cell->written = true;
     cell->written_early = cell->written_early || early;
+    if (early) note_write(*cell);
   });
 }
 
@@ -199,16 +228,43 @@ void Observer::note_deferred(const OpInfo& op, Arguments arguments) {
 
 void Observer::note_result(c10::StorageImpl* storage) { results_.insert(storage); }
 
-void Observer::note_read(const OpInfo& op, Arguments arguments) {
-  if (op.name != "aten::_local_scalar_dense") return obstruct("it calls " + op.name + ", and " + op.reason);
-  const at::Tensor& tensor = arguments.front().toTensor();
-  if (is_wrapped_number(tensor)) return;
-  Cell& cell = observation_.cells[use(tensor).cell];
-  if (is_in_adam()) {
-    cell.read_by_adam = true;
-  } else if (!cell.read_at) {
-    cell.read_at = at_user_line();
+void Observer::add_numbers(const Record& ops, std::span<const Number> numbers) {
+  const size_t first = observation_.numbers.size();
+  observation_.numbers.insert(observation_.numbers.end(), numbers.begin(), numbers.end());
+  // Those that are no arguments come from a GPU's generator.
+  observation_.sites.resize(observation_.numbers.size(), {{c10::ScalarType::Undefined}});
+  for (const RecordedOp* op : ops) {
+    const auto typed = std::ranges::find_if(op->arguments, [](const Item& item) {
+      return !item.tensors.empty() && item.tensors.front().slot != TensorRef::kUndefined;
+    });
+    for (const Item& item : op->arguments) {
+      if (item.kind != Item::Kind::Number) continue;
+      const bool is_integer = item.constant.isInt();
+      observation_.sites[first + item.position] = {
+          .use = {.type = is_integer ? c10::kLong : c10::kDouble, .reads_before = read_count()},
+          .limit = safe_magnitude(
+              typed != op->arguments.end() ? typed->tensors.front().dtype : c10::ScalarType::Undefined,
+              is_integer)};
+    }
   }
+}
+
+void Observer::note_read(const OpInfo& op, torch::jit::Stack& stack, c10::function_ref<void()> run) {
+  if (op.name != "aten::_local_scalar_dense") {
+    obstruct("it calls " + op.name + ", and " + op.reason);
+    return run();
+  }
+  const at::Tensor tensor = stack.back().toTensor();
+  run();
+  if (is_wrapped_number(tensor)) return;
+  const c10::Scalar value = stack.back().toScalar();
+  if (!fits_a_number(tensor.scalar_type()) ||
+      (value.isIntegral(/*includeBool=*/false) &&
+       std::abs(value.toDouble()) > static_cast<double>(kLargestHostInteger)))
+    return obstruct("it reads a complex or very large number from a tensor");
+  immediates().emplace_back(Reading{use(tensor), tensor.scalar_type()});
+  observation_.reads.push_back({value.toDouble(), !value.isFloatingPoint()});
+  observation_.places_of_reads.push_back(at_user_line());
 }
 
 void Observer::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
@@ -223,14 +279,12 @@ void Observer::handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::St
 }
 
 void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::function_ref<void()> run) {
+  if (op.treatment == Treatment::Read) return note_read(op, stack, run);
   const std::vector<c10::IValue> arguments = torch::jit::last(stack, op.argument_count).vec();
-  if (op.treatment == Treatment::Read) {
-    note_read(op, arguments);
-    return run();
-  }
+  std::vector<Number> numbers;
   ImmediateOp immediate{.ops_before = deferred_ops_};
   SlotTable slots;
-  if (!sign(op, arguments, slots, immediate.numbers, immediate.signature)) {
+  if (!sign(op, arguments, slots, numbers, immediate.signature)) {
     obstruct("it calls " + op.name + " with an argument that cannot be recorded");
     return run();
   }
@@ -244,7 +298,11 @@ void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::f
   const bool draws = op.handle.hasTag(at::Tag::nondeterministic_seeded);
   if (draws) require_generator_untouched();
   run();
-  if (draws) generator_state_ = generator_state(gpus_);
+  if (draws) {
+    generator_state_ = generator_state(gpus_);
+    observation_.generators.try_emplace(c10::kCPU, read_count());
+    for (const c10::Device gpu : gpus_) observation_.generators.try_emplace(gpu, read_count());
+  }
   if (const char* problem =
           describe_results(immediate.op, arguments, Arguments(stack).slice(first_result), slots))
     return obstruct(c10::str("it calls ", op.name, ", and ", problem));
@@ -253,40 +311,68 @@ void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::f
     if (!slots[number].input) {
       Cell& result = observation_.cells[add_cell(storage, Cell::Origin::Allocated)];
       result.written = result.written_early = true;
+      result.last_stage = observation_.stages.size() - 1;
     }
     immediate.origins.push_back(origin_of(storage, slots[number].origin, slots[number].dtype));
   }
-  observation_.immediates.emplace_back(std::move(immediate));
+  if (is_increment(immediate.op)) {
+    const TensorRef& count = immediate.op.arguments.front().tensors.front();
+    immediates().emplace_back(
+        Increment{place_of(count, immediate.origins[count.slot]), count.dtype, deferred_ops_});
+    return;
+  }
+  immediate.first_number = observation_.numbers.size();
+  add_numbers({&immediate.op}, numbers);
+  immediates().emplace_back(std::move(immediate));
 }
 
 void Observer::note_draw(c10::Device gpu, const Draw& draw, c10::function_ref<void()> take) {
   require_generator_untouched();
   take();
   generator_state_ = generator_state(gpus_);
-  observation_.immediates.emplace_back(Drawing{gpu, draw});
+  observation_.generators.try_emplace(gpu, read_count());
+  immediates().emplace_back(Drawing{gpu, draw});
 }
 
 void Observer::note_number(size_t number, c10::StorageImpl* copy) {
-  observation_.immediates.emplace_back(NumberCopy{number, add_cell(copy, Cell::Origin::Allocated)});
+  immediates().emplace_back(NumberCopy{number, add_cell(copy, Cell::Origin::Allocated)});
 }
 
 void Observer::note_program(const Record& record, const std::shared_ptr<Executable>& executable,
                             std::span<const SlotMemory> memory, std::span<const Number> numbers) {
   if (!observation_.obstacle.empty()) return;
-  observation_.record = record;
-  observation_.executable = executable;
-  observation_.numbers.assign(numbers.begin(), numbers.end());
-  std::vector<c10::ScalarType>& dtypes = observation_.slot_types;
-  dtypes.resize(memory.size());
+  Stage& stage = observation_.stages.back();
+  stage.record = record;
+  stage.executable = executable;
+  stage.first_number = observation_.numbers.size();
+  stage.number_count = numbers.size();
+  add_numbers(record, numbers);
+  stage.slots.resize(memory.size());
   for (const RecordedOp* op : record)
-    op->for_each_tensor([&](const TensorRef& tensor) { dtypes[tensor.slot] = tensor.dtype; });
-  for (size_t slot = 0; slot < memory.size(); ++slot) {
-    c10::StorageImpl* storage = memory[slot].storage.unsafeGetStorageImpl();
-    if (storage != nullptr && !memory[slot].is_input) add_cell(storage, Cell::Origin::Program);
-    observation_.origins.push_back(storage != nullptr
-                                       ? std::optional(origin_of(storage, memory[slot].origin, dtypes[slot]))
-                                       : std::nullopt);
+    op->for_each_tensor([&](const TensorRef& tensor) { stage.slots[tensor.slot].dtype = tensor.dtype; });
+  for (size_t number = 0; number < memory.size(); ++number) {
+    c10::StorageImpl* storage = memory[number].storage.unsafeGetStorageImpl();
+    Stage::Slot& slot = stage.slots[number];
+    slot.is_input = memory[number].is_input;
+    if (storage == nullptr) continue;
+    if (!slot.is_input) add_cell(storage, Cell::Origin::Program);
+    slot.origin = origin_of(storage, memory[number].origin, slot.dtype);
   }
+  for (const RecordedOp* op : record) {
+    op->for_each_written([&](const TensorRef& tensor) {
+      if (const std::optional<Place>& origin = stage.slots[tensor.slot].origin)
+        note_write(observation_.cells[origin->cell]);
+    });
+  }
+  deferred_ops_ = 0;
+}
+
+void Observer::note_pause() {
+  if (std::exchange(deferred_ops_, 0) > 0) has_uncompiled_stage_ = true;
+  // They have cells now, or are gone, and others may get their addresses.
+  results_.clear();
+  if (observation_.stages.size() == kMaxStages) obstruct("it has too many graph breaks");
+  if (observation_.obstacle.empty()) observation_.stages.emplace_back();
 }
 
 }  // namespace braze::internal

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include <ATen/SequenceNumber.h>
 #include <braze/internal/replay.h>
 
 #include "frontend/capture/listener.h"
@@ -11,6 +12,8 @@
 
 namespace braze::internal {
 
+class Records;
+
 /// Writes down what a call does.
 class Observer final : public Listener {
  public:
@@ -19,8 +22,12 @@ class Observer final : public Listener {
 
   const std::vector<int64_t>& key() const { return inputs_.key; }
 
+  const std::vector<HostNumber>& numbers() const { return inputs_.numbers; }
+
   void handle(const OpInfo& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) override;
   void before_host_access(c10::StorageImpl* storage) override;
+  std::span<const HostNumber> values_read() const override { return observation_.reads; }
+  void note_pause() override;
   bool wants_program() const override { return observation_.obstacle.empty(); }
   void obstruct(const std::string& why) override;
   void note_disturbance() override;
@@ -34,8 +41,10 @@ class Observer final : public Listener {
   void note_program(const Record& record, const std::shared_ptr<Executable>& executable,
                     std::span<const SlotMemory> memory, std::span<const Number> numbers) override;
 
-  /// Adds what the call has left behind, and looks for what forbids a replay.
-  Observation conclude(const Inputs& after, const Results& results, const Training& training);
+  /// Adds what the call has left behind, and looks for what forbids a replay. With `records`, a backward pass
+  /// that is still to come is observed too.
+  Observation conclude(const Inputs& after, const Results& results, const Training& training,
+                       const std::shared_ptr<Records>& records);
 
  private:
   /// The first reason is kept.
@@ -47,7 +56,12 @@ class Observer final : public Listener {
   Place use(const at::Tensor& tensor);
   Place origin_of(const c10::StorageImpl* storage, int64_t elements, c10::ScalarType dtype);
   void note_writes(const OpInfo& op, Arguments arguments, bool early);
-  void note_read(const OpInfo& op, Arguments arguments);
+  std::vector<Immediate>& immediates() { return observation_.stages.back().immediates; }
+  size_t read_count() const { return observation_.reads.size(); }
+  void note_write(Cell& cell) const;
+  /// Those of the ops, which are about to run.
+  void add_numbers(const Record& ops, std::span<const Number> numbers);
+  void note_read(const OpInfo& op, torch::jit::Stack& stack, c10::function_ref<void()> run);
   void note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::function_ref<void()> run);
   void require_generator_untouched();
   void sight(const at::Tensor& tensor);
@@ -56,10 +70,11 @@ class Observer final : public Listener {
   void require_unchanged(const Inputs& after);
   void add_output(const at::Tensor& tensor, std::vector<const c10::TensorImpl*>& earlier);
   bool has_spent_history(const at::Tensor& tensor) const;
+  void add_history(const Results& results, const std::shared_ptr<Records>& records);
   void require_known_parameters(const Training& training);
   void require_no_outside_history();
   void require_nothing_kept();
-  void follow_step_counts(const Training& training);
+  void complete_tape(const Tape& tape);
 
   Inputs inputs_;
   /// These stand in for the gradients among the inputs, whose memory zero_grad() should free.
@@ -79,8 +94,11 @@ class Observer final : public Listener {
   Gpus gpus_;
   /// That of the default generators, after the last op.
   std::vector<uint64_t> generator_state_;
+  uint64_t first_node_ = at::sequence_number::peek();
+  std::vector<size_t> results_with_history_;
   bool ran_backward_ = false;
-  size_t deferred_ops_ = 0;
+  size_t deferred_ops_ = 0;  ///< Since the last program.
+  bool has_uncompiled_stage_ = false;
   Observation observation_;
 };
 

@@ -1,38 +1,38 @@
 #pragma once
 
-#include <braze/internal/replay.h>
-
-#include "frontend/execution/undo_log.h"
-#include "frontend/replay/inputs.h"
+#include "frontend/replay/arithmetic.h"
 #include "frontend/replay/observation.h"
 
 namespace braze::internal {
 
-/// Repeats an observed call, without its host code, for inputs with the same key.
+/// How to repeat an observed call, without its host code, for inputs with the same key.
 class Plan {
  public:
-  enum class Verdict : uint8_t {
-    Holds,
-    Moved,  ///< An input lies elsewhere than in both observations; a third can tell whether that matters.
-    Stale,  ///< A captured tensor has gone or changed.
-    Unfit,  ///< This call alone needs its host code.
-  };
+  /// The observations must be steady, and on one path. What the `previous` plan for that path let move or
+  /// change may still do so. Null if the numbers of the calls cannot be explained.
+  static std::shared_ptr<Plan> make(const Observation& earlier, std::shared_ptr<const Observation> later,
+                                    const Plan* previous);
+  Plan(const Observation& earlier, std::shared_ptr<const Observation> later, const Plan* previous,
+       std::vector<Sample> samples, Formulas formulas);
 
-  /// The observations must be steady. What the `previous` plan for their key let move may still move.
-  Plan(const Observation& earlier, std::shared_ptr<const Observation> later, const Plan* previous);
+  /// Why it should not be used, if so.
+  std::string find_drawback() const;
 
-  /// The storage of a cell in one call, and where its places count from.
-  struct Memory {
-    c10::Storage storage;
-    int64_t start = 0;
-  };
-  /// Checks what the key leaves out, and takes hold of the cells that exist already. Changes nothing.
-  Verdict admit(const Inputs& inputs, std::vector<Memory>& memory) const;
-  Results run(Inputs inputs, std::vector<Memory> memory) const;
+  enum class Forecast : uint8_t { Right, Wrong, OtherPath };
+  /// Whether it would have had the numbers of a call whose host code has run.
+  Forecast check(const Observation& call) const;
 
   bool has_kernels() const;
+  const Observation& observation() const { return *observation_; }
+  /// Null unless a result has a backward pass to come.
+  const std::shared_ptr<const Plan>& backward() const { return backward_; }
+  const History& history() const {
+    return *observation_->history;
+  }  // NOLINT(bugprone-unchecked-optional-access)
 
  private:
+  friend class Replay;
+
   /// An input that had one address in both observations may also be captured, under another name.
   struct Binding {
     bool is_captured = false;
@@ -43,23 +43,24 @@ class Plan {
     const TensorRef* indices = nullptr;
     IndexRange range;
     Place place;
-    bool is_late = false;  ///< Whether an immediate op computes the indices.
+    /// Set if the call computes the indices: the stage before whose program they are checked.
+    std::optional<size_t> stage;
   };
 
-  void add_index_check(const TensorRef& indices, const IndexRange& range);
-  Verdict bind(size_t number, const Inputs& inputs, Memory& memory) const;
-  bool has_new_overlap(std::span<const Memory> memory) const;
-  bool indices_are_valid(std::span<const Memory> memory, bool late) const;
-  void allocate(std::span<Memory> memory) const;
-  void run_program(const Inputs& inputs, std::span<const Memory> memory, std::span<Number> numbers,
-                   const UndoLog& counters) const;
-  at::Tensor make_output(const Output& output, const Inputs& inputs, std::span<const Memory> memory,
-                         std::span<const at::Tensor> earlier) const;
+  /// Whether the cell is there before the call.
+  bool exists(size_t cell) const;
+  void add_index_check(size_t stage, const TensorRef& indices, const IndexRange& range);
 
   std::shared_ptr<const Observation> observation_;
+  std::vector<Sample> samples_;
+  Arithmetic arithmetic_;
+  std::shared_ptr<const Plan> backward_;
   std::vector<Binding> bindings_;  ///< One for each cell.
   std::unordered_map<const c10::TensorImpl*, const Sighting*> captured_tensors_;
   std::vector<IndexCheck> index_checks_;
+  /// What the call changes before its last check, or at all if it may have to run again.
+  std::vector<size_t> cells_at_risk_;
+  std::vector<c10::Device> generators_at_risk_;
   bool writes_existing_cells_ = false;
   bool returns_old_gradient_ = false;
   bool draws_on_gpu_ = false;

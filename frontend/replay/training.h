@@ -1,24 +1,16 @@
 #pragma once
 
-#include <variant>
-
-#include <ATen/core/Tensor.h>
+#include "frontend/replay/tape.h"
 
 namespace braze::internal {
 
-/// What one parameter's Adam or AdamW update depends on.
-struct AdamSettings {
-  double learning_rate = 0;
-  double beta1 = 0;
-  double beta2 = 0;
-  /// The step count: C++ optimizers keep an integer, Python's a tensor.
-  std::variant<int64_t*, at::Tensor> count;
-};
-
-/// What the known modules and optimizers hold after a call.
+/// What the caller knows of a call that has been observed.
 struct Training {
+  /// Those of the known modules, and those of the known optimizers.
   std::vector<at::Tensor> parameters;
-  std::vector<std::pair<at::Tensor, std::optional<AdamSettings>>> optimized;
+  std::vector<at::Tensor> optimized;
+  /// Empty for a call that only checks a plan.
+  Tape tape;
   /// Why the call cannot be replayed, if the caller knows a reason.
   std::string obstacle;
 };

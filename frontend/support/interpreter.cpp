@@ -31,9 +31,9 @@ std::string at_user_line() {
   return line.empty() ? "" : " (" + line + ")";
 }
 
-bool is_in_adam() {
+bool is_in_optimizer() {
   const Interpreter* interpreter = current_interpreter;
-  return interpreter != nullptr && interpreter->is_in_adam();
+  return interpreter != nullptr && interpreter->is_in_optimizer();
 }
 
 }  // namespace braze::internal

@@ -14,7 +14,7 @@ struct Interpreter {
   void* (*unlock)() = nullptr;
   void (*relock)(void* state) = nullptr;
   std::string (*user_line)() = nullptr;
-  bool (*is_in_adam)() = nullptr;
+  bool (*is_in_optimizer)() = nullptr;
   /// The deleter of a storage that is a slice of another, which is its context.
   c10::DeleterFnPtr slice_deleter = nullptr;
 };
@@ -46,10 +46,11 @@ std::unique_lock<Mutex> lock_without_interpreter(Mutex& mutex) {
 }
 
 /// " (file:line)" of the user's code that this thread is running, or nothing in a C++ program.
-std::string at_user_line();
+BRAZE_EXPORT std::string at_user_line();
 
-/// Whether the interpreter is running the code of PyTorch's own Adam, rather than any that this calls.
-bool is_in_adam();
+/// Whether the interpreter is running the code of one of PyTorch's own optimizers, rather than any that this
+/// calls.
+bool is_in_optimizer();
 
 /// The storage that this one is a slice of, or else itself.
 const c10::StorageImpl& whole_storage(const c10::StorageImpl& storage);

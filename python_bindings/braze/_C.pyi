@@ -8,13 +8,32 @@ from ._containers import Form, Opener, Result
 from ._nodes import Node
 from ._subject import Subject
 from ._trace import Fact, Place
-from ._variant import AdamStep, Variant
+from ._variant import Variant
 from ._watch import Watch
+
+class Numbers:
+    def __init__(self, use_by: Callable[[Any], tuple[int, int]], /) -> None: ...
+    def input(self, number: float, name: str, /) -> float:
+        """Give a copy of it, which is followed."""
+
+    def pin(self, value: object, /) -> None: ...
+    def conclude(self) -> str | None:
+        """Note what the call has left of its inputs. Name one that a replay could not leave alike."""
 
 class Guards:
     def __init__(self, nodes: list[Node], addresses: list[int], /) -> None: ...
     def check(self, function: Function, body: object, arguments: object, /) -> dict[int, int] | None:
         """If they hold, give the address of each tensor that they lead to, by its number."""
+
+    def follow(
+        self, function: Function, body: object, arguments: object, numbers: Numbers, names: list[str], /
+    ) -> bool:
+        """If they hold, make inputs of the numbers that they allow to change."""
+
+    def changed_numbers(
+        self, function: Function, body: object, arguments: object, /
+    ) -> list[tuple[int, int]]:
+        """The nodes and positions that hold other numbers, unless anything else has changed too."""
 
     def alike_addresses(self) -> dict[int, int]: ...
     def failure(self) -> tuple[int, int]: ...
@@ -30,7 +49,7 @@ class Attempt:
         arguments: object,
         result: object,
         like: Result,
-        adam_steps: list[AdamStep],
+        numbers: Numbers,
         obstacle: str,
         /,
     ) -> None: ...
@@ -47,7 +66,7 @@ class Function:
     ) -> Any: ...
     def attempt(
         self, watch: Watch, body: object, arguments: object, /
-    ) -> tuple[Form, list[Tensor]] | tuple[None, tuple[Variant, Attempt] | None] | None:
+    ) -> tuple[Form, list[object]] | tuple[None, tuple[Variant, Attempt] | None] | None:
         """Give the results of a replay, or what `Watch.run` takes, or None if the call should just run."""
 
     def add_note(self, note: str, /) -> None: ...
@@ -71,6 +90,10 @@ class ProfileResult:
     def save_trace(self, path: bytes, /) -> None: ...
 
 def attributes_of(value: object, /) -> dict[str, Any] | None: ...
+def with_own_address(value: Any, /) -> Any:
+    """A copy of a plain number, or any other value as it is."""
+
+def is_in_compiled_call() -> bool: ...
 def roots_of(function: Function, body: object, arguments: object, /) -> list[object]: ...
 def note_collection(phase: str, info: dict[str, int], /) -> None: ...
 def trace(
@@ -79,6 +102,7 @@ def trace(
     read_code: Callable[[CodeType], object],
     facts: dict[Fact, Place],
     held: dict[int, Any],
+    numbers: Numbers | None,
     /,
 ) -> tuple[Any, int]:
     """Fill the two dicts. Give the result and the number of instructions, or zero if any were missed."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ._containers import named_parts
+from ._extension import with_own_address
 
 _MAX_DEPTH = 16
 
@@ -25,6 +26,11 @@ class Arguments(NamedTuple):
     body: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+    def with_own_numbers(self) -> "Arguments":
+        """A tape knows its inputs by their addresses."""
+        kwargs = {name: with_own_address(value) for name, value in self.kwargs.items()}
+        return Arguments(self.body, tuple(map(with_own_address, self.args)), kwargs)
 
     def parts(self) -> Iterator[tuple[str, Any]]:
         """The body, and each argument with all that it holds, by path."""

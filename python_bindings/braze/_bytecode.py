@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ._frames import is_users
 from ._native_names import HARDWARE_QUERIES
+from ._number_uses import Effect, effect_of
 
 IS_SUPPORTED = sys.version_info < (3, 15) and "t" not in sys.abiflags
 """Whether the instructions and the frames of this Python are known."""
@@ -42,6 +43,8 @@ class Step(NamedTuple):
     end_exposed: int = 0
     """These operands go to native code."""
     name: str | None = None
+    effect: Effect | None = None
+    """On numbers that may change."""
 
 
 # Instructions, by how their names start.
@@ -54,20 +57,24 @@ _ONLY_MOVE = (
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP_", "LIST_", "DICT_", "SET_", "MAP_ADD", "RETURN_VALUE", "RAISE_")
 _MAY_TAKE_NOTHING = ("LOAD_ASSERTION", "LOAD_COMMON", "LOAD_SMALL", "BUILD_", "PUSH_", "RAISE_")
 _NEVER_GO_ON = ("RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACK", "JUMP_ABS")
+_CONVERSIONS = ("__index__", "__len__", "__hash__", "__bool__", "__int__", "__float__", "__contains__")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 _STEPS: weakref.WeakKeyDictionary[CodeType, list[Step | None]] = weakref.WeakKeyDictionary()
 
 
-def read_code(code: CodeType) -> tuple[bool, list[Step | None]]:
-    """Return whether the code is the user's own, and a step for each of its words unless it is trusted."""
+def read_code(code: CodeType) -> tuple[bool, bool, list[Step | None]]:
+    """Return whether the code is the user's own, whether it converts, and a step for each word.
+
+    Trusted code has no steps.
+    """
     if code.co_name in HARDWARE_QUERIES and code.co_filename.endswith("/torch/cuda/__init__.py"):
-        return False, []
+        return False, False, []
     steps = _STEPS.get(code)
     if steps is None:
         steps = _STEPS[code] = _steps_of(code)
-    return is_users(code.co_filename), steps
+    return is_users(code.co_filename), code.co_name in _CONVERSIONS, steps
 
 
 def _steps_of(code: CodeType) -> list[Step | None]:
@@ -81,6 +88,9 @@ def _steps_of(code: CodeType) -> list[Step | None]:
         if op.offset not in depths:
             continue
         step = _step(op, instructions[number - 1], bottom, bottom + depths[op.offset], first_cell)
+        if step is not None:
+            end = bottom + depths[op.offset]
+            step = step._replace(effect=effect_of(op, _first_operand(op, bottom, end), end))
         steps[op.offset // 2] = step
         # Before Python 3.12, the event comes for an instruction's first prefix.
         while number > 0 and instructions[number := number - 1].opname == "EXTENDED_ARG":
@@ -118,6 +128,13 @@ def _depths(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, in
     return depths
 
 
+def _first_operand(op: dis.Instruction, bottom: int, end: int) -> int:
+    name = op.opname
+    taken = int(not name.startswith(_PUSH_NOTHING)) - _effect(op)
+    least = 2 if name.startswith("MATCH_") else int(not name.startswith(_MAY_TAKE_NOTHING))
+    return max(bottom, end - max(taken, least))
+
+
 def _step(
     op: dis.Instruction, before: dis.Instruction, bottom: int, end: int, first_cell: int
 ) -> Step | None:
@@ -143,9 +160,7 @@ def _step(
         return Step(Action.UNKNOWN, name="a class statement")
     if name == "MATCH_CLASS" and (op.arg or before.argval):
         return Step(Action.UNKNOWN, name="a pattern that matches attributes")
-    taken = int(not name.startswith(_PUSH_NOTHING)) - _effect(op)
-    least = 2 if name.startswith("MATCH_") else int(not name.startswith(_MAY_TAKE_NOTHING))
-    first = max(bottom, end - max(taken, least))
+    first = _first_operand(op, bottom, end)
     if name == "CALL_FUNCTION_EX":
         packed = first + 1 + (sys.version_info >= (3, 11))
         return Step(Action.CALL, first, packed, packed, end)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._natives import is_native, is_numpy_scalar, order
+from ._natives import is_native, is_number, is_numpy_scalar, order
 from ._trace import Obstacle
 
 Opened = tuple[object, tuple[Any, ...]]
@@ -97,33 +97,35 @@ class Result(NamedTuple):
     """How to build a result like that of one call."""
 
     form: Form
-    """It takes the leaves: tensors, and objects that the call was given."""
-    given: list[tuple[int, int]]
-    """For each of those objects, its places among the leaves and among the call's roots."""
+    """It takes the leaves: tensors, numbers, and objects that the call was given."""
+    sources: list[int]
+    """For each leaf, _TENSOR, _NUMBER, or its place among the call's roots."""
+
+
+_TENSOR, _NUMBER = -1, -2
 
 
 def result_like(result: object, outside: Collection[int], roots: list[object]) -> Result:
     """Raises an Obstacle if there is no way. `outside` has the addresses of what is older than the call."""
     builder = _FormBuilder(set(outside), {id(root): n for n, root in reversed(list(enumerate(roots)))})
-    return Result(builder.form(result), builder.given)
+    return Result(builder.form(result), builder.sources)
 
 
 class _FormBuilder:
     def __init__(self, shared: set[int], roots: dict[int, int]) -> None:
-        self.given: list[tuple[int, int]] = []
+        self.sources: list[int] = []
         self._shared = shared
         self._roots = roots
-        self._leaves = 0
 
     def form(self, value: Any) -> Form:
         kind = type(value)
+        if kind is Tensor or kind is torch.nn.Parameter or (kind in (int, float) and is_number(value)):
+            self.sources.append(_NUMBER if kind in (int, float) else _TENSOR)
+            return next
         if isinstance(value, _PLAIN) or is_numpy_scalar(kind):
             return lambda leaves: value
-        is_given = id(value) in self._roots and is_plain_object(value) and not _is_record(value)
-        if is_given:
-            self.given.append((self._leaves, self._roots[id(value)]))
-        if is_given or kind is Tensor or kind is torch.nn.Parameter:
-            self._leaves += 1
+        if id(value) in self._roots and is_plain_object(value) and not _is_record(value):
+            self.sources.append(self._roots[id(value)])
             return next
         if not isinstance(value, tuple):
             if id(value) in self._shared:

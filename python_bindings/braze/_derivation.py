@@ -42,11 +42,15 @@ Listing = Iterable[tuple[str | None, object]]
 
 def _is_value(value: Any) -> bool:
     kind = type(value)
-    return kind in natives.VALUES or kind is torch.Size or (kind is tuple and all(map(_is_value, value)))
+    if kind is tuple:
+        return all(map(_is_value, value))
+    return (
+        kind in natives.VALUES or kind is torch.Size or (issubclass(kind, float) and natives.is_number(value))
+    )
 
 
 def _lookup(cls: type, name: str) -> Any:
-    return next((namespace(base)[name] for base in order(cls) if name in namespace(base)), _ABSENT)
+    return natives.lookup(cls, name, _ABSENT)
 
 
 def _result(probe: Callable[[Any], object], holder: object) -> object:
@@ -64,11 +68,15 @@ class Derivation:
         self.kept: dict[int, object] = {}
         """By address, what the guards need not find alive, nor check the type of if that cannot change."""
         self.objects: list[Any] = []
+        self.owned: set[int] = set()
+        """The addresses of those that any like object may replace unseen."""
         self._trace = trace
         self._numbers: dict[int, int] = {}
         self._exposed: set[int] = set()
         self._alike: dict[int, tuple[Node, int]] = {}
         """The arguments' objects that others like them may replace, each with its entry."""
+        self._empty: dict[int, tuple[Node, int]] = {}
+        """The same for tables that a call may fill and then replace, as GradScaler's."""
         self._owners: set[int] = set()
         self._guarded_classes: set[int] = set()
         self._guarded_code: set[int] = set()
@@ -91,12 +99,26 @@ class Derivation:
         self._add_callbacks()
         self._require_all_followed()
         self._pin_what_is_known_by_address()
+        self._free_what_nobody_else_holds()
 
     def _pin_what_is_known_by_address(self) -> None:
         for number, (node, position) in self._alike.items():
             value = self.objects[number]
             if id(value) in self.kept or number in self._owners or self._has(Kind.IDENTIFIED, value, "id"):
                 node.entries[position] = node.entries[position]._replace(expect=Expect.OBJECT)
+
+    def _free_what_nobody_else_holds(self) -> None:
+        if not self._empty:
+            return
+        entries = (entry for node in self.nodes.nodes for entry in node.entries)
+        uses = collections.Counter(entry.number for entry in entries if entry.expect is Expect.OBJECT)
+        for number, (node, position) in self._empty.items():
+            # The list of objects and the argument have one reference each.
+            is_alone = sys.getrefcount(self.objects[number]) == 3 and uses[number] == 1
+            if is_alone and not self._has(Kind.IDENTIFIED, self.objects[number], "id"):
+                node.entries[position] = node.entries[position]._replace(expect=Expect.OWNED)
+                self._add(Source.OWNER, number, ())
+                self.owned.add(id(self.objects[number]))
 
     def _index_facts(self) -> None:
         self._attributes: dict[int, list[str]] = collections.defaultdict(list)
@@ -181,7 +203,11 @@ class Derivation:
         if is_new and is_of_arguments and (type(value) in (list, tuple, dict) or is_plain_object(value)):
             self._alike[number] = origin
             return Entry(Expect.ALIKE, number, key, None)
-        return Entry(Expect.OBJECT, number, key, None)
+        if is_new and type(value) is collections.defaultdict and not value:
+            self._empty[number] = origin
+            self._expose(number)
+        numbers = value.copy() if type(value) is list and natives.are_numbers(value) else None
+        return Entry(Expect.OBJECT, number, key, numbers)
 
     def _add_probe(
         self, number: int, probe: Callable[[Any], object], label: str | None, *, exposes: bool = False

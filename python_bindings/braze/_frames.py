@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 
 import torch
-from torch.optim.optimizer import _get_value
 
 _RUNNER = os.path.join(os.path.dirname(__file__), "_runner.py")
 _NEVER_BLAMED = (os.path.dirname(__file__) + os.sep, os.path.dirname(torch.__file__) + os.sep)
@@ -59,9 +58,7 @@ def user_line() -> str:
     return blame(lines)
 
 
-def is_in_adam() -> bool:
-    """Whether the caller is PyTorch's own Adam, rather than a hook or a closure of it."""
+def is_in_optimizer() -> bool:
+    """Whether the caller is one of PyTorch's own optimizers, rather than a hook or a closure of it."""
     frame: FrameType | None = sys._getframe().f_back
-    if frame is not None and frame.f_code is _get_value.__code__:
-        frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__") == torch.optim.Adam.__module__
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("torch.optim.")

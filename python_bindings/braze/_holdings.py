@@ -1,5 +1,6 @@
 """The modules and optimizers that a callable uses, for export, compare and profile."""
 
+import array
 import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,18 +11,17 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._captures import Captures
 from ._exploration import HOOKS, Findings
+from ._extension import Numbers
 from ._schedules import cycles_momentum, fixed_settings, unfollowed_schedule
 
-KNOWN_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
 Named = list[tuple[str, Tensor]]
 
 
 class Group(NamedTuple):
     learning_rate: float
-    weight_decay: float
-    dampening: float
-    betas: tuple[float, float] | None
-    parameters: list[tuple[Tensor, Named]]
+    starts_from_zeros: bool
+    parameters: list[tuple[Tensor, Named, "array.array[int] | None"]]
+    """Each with its state, and its step count if that is an integer."""
     cycles_momentum: bool = False
 
 
@@ -32,15 +32,21 @@ class Holdings:
         self._has_explored = False
         self._changed_settings: set[str] = set()
         self._dicts_before: dict[int, tuple[dict[Any, Any], dict[Any, Any]]] = {}
+        self._counts: dict[int, tuple[dict[str, Any], array.array[int]]] = {}
+        """By the address of a state: a copy of its count, which the extension reads and writes."""
         self._states_before: dict[optim.Optimizer, dict[Any, Any]] = {}
 
     @contextlib.contextmanager
     def exploring(self) -> Iterator[None]:
         """Only the first call runs with PyTorch's global hooks."""
         is_first, self._has_explored = not self._has_explored, True
+        for state, count in self._counts.values():
+            state["step"] = count[0]
         before = [fixed_settings(optimizer, group) for optimizer, group in self._groups()]
         with HOOKS.reporting_to(self._findings) if is_first else contextlib.nullcontext():
             yield
+        for state, count in self._counts.values():
+            count[0] = state["step"]
         for old, (optimizer, group) in zip(before, self._groups(), strict=False):
             new = fixed_settings(optimizer, group)
             self._changed_settings |= {key for key in old if old[key] != new.get(key)}
@@ -68,7 +74,18 @@ class Holdings:
         return [(f"{number}." if len(roots) > 1 else "", root) for number, root in enumerate(roots)]
 
     def groups(self) -> list[Group]:
-        return [_describe(optimizer, group) for optimizer, group in self._groups()]
+        return [self._describe(optimizer, group) for optimizer, group in self._groups()]
+
+    def make_inputs(self, numbers: Numbers) -> bool:
+        """In the order of internal::inputs_of_tape. Return whether there are any."""
+        for optimizer, group in self._groups():
+            group["lr"] = numbers.input(float(group["lr"]), "the learning rate")
+            if cycles_momentum(group):
+                _set_momentum(group, numbers.input(_momentum_of(group), "the momentum"))
+            for state in (optimizer.state.get(parameter, {}) for parameter in group["params"]):
+                if id(state) in self._counts:
+                    state["step"] = numbers.input(state["step"], "the step count")
+        return bool(self._groups())
 
     def obstacle(self) -> str:
         if self._findings.steps_scheduler:
@@ -76,8 +93,8 @@ class Holdings:
                 "the step steps a scheduler, but the learning rate is an input of the library. Move it out."
             )
         for optimizer, group in self._groups():
-            if type(optimizer) not in KNOWN_OPTIMIZERS:
-                return f"a library cannot hold a {type(optimizer).__name__}. Use SGD, Adam or AdamW."
+            if isinstance(optimizer, optim.LBFGS | optim.SparseAdam) or group.get("lr") is None:
+                return f"a library cannot hold a {type(optimizer).__name__}. Use another optimizer."
             if isinstance(group["lr"], Tensor):
                 return "the learning rate is a tensor. Give the optimizer a float."
         if self._changed_settings:
@@ -91,10 +108,8 @@ class Holdings:
 
     def set_momenta(self, momenta: list[float]) -> None:
         for (_, group), momentum in zip(self._groups(), momenta, strict=True):
-            if cycles_momentum(group) and "betas" in group:
-                group["betas"] = (momentum, group["betas"][1])
-            elif cycles_momentum(group):
-                group["momentum"] = momentum
+            if cycles_momentum(group):
+                _set_momentum(group, momentum)
 
     def restore(self, is_last: bool) -> None:
         for target, contents in self._dicts_before.values():
@@ -105,6 +120,17 @@ class Holdings:
 
     def _groups(self) -> list[tuple[optim.Optimizer, dict[str, Any]]]:
         return [(o, group) for o in self._findings.optimizers.values() for group in o.param_groups]
+
+    def _describe(self, optimizer: optim.Optimizer, group: dict[str, Any]) -> Group:
+        parameters = []
+        for parameter in group["params"]:
+            state = optimizer.state.get(parameter, {})
+            if type(state.get("step")) is int and id(state) not in self._counts:
+                self._counts[id(state)] = state, array.array("q", [state["step"]])
+            tensors = [item for item in state.items() if isinstance(item[1], Tensor)]
+            parameters.append((parameter, tensors, self._counts.get(id(state), (None, None))[1]))
+        is_known = type(optimizer) in (optim.SGD, optim.Adam, optim.AdamW) and not group.get("dampening")
+        return Group(float(group.get("lr") or 0), is_known, parameters, cycles_momentum(group))
 
     def _remember(self, holder: optim.Optimizer | LRScheduler) -> None:
         optimizer = holder if isinstance(holder, optim.Optimizer) else getattr(holder, "optimizer", None)
@@ -128,15 +154,12 @@ def _plain_parts(name: str, tensor: Tensor) -> Named:
     return [part for path, value in inner if isinstance(value, Tensor) for part in _plain_parts(path, value)]
 
 
-def _describe(optimizer: optim.Optimizer, group: dict[str, Any]) -> Group:
-    def state_of(parameter: Tensor) -> Named:
-        return [item for item in optimizer.state.get(parameter, {}).items() if isinstance(item[1], Tensor)]
+def _momentum_of(group: dict[str, Any]) -> float:
+    return float(group["betas"][0] if "betas" in group else group["momentum"])
 
-    parameters = [(parameter, state_of(parameter)) for parameter in group["params"]]
-    if type(optimizer) not in KNOWN_OPTIMIZERS:
-        return Group(0.0, 0.0, 0.0, None, parameters)
-    betas = (float(group["betas"][0]), float(group["betas"][1])) if "betas" in group else None
-    dampening = group.get("dampening", 0.0)
-    return Group(
-        float(group["lr"]), group["weight_decay"], dampening, betas, parameters, cycles_momentum(group)
-    )
+
+def _set_momentum(group: dict[str, Any], momentum: float) -> None:
+    if "betas" in group:
+        group["betas"] = (momentum, *group["betas"][1:])
+    else:
+        group["momentum"] = momentum

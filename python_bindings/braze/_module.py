@@ -2,25 +2,63 @@
 
 import copy
 import functools
+import types
 from collections.abc import Callable
-from typing import Any, NamedTuple, SupportsIndex, cast
+from typing import Any, SupportsIndex, cast
 
 from torch import nn
 
-from ._runner import Options, Runner
+from ._extension import is_in_compiled_call
+from ._lightning import STEPS, Steps, lightning_base
+from ._methods import Methods, other_methods
+from ._runner import Options, Runner, Runners
 
-# Lightning runs training_step, the backward pass and the optimizer inside optimizer_step.
-_LIGHTNING_METHODS = ("optimizer_step", "training_step", "validation_step", "test_step", "predict_step")
 
+class _State:
+    def __init__(self, original: nn.Module, options: Options) -> None:
+        self.original = original
+        self.runner = Runner(options, may_skip=lightning_base(type(original)) is None)
+        self.runners = Runners(self.runner)
+        self.methods = Methods(original, self.runners)
+        self._steps = Steps(original, self.runners)
 
-class _State(NamedTuple):
-    original: nn.Module
-    runner: Runner
-
-    def call(self, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, name: str, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.runner.function.is_running():
             return body(*args, **kwargs)
-        return self.runner.call(body, args, kwargs)
+        if name != "forward":
+            return self._steps.call(name, body, args, kwargs)
+        if not self.methods.is_driving():
+            return self.runner.call(body, args, kwargs)
+        with self.methods.calling_module():
+            return self.runner.call(body, args, kwargs)
+
+
+class _OtherMethod:
+    """One that is assigned to the instance comes first, and is left as it is."""
+
+    def __init__(self, base: type, name: str) -> None:
+        self._base = base
+        self._name = name
+        self._wrapped: object = None
+
+    def __get__(self, module: "CompiledModule | None", owner: type | None = None) -> Any:
+        function = getattr(self._base, self._name)
+        if module is None:
+            return function
+        if self._wrapped is not function:
+            self._wrapped, self._wrapper = function, self._wrap(function)
+        return types.MethodType(self._wrapper, module)
+
+    def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        name = self._name
+
+        @functools.wraps(function)
+        def method(self: CompiledModule, /, *args: Any, **kwargs: Any) -> Any:
+            if is_in_compiled_call():
+                return function(self, *args, **kwargs)
+            return self._braze.methods.call(name, types.MethodType(function, self), args, kwargs)
+
+        return method
 
 
 class _CompiledMethod:
@@ -37,7 +75,7 @@ class _CompiledMethod:
         method = getattr(state.original, self._name)
 
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            return state.call(method, args, kwargs)
+            return state.call(self._name, method, args, kwargs)
 
         functools.update_wrapper(compiled, method, updated=())
         vars(compiled).update(__self__=module, _braze_method=(compiled.__code__, method))
@@ -66,7 +104,7 @@ class CompiledModule:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         state = self._braze
-        return state.call(state.original, args, kwargs)
+        return state.call("forward", state.original, args, kwargs)
 
     # A parametrization gives a module a class of its own. The original's class is the one that counts.
 
@@ -103,13 +141,6 @@ class CompiledModule:
         return compile_module(original, self._braze.runner.options) if copied is None else copied
 
 
-def _is_lightning(base: type) -> bool:
-    return any(
-        cls.__name__ == "LightningModule" and cls.__module__.startswith(("lightning.", "pytorch_lightning."))
-        for cls in base.__mro__
-    )
-
-
 class _StateSlot:
     """An object can change its class only for one with the same slots in the same bases."""
 
@@ -124,7 +155,10 @@ def _compiled_class(base: type) -> type:
         "__qualname__": base.__qualname__,
         "__doc__": base.__doc__,
     }
-    for name in ("forward", *(_LIGHTNING_METHODS if _is_lightning(base) else ())):
+    lightning = lightning_base(base)
+    for name in other_methods(base, lightning or nn.Module):
+        namespace[name] = _OtherMethod(base, name)
+    for name in ("forward", *(STEPS if lightning else ())):
         namespace[name] = _CompiledMethod(base, name)
     metaclass: type[type] = type(base)
     return metaclass(base.__name__, (CompiledModule, base, *(() if has_slots else (_StateSlot,))), namespace)
@@ -143,7 +177,5 @@ def compile_module(module: nn.Module, options: Options) -> nn.Module:
     original = module._braze.original if isinstance(module, CompiledModule) else module
     compiled: object = object.__new__(_compiled_class(type(original)))
     object.__setattr__(compiled, "__dict__", vars(original))
-    # Lightning's steps log, count batches and call back, so their host code always runs.
-    runner = Runner(options, may_skip=not _is_lightning(type(original)))
-    object.__setattr__(compiled, "_braze", _State(original, runner))
+    object.__setattr__(compiled, "_braze", _State(original, options))
     return cast(nn.Module, compiled)

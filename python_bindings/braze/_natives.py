@@ -16,6 +16,7 @@ import torch
 from . import _native_names as names
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_MAX_NUMBERS = 1024
 _OWN_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -83,6 +84,10 @@ def order(cls: type) -> tuple[type, ...]:
     return type.__dict__["__mro__"].__get__(cls)  # type: ignore[no-any-return]
 
 
+def lookup(cls: type, name: str, default: object = None) -> Any:
+    return next((namespace(base)[name] for base in order(cls) if name in namespace(base)), default)
+
+
 def name_of(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
@@ -109,6 +114,20 @@ def _is_native_method(value: Any, cls: type) -> bool:
 def is_numpy_scalar(cls: type) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and issubclass(cls, numpy.generic) and not issubclass(cls, numpy.void)
+
+
+def is_number(value: object) -> bool:
+    """Whether a tape can follow it."""
+    if type(value) is int:
+        return abs(value) < 2**53
+    return type(value) is float or (is_numpy_scalar(type(value)) and issubclass(type(value), float))
+
+
+def are_numbers(value: Any) -> bool:
+    """For a number, or a short tuple or list of them."""
+    if type(value) in (tuple, list):
+        return 0 < len(value) <= _MAX_NUMBERS and all(map(is_number, value))
+    return is_number(value)
 
 
 def _is_stateless(cls: type) -> bool:

@@ -2,8 +2,12 @@
 
 import enum
 import re
+import types
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from ._frames import printable
+from ._natives import are_numbers
 from ._trace import Fact, Kind, Place, at
 
 
@@ -29,6 +33,8 @@ class Source(enum.IntEnum):
     """What the detail, which is native, returns for it."""
     SCRIPT = 9
     """Nothing, but a TorchScript module's state joins the call's key and tensors."""
+    OWNER = 10
+    """Nothing, but the holder must have no second reference."""
 
 
 class Expect(enum.IntEnum):
@@ -40,6 +46,10 @@ class Expect(enum.IntEnum):
     """Any tensor, which gets the number."""
     ALIKE = 4
     """Any object that no other number has, which gets this one and must then pass its nodes."""
+    OWNED = 5
+    """The same for one that nothing else holds, so that a call may replace it without an effect."""
+    NUMBERS = 6
+    """Any number like the value, or a tuple or list of such. They are inputs of the call's tape."""
 
 
 class Entry(NamedTuple):
@@ -47,6 +57,7 @@ class Entry(NamedTuple):
     number: int
     key: str | None
     value: object
+    """For an object, a copy if it is a list of numbers."""
 
 
 class Node(NamedTuple):
@@ -56,6 +67,9 @@ class Node(NamedTuple):
     detail: Any
     entries: list[Entry]
 
+
+Site = tuple[Source, int, str | int | None]
+"""Names an entry across derivations, by the address of its holder and its key."""
 
 Origin = tuple[Node, int] | str
 """The entry that first led to an object, or the name of one that needs none."""
@@ -72,6 +86,46 @@ class Nodes(NamedTuple):
     addresses: list[int]
     origins: list[Origin]
     facts: dict[Fact, Place]
+
+    def site_of(self, node: Node, position: int) -> Site | None:
+        """None unless the entry holds numbers, in a place where a replay could put others."""
+        if position < 0 or not are_numbers((entry := node.entries[position]).value):
+            return None
+        if node.source is Source.ROOTS:
+            return node.source, 0, position
+        is_item = node.source is Source.ITEMS and position % 2 == 1
+        if (
+            node.source in (Source.ATTRIBUTES, Source.KEYS)
+            or (is_item and node.entries[position - 1].expect is Expect.VALUE and node.holder_type is dict)
+            or (node.source is Source.REFERENTS and node.holder_type in (list, types.CellType))
+        ):
+            return node.source, self.addresses[node.holder], entry.key
+        return None
+
+    def loosened(self, sites: Collection[Site]) -> "Nodes":
+        """With any numbers allowed at those sites."""
+        nodes, lists = [], set()
+        for node in self.nodes:
+            entries = list(node.entries)
+            for position, entry in enumerate(entries):
+                if entry.value is not None and self.site_of(node, position) in sites:
+                    lists |= {entry.number} if entry.expect is Expect.OBJECT else set()
+                    entries[position] = entry._replace(expect=Expect.NUMBERS)
+            nodes.append(node._replace(entries=entries))
+        if any(e.expect is Expect.OBJECT and e.number in lists for node in nodes for e in node.entries):
+            return self
+        return self._replace(
+            nodes=[node for node in nodes if node.source is Source.ROOTS or node.holder not in lists],
+            addresses=[0 if number in lists else address for number, address in enumerate(self.addresses)],
+        )
+
+    def names_of_numbers(self) -> list[str]:
+        return [
+            printable("the argument " * (node.source is Source.ROOTS) + self.describe_entry(node, position))
+            for node in self.nodes
+            for position, entry in enumerate(node.entries)
+            if entry.expect is Expect.NUMBERS
+        ]
 
     def describe_entry(self, node: Node, position: int) -> str:
         """Return "`variable` (file:line)". A negative position stands for the holder."""

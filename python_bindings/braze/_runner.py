@@ -1,5 +1,6 @@
 """Runs the calls of one compiled function or module."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -62,6 +63,36 @@ class Runner:
         outcome = self.function.attempt(watch, body, flat)
         if outcome is None:
             return self.function.call(body, args, kwargs, None)
-        if outcome[0] is None:
-            return watch.run(Arguments(body, args, kwargs), flat, outcome[1])
-        return outcome[0](iter(outcome[1]))
+        if outcome[0] is not None:
+            return outcome[0](iter(outcome[1]))
+        if outcome[1] is None and watch.loosen(body, flat):
+            return self.call(body, args, kwargs)
+        return watch.run(Arguments(body, args, kwargs), flat, outcome[1])
+
+
+class Runners:
+    """Those of one compiled object: its own, and one for each other part that has been compiled."""
+
+    def __init__(self, main: Runner) -> None:
+        self.main = main
+        self._others: dict[str, Runner] = {}
+
+    def __getitem__(self, name: str) -> Runner:
+        runner = self._others.get(name)
+        return runner or self._others.setdefault(name, Runner(self.main.options._replace(fullgraph=False)))
+
+    def wait(self) -> None:
+        for runner in (self.main, *self._others.values()):
+            runner.function.wait()
+
+    def stats(self) -> dict[str, Any]:
+        total = self.main.function.stats()
+        for runner in tuple(self._others.values()):
+            for key, value in runner.function.stats().items():
+                is_table = isinstance(value, dict)
+                total[key] = dict(Counter(total[key]) + Counter(value)) if is_table else total[key] + value
+        return total
+
+    def explain(self) -> str:
+        others = [f"\n{name}:\n{runner.function.explain()}" for name, runner in tuple(self._others.items())]
+        return "".join([self.main.function.explain(), *others])

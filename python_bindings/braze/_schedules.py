@@ -1,10 +1,11 @@
 """What schedulers do to an optimizer besides its learning rate, for an export."""
 
 import gc
+import numbers
 import types
 from typing import Any
 
-from torch import Tensor, optim
+from torch import optim
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._pytree import tree_leaves
 
@@ -17,11 +18,15 @@ def cycles_momentum(group: dict[str, Any]) -> bool:
 
 
 def fixed_settings(optimizer: optim.Optimizer, group: dict[str, Any]) -> dict[str, list[Any]]:
-    """Those that are no tensors, which the host code turns into constants."""
-    return {
-        key: [leaf for leaf in tree_leaves(group.get(key)) if not isinstance(leaf, Tensor)]
-        for key in optimizer.defaults.keys() - {"lr"}
-    }
+    """What the host code turns into constants: all but tensors, the rate and the step counts."""
+    states = (optimizer.state.get(parameter, {}) for parameter in group["params"])
+    own = {key: value for key, value in vars(optimizer).items() if type(value) in (int, float)}
+    settings: dict[str, list[Any]] = {}
+    for holder, followed in ((group, ("lr", "params")), (own, ()), *((state, ("step",)) for state in states)):
+        for key in holder.keys() - followed:
+            leaves = [leaf for leaf in tree_leaves(holder[key]) if isinstance(leaf, numbers.Number | str)]
+            settings.setdefault(key, []).extend(leaves)
+    return settings
 
 
 def unfollowed_schedule(optimizer: optim.Optimizer) -> str:

@@ -1,6 +1,7 @@
 """A callable with example arguments, as the extension's export, compare and profile take it."""
 
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from torch.utils import _pytree as pytree
 
 from ._arguments import positional_names
 from ._dynamic import DynamicDim, DynamicSize, prove
-from ._extension import Function
+from ._extension import Function, Numbers
 from ._function import CompiledFunction
 from ._holdings import Holdings, Named
 from ._module import CompiledModule
+from ._number_uses import use_by
 from ._runner import MODES
+from ._trace import traced
 
 Examples = Tensor | tuple[Any, ...] | list[Any]
 
@@ -46,6 +49,7 @@ class Subject:
         self.holdings = Holdings([self._target, *(leaf for leaf in self._leaves if isinstance(leaf, _PLAIN))])
         self.sizes: list[DynamicSize] = []
         self.dims: list[DynamicDim] = []
+        self._numbers: Numbers | None = None
 
     def free_sizes(self, dynamic_shapes: Any) -> None:
         """From now on, calls run the target's torch.export program."""
@@ -61,10 +65,27 @@ class Subject:
         leaves = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in self._leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self._tree)
         with self.holdings.exploring():
-            return self._results(self._target(*args, **kwargs))
+            return self._results(self._run(functools.partial(self._target, *args, **kwargs)))
+
+    def follow_next_call(self) -> Numbers:
+        self._numbers = Numbers(use_by)
+        return self._numbers
+
+    def _run(self, call: Callable[[], object]) -> object:
+        numbers, self._numbers = self._numbers, None
+        if numbers is None or not self.holdings.make_inputs(numbers):
+            return call()
+        result, trace = traced(call, numbers=numbers)
+        if not trace.instructions:
+            raise RuntimeError(
+                "braze: the optimizer's arithmetic cannot be traced here. Export on Python 3.10 to 3.14 "
+                "with the GIL, and let the step set no trace function."
+            )
+        numbers.pin(result)
+        return result
 
     def contender(self, mode: int | None) -> Contender:
-        from . import _runner_of, compile
+        from . import _runners_of, compile
 
         target = self._target if mode is None else compile(self._target, MODES[mode])
         args, kwargs = self._args, self._kwargs
@@ -73,7 +94,7 @@ class Subject:
             for _ in range(times):
                 target(*args, **kwargs)
 
-        function = None if mode is None else _runner_of(target, "compare").function
+        function = None if mode is None else _runners_of(target, "compare").main.function
         return Contender(lambda: self._results(target(*args, **kwargs)), repeat, function)
 
     def _results(self, result: object) -> Named:

@@ -8,7 +8,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from ._bytecode import IS_SUPPORTED, read_code
-from ._extension import note_collection, trace
+from ._extension import Numbers, note_collection, trace
 from ._frames import blame
 
 
@@ -66,14 +66,14 @@ class Trace(NamedTuple):
             )
 
 
-def traced(function: Callable[..., Any], *args: Any) -> tuple[Any, Trace]:
+def traced(function: Callable[..., Any], *args: Any, numbers: Numbers | None = None) -> tuple[Any, Trace]:
     facts: dict[Fact, Place] = {}
     held: dict[int, Any] = {}
     if not IS_SUPPORTED:
         return function(*args), Trace(facts, held, 0)
     if note_collection not in gc.callbacks:
         gc.callbacks.append(note_collection)
-    result, instructions = trace(function, args, read_code, facts, held)
+    result, instructions = trace(function, args, read_code, facts, held, numbers)
     return result, Trace(facts, held, instructions)
 
 

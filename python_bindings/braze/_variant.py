@@ -1,18 +1,14 @@
 """One state of all that a function's host code looks at, with the guards that recognise it."""
 
-import weakref
-from collections.abc import Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from torch import Tensor, optim
+from torch import Tensor
 
 from ._derivation import Derivation, Listing
 from ._extension import Guards
-from ._nodes import Nodes, Source
+from ._nodes import Nodes, Site, Source
 from ._trace import Kind, Trace
-
-AdamStep = tuple[Tensor, float, float, float, Tensor]
-"""A parameter, its learning rate and betas, and its step count."""
 
 
 class Variant(NamedTuple):
@@ -22,24 +18,34 @@ class Variant(NamedTuple):
     kept: dict[int, object]
     reached: frozenset[int]
     """The addresses of the guarded objects, but for tensors, which others may replace."""
-    adams: list[weakref.ref[optim.Adam]]
+    names_of_numbers: list[str]
 
     @staticmethod
-    def derived(trace: Trace, roots: Listing) -> "Variant":
+    def derived(trace: Trace, roots: Listing, loose: Collection[Site]) -> "Variant":
         derivation = Derivation(trace, roots)
         objects, nodes = derivation.objects, derivation.nodes
         lasting = {*nodes.addresses, *trace.held, id(None)}
         nodes = nodes._replace(
             facts={fact: place for fact, place in trace.facts.items() if fact[1] in lasting}
         )
-        return Variant(
-            Guards(nodes.nodes, nodes.addresses),
-            nodes,
-            trace.held,
-            derivation.kept,
-            frozenset(id(value) for value in objects if not issubclass(type(value), Tensor)),
-            [weakref.ref(value) for value in objects if issubclass(type(value), optim.Adam)],
+        reached = {id(value) for value in objects if not issubclass(type(value), Tensor)} - derivation.owned
+        guards = Guards(nodes.nodes, nodes.addresses)
+        variant = Variant(guards, nodes, trace.held, derivation.kept, frozenset(reached), [])
+        return variant.loosened(loose) if loose else variant
+
+    def loosened(self, sites: Collection[Site]) -> "Variant":
+        """With any numbers allowed at those sites."""
+        nodes = self.nodes.loosened(sites)
+        return self._replace(
+            guards=Guards(nodes.nodes, nodes.addresses),
+            nodes=nodes,
+            reached=self.reached.intersection(nodes.addresses),
+            names_of_numbers=nodes.names_of_numbers(),
         )
+
+    def has_failed_at_numbers(self) -> bool:
+        number, position = self.guards.failure()
+        return self.nodes.site_of(self.nodes.nodes[number], position) is not None
 
     def at_present(self) -> "Variant":
         """With the addresses of the objects that the guards have last found in place of the first ones."""
@@ -74,14 +80,3 @@ class Variant(NamedTuple):
         node = self.nodes.nodes[number]
         # Once a sequence has another length, its positions tell nothing.
         return self.nodes.describe_entry(node, -1 if node.source is Source.REFERENTS else position)
-
-    def adam_steps(self) -> Iterator[AdamStep]:
-        """A replay computes the two numbers that Adam derives from each step count."""
-        for optimizer in filter(None, (reference() for reference in self.adams)):
-            for group in optimizer.param_groups:
-                rate, (beta1, beta2) = group["lr"], group["betas"]
-                if not all(isinstance(number, int | float) for number in (rate, beta1, beta2)):
-                    continue
-                for parameter in group["params"]:
-                    if isinstance(count := optimizer.state.get(parameter, {}).get("step"), Tensor):
-                        yield parameter, rate, beta1, beta2, count

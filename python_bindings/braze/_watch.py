@@ -2,7 +2,7 @@
 
 The first call just runs, since it often sets things up. The second is traced, and guards are derived from the
 state that it leaves. The calls that are then observed prove the guards: they must look at nothing else, and
-leave all of it as it was.
+leave all of it as it was. Numbers are the exception: one that has changed is left to the call's tape.
 """
 
 from typing import Any
@@ -11,13 +11,19 @@ from torch import Size, Tensor
 
 from ._arguments import Arguments, summarize
 from ._containers import Result, named_parts, result_like
-from ._extension import Attempt, Function, roots_of
+from ._extension import Attempt, Function, Numbers, roots_of
 from ._frames import printable
+from ._nodes import Site
+from ._number_uses import use_by
 from ._trace import Kind, Obstacle, Trace, at, traced
 from ._variant import Variant
 from ._writers import Contents, Writers
 
+Flat = tuple[object, tuple[Any, ...], dict[str, Any]]
+"""What an attempt takes as the arguments: the function modes, and the call's own."""
+
 _MAX_VARIANTS = 16
+_MAX_LOOSE_SITES = 1 << 14
 _FREE_MISFIRES = 3
 _MAX_MISFIRES_OF_A_PATH = 8
 _FREE_DERIVATIONS = 32
@@ -40,12 +46,33 @@ class Watch:
         """Whether explain has been told why the last derivation came to nothing."""
         self._last_summary: dict[str, str] | None = None
         self._writers = Writers(self._refuse)
+        self._loose: set[Site] = set()
+        """Where numbers have changed."""
 
     def prefer(self, variant: Variant) -> None:
         self.variants = (variant, *self._others(variant))[:_MAX_VARIANTS]
 
-    def run(self, call: Arguments, flat: object, found: tuple[Variant, Attempt] | None) -> Any:
-        """Run the host code. `flat` is what the attempt took as the arguments."""
+    def loosen(self, body: object, flat: Flat) -> bool:
+        """Return whether a variant has failed for its numbers alone, and now allows any there."""
+        return any(self._loosen(variant, body, flat) for variant in self.variants)
+
+    def _loosen(self, variant: Variant, body: object, flat: Flat) -> bool:
+        if not variant.has_failed_at_numbers():
+            return False
+        changed = variant.guards.changed_numbers(self._function, body, flat)
+        sites = [variant.nodes.site_of(variant.nodes.nodes[node], position) for node, position in changed]
+        if not sites or None in sites:
+            return False
+        loosened = variant.loosened(known := set(filter(None, sites)))
+        if len(loosened.names_of_numbers) == len(variant.names_of_numbers):
+            return False
+        self._loose = known | (self._loose if len(self._loose) < _MAX_LOOSE_SITES else set())
+        self.variants = self._others(variant)
+        self.prefer(loosened)
+        return True
+
+    def run(self, call: Arguments, flat: Flat, found: tuple[Variant, Attempt] | None) -> Any:
+        """Run the host code."""
         if found is None:
             return self._run_unguarded(call, flat)
         variant, attempt = found
@@ -60,7 +87,7 @@ class Watch:
     def _refuse(self, why: object) -> None:
         self._function.note_refusal(printable(str(why)))
 
-    def _run_unguarded(self, call: Arguments, flat: object) -> Any:
+    def _run_unguarded(self, call: Arguments, flat: Flat) -> Any:
         is_early = not self._derivations and self._has_other_shapes_than_first(call)
         if not is_early and self._wait > 0:
             self._wait -= 1
@@ -104,33 +131,38 @@ class Watch:
         excess = max(0, self._misfires - _FREE_MISFIRES, self._derivations - paid)
         self._wait = 2 ** min(excess, _MAX_WAIT_EXPONENT) - 1
 
-    def _derive(self, trace: Trace, call: Arguments, flat: object) -> None:
+    def _derive(self, trace: Trace, call: Arguments, flat: Flat) -> None:
         paths = {id(value): path for path, value in reversed(list(call.parts()))}
         roots = roots_of(self._function, call.body, flat)
         try:
-            self.prefer(
-                Variant.derived(trace, [(paths.get(id(root), "an argument"), root) for root in roots])
-            )
+            listing = [(paths.get(id(root), "an argument"), root) for root in roots]
+            self.prefer(Variant.derived(trace, listing, self._loose))
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             # Objects can be stranger than the walk expects, and the call itself has gone well.
             raise Obstacle(f"Braze failed to look into its state: {error!r}") from error
 
-    def _run_observed(self, call: Arguments, flat: object, variant: Variant, attempt: Attempt) -> Any:
+    def _run_observed(self, call: Arguments, flat: Flat, variant: Variant, attempt: Attempt) -> Any:
         def check() -> dict[int, int] | None:
             return variant.guards.check(self._function, call.body, flat)
 
+        numbers, is_check = Numbers(use_by), attempt.checks_for_drift()
+        call = call.with_own_numbers()
+        flat = (flat[0], call.args, call.kwargs)
         before = check()
-        if before is None:  # Another thread has changed something meanwhile.
+        if before is None or not (
+            is_check
+            or variant.guards.follow(self._function, call.body, flat, numbers, variant.names_of_numbers)
+        ):  # Another thread has changed something meanwhile.
             return self._function.call(*call, None)
         present = variant.at_present()
         parts = list(call.parts())
         summary = summarize(parts)
-        if attempt.checks_for_drift():
+        if is_check:
             result, trace = self._function.call(*call, attempt), None
         else:
-            result, trace = traced(self._function.call, *call, attempt)
+            result, trace = traced(self._function.call, *call, attempt, numbers=numbers)
         after = check()
-        if trace is None and after != before:
+        if (after is None and self._loosen(variant, call.body, flat)) or (trace is None and after != before):
             return result
         like = Result(next, [])
         why = ""
@@ -142,14 +174,15 @@ class Watch:
                 if not present.covers(trace, {*before.values(), *(id(part) for _, part in parts)}):
                     self._widen(variant, present.joined(trace), call, flat)
                     return result
+                if what := numbers.conclude():
+                    raise _change_of(what)
                 self._misfires = 0
             roots = roots_of(self._function, call.body, flat)
             like = result_like(result, present.reached | {id(part) for _, part in parts}, roots)
         except Obstacle as obstacle:
             why = printable(str(obstacle))
             self._knows_cause = True
-        adam_steps = [] if why else list(variant.adam_steps())
-        attempt.learn(self._function, variant.guards, call.body, flat, result, like, adam_steps, why)
+        attempt.learn(self._function, variant.guards, call.body, flat, result, like, numbers, why)
         return result
 
     def _require_no_writes(
@@ -163,12 +196,9 @@ class Watch:
                 self.variants = self._others(variant)
         else:
             what = variant.nodes.describe_object(next(n for n in before if before[n] != after[n]))
-        raise Obstacle(
-            f"it changes {what}. Do that outside the compiled function, or keep it in a tensor and "
-            "change that in place"
-        )
+        raise _change_of(what)
 
-    def _widen(self, variant: Variant, trace: Trace, call: Arguments, flat: object) -> None:
+    def _widen(self, variant: Variant, trace: Trace, call: Arguments, flat: Flat) -> None:
         """Other shapes or arguments have led the code along another path."""
         if self._misfires > _MAX_MISFIRES_OF_A_PATH:
             raise Obstacle("it makes a new class, or runs new code, in each call. Make that once, outside")
@@ -202,6 +232,13 @@ class Watch:
             )
         else:
             self._refuse("the layout of a tensor that it uses differs from call to call. Keep to a few")
+
+
+def _change_of(what: str) -> Obstacle:
+    return Obstacle(
+        f"it changes {what}. Do that outside the compiled function, or keep it in a tensor and change "
+        "that in place"
+    )
 
 
 def _first_difference(a: dict[str, str], b: dict[str, str]) -> str | None:

@@ -61,7 +61,7 @@ def _differ(a: Any, b: Any) -> bool:
     """False if in doubt: guards have the last word."""
     if type(a) is not type(b):
         return True
-    return a != b if type(a) in (bool, int) else issubclass(type(a), Tensor) and a is not b
+    return a != b if type(a) is bool else issubclass(type(a), Tensor) and a is not b
 
 
 def _parts(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:

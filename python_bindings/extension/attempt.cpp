@@ -9,18 +9,14 @@
 #include "frontend/replay/training.h"
 #include "python_bindings/extension/flatten.h"
 #include "python_bindings/extension/guards.h"
+#include "python_bindings/extension/numbers.h"
 
 namespace braze::python {
 namespace {
 
 using internal::Attempt;
 
-at::Tensor tensor_of(py::handle object) {
-  TORCH_CHECK_TYPE(THPVariable_Check(object.ptr()), "braze: expected a tensor, got ",
-                   Py_TYPE(object.ptr())->tp_name);
-  return THPVariable_Unpack(object.ptr());
-}
-
+/// `arguments` has the function modes, the positional arguments and the keywords.
 Flattener flatten_call(const Function& function, py::handle body, py::handle arguments) {
   Flattener call(function.open);
   if (PyMethod_Check(body.ptr())) {
@@ -29,7 +25,9 @@ Flattener flatten_call(const Function& function, py::handle body, py::handle arg
   } else {
     call.add_root(body.ptr());
   }
-  call.add_value(arguments.ptr());
+  const std::span parts = items_of(arguments.ptr());
+  call.add_value(parts[0]);
+  call.add_arguments(parts[1], parts[2]);
   return call;
 }
 
@@ -38,17 +36,6 @@ py::list roots_of(const Function& function, py::handle body, py::handle argument
   py::list roots;
   for (PyObject* root : call.roots()) roots.append(py::handle(root));
   return roots;
-}
-
-internal::Training training_of(const py::list& adam_steps, std::string obstacle) {
-  internal::Training training{.obstacle = std::move(obstacle)};
-  for (const py::handle entry : adam_steps) {
-    const auto [parameter, rate, beta1, beta2, count] =
-        entry.cast<std::tuple<py::object, double, double, double, py::object>>();
-    training.optimized.emplace_back(tensor_of(parameter),
-                                    internal::AdamSettings{rate, beta1, beta2, tensor_of(count)});
-  }
-  return training;
 }
 
 /// The last owner may be a thread of autograd's.
@@ -67,26 +54,74 @@ py::object check(Guards& guards, const Function& function, py::handle body, py::
   return guards.hold(call.roots(), call.flat()) ? py::cast(guards.replaceable_addresses()) : py::none();
 }
 
-void learn(Attempt& attempt, const Function& function, Guards& guards, py::handle body, py::handle arguments,
-           py::handle result, const py::object& like, const py::list& adam_steps, std::string obstacle) {
+/// Returns false if the guards fail.
+bool follow(Guards& guards, const Function& function, py::handle body, py::handle arguments, Numbers& numbers,
+            const std::vector<std::string>& names) {
   Flattener call = flatten_call(function, body, arguments);
-  // If they fail, the key is not that from before the call.
-  guards.hold(call.roots(), call.flat());
+  if (!guards.hold(call.roots(), call.flat())) return false;
+  numbers.follow(guards.sites(), names);
+  return true;
+}
+
+std::vector<Guards::Failure> changed_numbers(Guards& guards, const Function& function, py::handle body,
+                                             py::handle arguments) {
+  return guards.changed_numbers(flatten_call(function, body, arguments).roots());
+}
+
+void learn(Attempt& attempt, const Function& function, Guards& guards, py::handle body, py::handle arguments,
+           py::handle result, const py::object& like, Numbers& numbers, std::string obstacle) {
+  Flattener call = flatten_call(function, body, arguments);
+  // If they fail, the key is not that from before the call. A number that the call has stored where none has
+  // changed so far must keep its value.
+  guards.hold(call.roots(), call.flat(), [&](PyObject* value) { numbers.pin_all(value); });
   Flattener results(function.open, call.roots());
   results.add_value(result.ptr());
-  const internal::Training training = training_of(adam_steps, std::move(obstacle));
+  for (const py::object& number : results.numbers())
+    numbers.tape().results.push_back(numbers.step_of(number.ptr()));
+  for (const py::object& scalar : results.scalars()) numbers.pin_all(scalar.ptr());
+  const internal::Training training{.tape = numbers.tape(), .obstacle = std::move(obstacle)};
   attempt.learn(std::move(call.flat()), {std::move(results.flat()), share(like)}, &training);
+}
+
+/// `call` has the function that opens containers, the variant, the body and its arguments.
+internal::HostCode host_code_of(const py::tuple& call) {
+  const std::shared_ptr<const void> shared = share(call);
+  const auto part = [shared](size_t number) {
+    return py::object(py::tuple(*static_cast<const py::object*>(shared.get()))[number]);
+  };
+  return {[part]() -> std::optional<internal::Flat> {
+            const py::gil_scoped_acquire gil;
+            const Function function{nullptr, part(0)};
+            Flattener flattened = flatten_call(function, part(2), part(3));
+            if (!py::tuple(part(1))[0].cast<Guards&>().hold(flattened.roots(), flattened.flat()))
+              return std::nullopt;
+            return std::move(flattened.flat());
+          },
+          [part] {
+            const py::gil_scoped_acquire gil;
+            const py::tuple arguments = part(3);
+            const py::object open = part(0);
+            Flattener results(open);
+            results.add_value(part(2)(*arguments[1], **arguments[2]).ptr());
+            return std::move(results.flat().tensors);
+          }};
 }
 
 /// The form of a braze._containers.Result, and what that takes.
 py::tuple with_leaves(const internal::Results& results, std::span<PyObject* const> roots) {
+  enum Source : int8_t { kNumber = -2, kTensor = -1 };
   PyObject* like = static_cast<const py::object*>(results.form.get())->ptr();
   py::list leaves;
-  for (const at::Tensor& tensor : results.flat.tensors)
-    leaves.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(tensor)));
-  for (const py::handle places : py::reinterpret_borrow<py::list>(PyTuple_GET_ITEM(like, 1))) {
-    const auto [leaf, root] = places.cast<std::pair<size_t, size_t>>();
-    leaves.insert(leaf, py::handle(roots[root]));
+  size_t tensors = 0;
+  size_t numbers = 0;
+  for (PyObject* item : items_of(PyTuple_GET_ITEM(like, 1))) {
+    const Py_ssize_t source = PyLong_AsSsize_t(item);
+    if (source == kTensor) {
+      leaves.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(results.flat.tensors.at(tensors++))));
+    } else {
+      leaves.append(source == kNumber ? object_for(results.flat.numbers.at(numbers++))
+                                      : py::reinterpret_borrow<py::object>(roots[source]));
+    }
   }
   return py::make_tuple(py::handle(PyTuple_GET_ITEM(like, 0)), leaves);
 }
@@ -103,11 +138,15 @@ py::object attempt(const Function& function, py::handle watch, py::handle body, 
   for (const py::handle variant : variants) {
     auto& guards = py::handle(PyTuple_GET_ITEM(variant.ptr(), 0)).cast<Guards&>();
     if (!guards.hold(call.roots(), call.flat())) continue;
+    const std::vector<NumberSite> sites = guards.sites();
     if (!variant.is(variants[0])) watch.attr("prefer")(variant);
     Attempt attempt(function.shared, std::move(call.flat()), argument_count, guards.times_held() == 1);
     std::optional<internal::Results>& results = attempt.replayed();
     if (!results && !attempt.is_observed() && !attempt.keys_keep_changing()) return py::none();
     if (!results) return py::make_tuple(py::none(), py::make_tuple(variant, std::move(attempt)));
+    if (results->update) update_sites(sites, results->update);
+    if (results->host_code != nullptr)
+      *results->host_code = host_code_of(py::make_tuple(function.open, variant, body, arguments));
     return with_leaves(*results, call.roots());
   }
   internal::count_unguarded_call(function.shared);
@@ -123,6 +162,8 @@ void define_attempts(py::module_& module) {
   py::class_<Guards>(module, "Guards", py::module_local())
       .def(py::init<const py::list&, const py::list&>())
       .def("check", wrap_pybind_function(check))
+      .def("follow", wrap_pybind_function(follow))
+      .def("changed_numbers", wrap_pybind_function(changed_numbers))
       .def("alike_addresses", &Guards::alike_addresses)
       .def("failure", &Guards::failure);
   module.def("attributes_of", [](py::handle object) {

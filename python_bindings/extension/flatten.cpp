@@ -2,6 +2,8 @@
 
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "python_bindings/extension/number_site.h"
+
 namespace braze::python {
 namespace {
 
@@ -10,10 +12,6 @@ constexpr int kMaxDepth = 64;
 constexpr int64_t kMaxObjects = 1 << 16;
 
 enum Kind : int8_t { kInteger, kReal, kText, kTuple, kList, kDict, kEnd, kArgument };
-
-std::span<PyObject*> items_of(PyObject* tuple_or_list) {
-  return {PySequence_Fast_ITEMS(tuple_or_list), static_cast<size_t>(PySequence_Fast_GET_SIZE(tuple_or_list))};
-}
 
 }  // namespace
 
@@ -37,6 +35,10 @@ void Flattener::add_to_roots(PyObject* object) {
 bool Flattener::add_simple(PyObject* object) {
   if (object == Py_None || PyBool_Check(object)) {
     flat_.add_identity(object);
+  } else if (given_ && is_plain_number(object)) {
+    flat_.add_identity(Py_TYPE(object));
+    add_numbers(object, flat_.numbers);
+    numbers_.push_back(py::reinterpret_borrow<py::object>(object));
   } else if (PyLong_CheckExact(object)) {
     int overflow = 0;
     const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
@@ -53,6 +55,20 @@ bool Flattener::add_simple(PyObject* object) {
     return false;
   }
   return true;
+}
+
+void Flattener::add_arguments(PyObject* positional, PyObject* keywords) {
+  const auto add = [&](PyObject* argument) {
+    is_plain_number(argument) ? add_root(argument) : add_value(argument, 1);
+  };
+  for (PyObject* argument : items_of(positional)) add(argument);
+  flat_.add_integer(kEnd);
+  PyObject* name = nullptr;
+  PyObject* argument = nullptr;
+  for (Py_ssize_t position = 0; PyDict_Next(keywords, &position, &name, &argument) != 0;) {
+    add_value(name, 1);
+    add(argument);
+  }
 }
 
 void Flattener::add_items(PyObject* sequence, int depth) {
@@ -79,6 +95,7 @@ void Flattener::add_value(PyObject* object, int depth) {
                     static_cast<size_t>(PyUnicode_GET_LENGTH(object) * PyUnicode_KIND(object))});
     flat_.add_integer(PyUnicode_KIND(object));
   } else {
+    if (given_ && PyFloat_Check(object)) scalars_.push_back(py::reinterpret_borrow<py::object>(object));
     const py::tuple kind_and_parts(open_(py::handle(object)));
     add_root(kind_and_parts[0].ptr());
     add_items(kind_and_parts[1].ptr(), depth);

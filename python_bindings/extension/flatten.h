@@ -22,6 +22,13 @@ class Flattener {
   /// The tensors, and the objects that are left to guards.
   std::span<PyObject* const> roots() const { return roots_; }
 
+  /// For results: the objects of the flat's numbers.
+  std::span<const py::object> numbers() const { return numbers_; }
+  /// Those of NumPy's that are in the key.
+  std::span<const py::object> scalars() const { return scalars_; }
+
+  /// A plain number among them is left to guards too.
+  void add_arguments(PyObject* positional, PyObject* keywords);
   /// An argument or a result, with all that it holds.
   void add_value(PyObject* object, int depth = 0);
   /// An object whose contents are left to guards.
@@ -38,6 +45,8 @@ class Flattener {
   internal::Flat flat_;
   std::vector<PyObject*> roots_;
   std::vector<py::object> owners_;
+  std::vector<py::object> numbers_;
+  std::vector<py::object> scalars_;
   int64_t objects_ = 0;
 };
 

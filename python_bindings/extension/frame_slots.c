@@ -8,6 +8,10 @@
 
 PyObject* braze_frame_slot(PyFrameObject* frame, int slot) { return frame->f_localsplus[slot]; }
 
+void braze_set_frame_slot(PyFrameObject* frame, int slot, PyObject* object) {
+  Py_SETREF(frame->f_localsplus[slot], object);
+}
+
 int braze_frame_offset(PyFrameObject* frame) { return 2 * frame->f_lasti; }
 
 #else
@@ -20,6 +24,10 @@ int braze_frame_offset(PyFrameObject* frame) { return PyFrame_GetLasti(frame); }
 
 PyObject* braze_frame_slot(PyFrameObject* frame, int slot) { return frame->f_frame->localsplus[slot]; }
 
+void braze_set_frame_slot(PyFrameObject* frame, int slot, PyObject* object) {
+  Py_SETREF(frame->f_frame->localsplus[slot], object);
+}
+
 #else
 
 #include <internal/pycore_interpframe.h>
@@ -29,6 +37,12 @@ PyObject* braze_frame_slot(PyFrameObject* frame, int slot) {
   const _PyStackRef entry = frame->f_frame->localsplus[slot];
   return PyStackRef_IsNull(entry) || PyStackRef_IsTaggedInt(entry) ? NULL
                                                                    : PyStackRef_AsPyObjectBorrow(entry);
+}
+
+void braze_set_frame_slot(PyFrameObject* frame, int slot, PyObject* object) {
+  const _PyStackRef old = frame->f_frame->localsplus[slot];
+  frame->f_frame->localsplus[slot] = PyStackRef_FromPyObjectSteal(object);
+  PyStackRef_CLOSE(old);
 }
 
 #endif

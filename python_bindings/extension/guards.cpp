@@ -24,10 +24,7 @@ bool is_equal(PyObject* found, PyObject* value) {
     return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(found)) ==
            std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(value));
   if (PyTuple_Check(value)) {
-    const auto items = [](PyObject* tuple) {
-      return std::span(PySequence_Fast_ITEMS(tuple), PyTuple_GET_SIZE(tuple));
-    };
-    return std::ranges::equal(items(found), items(value), is_equal);
+    return std::ranges::equal(items_of(found), items_of(value), is_equal);
   }
   const bool compares = PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
                         PyBytes_CheckExact(value) || PyRange_Check(value) || THPDevice_Check(value);
@@ -59,9 +56,10 @@ Guards::Guards(const py::list& nodes, const py::list& addresses) : identity_(++l
       if (added.expect == Expect::Alike) alike_entries_.push_back(entries_.size() - 1);
       if (added.expect == Expect::Object) is_shared_[added.object] = true;
     }
-    nodes_.push_back({source, field(node, 1).cast<uint32_t>(), first_entry,
-                      static_cast<uint32_t>(entries_.size()),
-                      reinterpret_cast<PyTypeObject*>(field(node, 2).ptr()), field(node, 3).ptr()});
+    nodes_.push_back(
+        {source, field(node, 1).cast<uint32_t>(), first_entry, static_cast<uint32_t>(entries_.size()),
+         reinterpret_cast<PyTypeObject*>(field(node, 2).ptr()), field(node, 3).ptr(),
+         std::ranges::count(std::span(entries_).subspan(first_entry), Expect::Numbers, &Entry::expect) > 0});
   }
 }
 
@@ -73,8 +71,11 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
     if (collects) PyGC_Enable();
   });
   roots_ = roots;
+  numbers_.clear();
   const std::pair sizes(flat.key.size(), flat.tensors.size());
   const bool pass = std::ranges::all_of(nodes_, [&](Node& node) {
+    if (node.source != Source::Roots && std::ranges::count(replaced_lists_, node.holder) > 0) return true;
+    node_ = &node;
     next_entry_ = node.first_entry;
     end_entry_ = node.end_entry;
     if (check(node, flat) && next_entry_ == end_entry_) return true;
@@ -82,6 +83,7 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
                 next_entry_ < end_entry_ ? static_cast<int>(next_entry_ - node.first_entry) : -1};
     return false;
   });
+  if (excused_) return pass;
   if (!pass || (has_new_objects_ && !are_distinct())) {
     trusts_versions_ = false;
     flat.key.resize(sizes.first);
@@ -93,6 +95,58 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
   ++times_held_;
   flat.add_integer(identity_);
   for (const uint32_t tensor : tensors_) flat.tensors.push_back(THPVariable_Unpack(objects_[tensor]));
+  for (const Found& found : numbers_) add_numbers(found.value, flat.numbers);
+  return true;
+}
+
+bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat,
+                  c10::function_ref<void(PyObject*)> visit) {
+  // Visiting may run Python code, and so comes afterwards.
+  const auto forget = c10::make_scope_exit([&] { compared_.reset(); });
+  trusts_versions_ = false;
+  compared_.emplace();
+  const bool pass = hold(roots, flat);
+  const std::vector<py::object> values = std::move(*compared_);
+  compared_.reset();
+  for (const py::object& value : values) visit(value.ptr());
+  return pass;
+}
+
+std::vector<Guards::Failure> Guards::changed_numbers(std::span<PyObject* const> roots) {
+  const auto finish = c10::make_scope_exit([&, failure = failure_] {
+    failure_ = failure;
+    excused_.reset();
+    replaced_lists_.clear();
+  });
+  trusts_versions_ = false;
+  excused_.emplace();
+  internal::Flat flat;
+  return hold(roots, flat) ? *excused_ : std::vector<Failure>();
+}
+
+std::vector<NumberSite> Guards::sites() const {
+  const auto own = [](PyObject* object) { return py::reinterpret_borrow<py::object>(object); };
+  std::vector<NumberSite> sites;
+  sites.reserve(numbers_.size());
+  for (const auto& [node, entry, value] : numbers_) {
+    NumberSite& site = sites.emplace_back(NumberSite{.value = own(value)});
+    if (node->source == Source::Roots) continue;
+    PyObject* holder = objects_[node->holder];
+    site.holder = own(node->source == Source::Attributes ? attributes_of(holder) : holder);
+    if (node->source == Source::Referents) {
+      // A list gives its items from the last.
+      site.key = py::int_(node->end_entry - 1 - entry);
+    } else {
+      site.key = own(node->source == Source::Items ? entries_[entry - 1].value : entries_[entry].key);
+    }
+  }
+  return sites;
+}
+
+bool Guards::excuse(const Entry& entry, PyObject* found) {
+  if (!excused_ || entry.value == Py_None || !has_numbers_like(found, entry.value)) return false;
+  excused_->emplace_back(node_ - nodes_.data(), next_entry_ - node_->first_entry);
+  if (entry.expect == Expect::Object) replaced_lists_.push_back(entry.object);
   return true;
 }
 
@@ -152,6 +206,8 @@ bool Guards::check(Node& node, internal::Flat& flat) {
       return match_tensor(node, holder);
     case Source::Call:
       return match_call(node, holder);
+    case Source::Owner:
+      return Py_REFCNT(holder) == 1;
     default:
       internal::add_script_object(*py::handle(holder).cast<torch::jit::Object&>()._ivalue(), flat);
       return true;
@@ -167,16 +223,22 @@ bool Guards::match(PyObject* found) {
       matches = found == nullptr;
       break;
     case Expect::Value:
-      matches = is_equal(found, entry.value);
+      matches = is_equal(found, entry.value) || excuse(entry, found);
+      if (matches && compared_) compared_->push_back(py::reinterpret_borrow<py::object>(found));
       break;
     case Expect::Object:
-      matches = found == objects_[entry.object];
+      matches = found == objects_[entry.object] || excuse(entry, found);
+      break;
+    case Expect::Numbers:
+      matches = has_numbers_like(found, entry.value);
+      if (matches) numbers_.push_back({node_, next_entry_, found});
       break;
     case Expect::Tensor:
       matches = found == objects_[entry.object] || (found != nullptr && is_tensor(found));
       if (matches) replace(entry, found);
       break;
     case Expect::Alike:
+    case Expect::Owned:
       matches = found != nullptr;
       if (matches) replace(entry, found);
       break;
@@ -195,7 +257,7 @@ void Guards::replace(const Entry& entry, PyObject* found) {
 bool Guards::is_unchanged([[maybe_unused]] Node& node, [[maybe_unused]] PyObject* dict) {
 #if PY_VERSION_HEX < 0x030c0000  // Later dicts have no version to rely on.
   const uint64_t version = reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
-  if (std::exchange(node.version, version) == version && trusts_versions_) {
+  if (std::exchange(node.version, version) == version && trusts_versions_ && !node.has_numbers) {
     next_entry_ = end_entry_;
     return true;
   }

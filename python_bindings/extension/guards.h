@@ -4,7 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <span>
 
-#include <braze/internal/flat.h>
+#include "python_bindings/extension/number_site.h"
 
 namespace braze::python {
 
@@ -28,8 +28,14 @@ class Guards {
   /// they number.
   Guards(const py::list& nodes, const py::list& addresses);
 
-  /// Adds the tensors that it finds to `flat`, and its own identity to the key.
+  /// Adds the tensors and the numbers that it finds to `flat`, and its own identity to the key.
   bool hold(std::span<PyObject* const> roots, internal::Flat& flat);
+  /// The same, and shows `visit` each value that it has compared.
+  bool hold(std::span<PyObject* const> roots, internal::Flat& flat, c10::function_ref<void(PyObject*)> visit);
+  /// The entries that hold other numbers now. Empty if anything else has changed.
+  std::vector<Failure> changed_numbers(std::span<PyObject* const> roots);
+  /// Where the check that has just passed found its numbers.
+  std::vector<NumberSite> sites() const;
   /// What the last failed check stopped at.
   Failure failure() const { return failure_; }
   // By their numbers, as of the last check: the objects that may be replaced, and those among them that are
@@ -50,9 +56,10 @@ class Guards {
     Function,
     Tensor,
     Call,
-    Script
+    Script,
+    Owner
   };
-  enum class Expect : uint8_t { Absent, Value, Object, Tensor, Alike };
+  enum class Expect : uint8_t { Absent, Value, Object, Tensor, Alike, Owned, Numbers };
 
   struct Entry {
     Expect expect;
@@ -67,12 +74,15 @@ class Guards {
     uint32_t end_entry;
     PyTypeObject* type;
     PyObject* detail;
+    bool has_numbers = false;
     uint64_t version = 0;  ///< Of its dict, when that last passed.
   };
 
   bool check(Node& node, internal::Flat& flat);
   /// Compares the next entry of the node that is being checked.
   bool match(PyObject* found);
+  /// For changed_numbers(): notes the entry if what was found differs only in its numbers.
+  bool excuse(const Entry& entry, PyObject* found);
   /// Gives the entry's number to what was found there.
   void replace(const Entry& entry, PyObject* found);
   /// Whether the objects that have replaced others are still told apart by `is`. Sets the failure if not.
@@ -102,6 +112,16 @@ class Guards {
   uint32_t next_entry_ = 0;
   uint32_t end_entry_ = 0;
   std::vector<py::object> results_of_calls_;
+  struct Found {
+    const Node* node;
+    uint32_t entry;
+    PyObject* value;
+  };
+  const Node* node_ = nullptr;
+  std::vector<Found> numbers_;
+  std::optional<std::vector<py::object>> compared_;
+  std::optional<std::vector<Failure>> excused_;
+  std::vector<uint32_t> replaced_lists_;  ///< They may be gone.
 };
 
 }  // namespace braze::python

@@ -42,7 +42,7 @@ Result ask_frames(const char* function) {
 
 std::string user_line() { return ask_frames<std::string>("user_line"); }
 
-bool is_in_adam() { return ask_frames<bool>("is_in_adam"); }
+bool is_in_optimizer() { return ask_frames<bool>("is_in_optimizer"); }
 
 c10::DeleterFnPtr slice_deleter() {
   const py::object slice =
@@ -53,7 +53,7 @@ c10::DeleterFnPtr slice_deleter() {
 }  // namespace
 
 void register_interpreter() {
-  static const internal::Interpreter kPython{unlock, relock, user_line, is_in_adam, slice_deleter()};
+  static const internal::Interpreter kPython{unlock, relock, user_line, is_in_optimizer, slice_deleter()};
   internal::set_interpreter(&kPython);
 }
 

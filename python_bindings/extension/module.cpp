@@ -10,6 +10,7 @@
 #include "python_bindings/extension/flatten.h"
 #include "python_bindings/extension/function.h"
 #include "python_bindings/extension/interpreter.h"
+#include "python_bindings/extension/numbers.h"
 #include "python_bindings/extension/subject.h"
 #include "python_bindings/extension/tracer.h"
 
@@ -81,6 +82,8 @@ PYBIND11_MODULE(_C, module) {
       .def("stats", stats)
       .def("explain", [](const Function& function) { return internal::explain(function.shared); });
   module.def("before_stream_work", wrap_pybind_function(internal::before_stream_work));
+  module.def("is_in_compiled_call", [] { return internal::is_running(nullptr); });
+  define_numbers(module);
   define_attempts(module);
   define_subject_functions(module);
   define_tracer(module);

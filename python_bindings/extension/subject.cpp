@@ -8,6 +8,7 @@
 
 #include "frontend/measure/measure.h"
 #include "python_bindings/extension/function.h"
+#include "python_bindings/extension/numbers.h"
 
 namespace braze::python {
 namespace {
@@ -30,11 +31,15 @@ internal::Holdings holdings_of(const py::object& source) {
   for (const py::handle entry : source.attr("groups")()) {
     internal::ParameterGroup& group = holdings.groups.emplace_back();
     py::list parameters;
-    std::tie(group.learning_rate, group.weight_decay, group.dampening, group.betas, parameters,
-             group.cycles_momentum) =
-        entry.cast<std::tuple<double, double, double, decltype(group.betas), py::list, bool>>();
-    for (const py::handle parameter : parameters)
-      group.parameters.push_back({parameter[py::int_(0)].cast<at::Tensor>(), named(parameter[py::int_(1)])});
+    std::tie(group.learning_rate, group.starts_from_zeros, parameters, group.cycles_momentum) =
+        entry.cast<std::tuple<double, bool, py::list, bool>>();
+    for (const py::handle parameter : parameters) {
+      const auto [tensor, state, count] =
+          parameter.cast<std::tuple<at::Tensor, py::object, std::optional<py::buffer>>>();
+      group.parameters.push_back(
+          {tensor, named(state),
+           count ? static_cast<int64_t*>(count->request(/*writable=*/true).ptr) : nullptr});
+    }
   }
   return holdings;
 }
@@ -78,6 +83,11 @@ internal::Subject subject_of(const py::object& source) {
   };
   subject.set_momenta = [holdings](const std::vector<double>& momenta) {
     holdings.attr("set_momenta")(momenta);
+  };
+  subject.record_tape = [source](const std::function<void()>& body) {
+    const py::object numbers = source.attr("follow_next_call")();
+    body();
+    return numbers.cast<Numbers&>().tape();
   };
   subject.restore = [holdings](bool is_last) { holdings.attr("restore")(is_last); };
   return subject;

@@ -7,6 +7,7 @@
 
 #include "python_bindings/extension/frame_slots.h"
 #include "python_bindings/extension/instruction_events.h"
+#include "python_bindings/extension/numbers.h"
 
 namespace braze::python {
 namespace {
@@ -41,12 +42,14 @@ struct Step {
   int first_exposed = 0;
   int end_exposed = 0;
   py::object name;
+  Numbers::Effect effect;
 };
 
 struct Code {
   py::object object;
   bool is_users = false;
-  std::vector<Step> steps;  ///< By offset, in words. Empty if the code, and all that it calls, is trusted.
+  bool is_conversion = false;  ///< Whether native code takes the value of its result, as for `__len__`.
+  std::vector<Step> steps;     ///< By offset, in words. Empty if the code, and all that it calls, is trusted.
 };
 
 struct Frame {
@@ -56,6 +59,7 @@ struct Frame {
   py::object builtins;
   size_t users_frame;  ///< The innermost one with the user's own code, or else the outermost.
   int offset = 0;
+  Numbers::Sequel sequel;
 };
 
 /// It keeps no object alive but its name: longer lives would change what the call does.
@@ -114,8 +118,11 @@ thread_local bool is_collecting = false;
 
 class Tracer {
  public:
-  Tracer(py::object read_code, py::dict facts, py::dict held)
-      : read_code_(std::move(read_code)), facts_(std::move(facts)), held_(std::move(held)) {
+  Tracer(py::object read_code, py::dict facts, py::dict held, Numbers* numbers)
+      : read_code_(std::move(read_code)),
+        facts_(std::move(facts)),
+        held_(std::move(held)),
+        numbers_(numbers) {
     const PyThreadState* thread = PyThreadState_Get();
     if (!is_installed()) outer_function = thread->c_tracefunc;
     outer_object_ = py::reinterpret_borrow<py::object>(thread->c_traceobj);
@@ -141,7 +148,7 @@ class Tracer {
     Tracer* tracer = current;
     if (tracer == nullptr) set_trace(outer_function, py::reinterpret_borrow<py::object>(object).ptr());
     try {
-      if (tracer != nullptr && untraced_scopes == 0 && !is_collecting) tracer->follow(frame, event);
+      if (tracer != nullptr && untraced_scopes == 0 && !is_collecting) tracer->follow(frame, event, argument);
     } catch (py::error_already_set& error) {
       tracer->is_lost_ = true;
       error.restore();
@@ -151,23 +158,43 @@ class Tracer {
     return is_shared ? outer_function(object, frame, event, argument) : 0;
   }
 
-  void follow(PyFrameObject* frame, int event) {
-    if (is_lost_ || event == PyTrace_LINE || event == PyTrace_EXCEPTION) return;
+  void follow(PyFrameObject* frame, int event, PyObject* argument) {
+    if (is_lost_ || event == PyTrace_LINE) return;
     if (trusted_frames_ > 0) {
       trusted_frames_ += static_cast<int>(event == PyTrace_CALL) - static_cast<int>(event == PyTrace_RETURN);
+      return;
+    }
+    if (event == PyTrace_EXCEPTION) {
+      if (numbers_ != nullptr && !frames_.empty()) numbers_->settle(nullptr, frames_.back().sequel);
       return;
     }
     if (event == PyTrace_CALL) return enter(frame);
     is_lost_ = frames_.empty() || frames_.back().object != frame || ++instructions_ > kMaxInstructions;
     if (is_lost_) return set_trace(outer_function, outer_object_.ptr());
-    if (event == PyTrace_RETURN) return frames_.pop_back();
-    frames_.back().offset = braze_frame_offset(frame);
-    run(frames_.back().code->steps[frames_.back().offset / 2]);
+    if (event == PyTrace_RETURN) return leave(argument);
+    Frame& top = frames_.back();
+    top.offset = braze_frame_offset(frame);
+    const Step& step = top.code->steps[top.offset / 2];
+    if (numbers_ != nullptr) {
+      numbers_->settle(frame, top.sequel);
+      numbers_->run(step.effect, step.name.ptr(), frame, top.sequel);
+    }
+    run(step);
+  }
+
+  /// It may also have yielded.
+  void leave(PyObject* result) {
+    const bool is_conversion = frames_.back().code->is_conversion;
+    frames_.pop_back();
+    if (numbers_ != nullptr && !frames_.empty() && (is_conversion || !frames_.back().sequel.takes_results))
+      numbers_->pin_all(result);
   }
 
   void enter(PyFrameObject* object) {
     const py::handle frame(reinterpret_cast<PyObject*>(object));
     const Code& code = code_of(frame.attr("f_code"));
+    // A subclass of tensors may make another number of the one that it reads.
+    if (!frames_.empty()) frames_.back().sequel.reads.reset();
     if (code.steps.empty()) {
       trusted_frames_ = 1;
       return;
@@ -182,13 +209,19 @@ class Tracer {
   const Code& code_of(const py::object& object) {
     if (const auto known = codes_.find(object.ptr()); known != codes_.end()) return known->second;
     const py::tuple reading = read_code_(object);
-    Code code{object, reading[0].cast<bool>()};
-    for (const py::handle entry : reading[1]) {
+    Code code{object, reading[0].cast<bool>(), reading[1].cast<bool>()};
+    for (const py::handle entry : reading[2]) {
       Step& step = code.steps.emplace_back();
       if (entry.is_none()) continue;
       int action = 0;
-      std::tie(action, step.subject, step.other, step.first_exposed, step.end_exposed, step.name) =
-          entry.cast<std::tuple<int, int, int, int, int, py::object>>();
+      std::optional<std::array<int, 4>> effect;
+      std::tie(action, step.subject, step.other, step.first_exposed, step.end_exposed, step.name, effect) =
+          entry.cast<std::tuple<int, int, int, int, int, py::object, decltype(effect)>>();
+      if (effect) {
+        const auto [use, operation, first, end] = *effect;
+        step.effect = {static_cast<Numbers::Use>(use), static_cast<internal::Operation>(operation), first,
+                       end};
+      }
       step.action = static_cast<Action>(action);
     }
     return codes_[object.ptr()] = std::move(code);
@@ -323,6 +356,7 @@ class Tracer {
   py::object read_code_;
   py::dict facts_;
   py::dict held_;
+  Numbers* numbers_;
   py::list names_;  ///< No other name may get the address of one that `seen_` has.
   InstructionEvents events_{on_event};
   py::object outer_object_;
@@ -345,9 +379,9 @@ class Tracer {
 };
 
 py::tuple trace(const py::object& function, const py::tuple& arguments, py::object read_code, py::dict facts,
-                py::dict held) {
+                py::dict held, Numbers* numbers) {
   if (current != nullptr) return py::make_tuple(function(*arguments), 0);
-  const Tracer tracer(std::move(read_code), std::move(facts), std::move(held));
+  const Tracer tracer(std::move(read_code), std::move(facts), std::move(held), numbers);
   const py::object result = function(*arguments);
   // Left pending, a Ctrl-C would be raised in an audit hook as the tracer is removed, and Python would drop
   // it.

@@ -12,4 +12,4 @@ def dynamic_metadata(settings: Mapping[str, Any], project: Mapping[str, Any]) ->
         raise RuntimeError(
             "Braze is built against torch. Install it first, or drop --no-build-isolation."
         ) from None
-    return {"dependencies": [f"torch=={version.partition('+')[0]}"]}
+    return {"dependencies": [f"torch=={version.partition('+')[0]}", "numpy"]}

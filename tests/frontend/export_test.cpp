@@ -57,6 +57,9 @@ TEST(Export, TrainingFollowsEager) {
                                               steps_before);
     expect_training_follows_eager<optim::Adam>(optim::AdamOptions(0.1).amsgrad(true), steps_before);
     expect_training_follows_eager<optim::AdamW>(optim::AdamWOptions(0.1), steps_before);
+    expect_training_follows_eager<optim::RMSprop>(optim::RMSpropOptions(0.1).momentum(0.5).centered(true),
+                                                  steps_before);
+    expect_training_follows_eager<optim::Adagrad>(optim::AdagradOptions(0.1).lr_decay(0.1), steps_before);
   }
 }
 
@@ -87,7 +90,10 @@ TEST(Export, AnOptimizerMustBeWatchedAndKnown) {
   };
   refuses(optim::SGD(model->parameters(), optim::SGDOptions(0.1).momentum(0.9)), false, "`watch`");
   refuses(optim::Adam(model->parameters()), false, "`watch`");
-  refuses(optim::RMSprop(model->parameters()), true, "Use SGD, Adam or AdamW");
+  struct OwnSgd : optim::SGD {
+    using SGD::SGD;
+  };
+  refuses(OwnSgd(model->parameters(), 0.1), true, "It takes SGD, Adam");
   EXPECT_TRUE(model->parameters().front().equal(before));
 }
 

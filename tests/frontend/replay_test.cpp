@@ -80,6 +80,62 @@ TEST(Replay, Sgd) { expect_replayed_training<optim::SGD>(optim::SGDOptions(0.05)
 TEST(Replay, Adam) { expect_replayed_training<optim::Adam>(optim::AdamOptions(0.01).weight_decay(0.1)); }
 TEST(Replay, AdamW) { expect_replayed_training<optim::AdamW>(optim::AdamWOptions(0.01).amsgrad(true)); }
 
+template <typename Optimizer, typename Settings>
+void expect_replays_under_a_schedule(const Settings& settings) {
+  Trainer<Optimizer> eager(settings);
+  Trainer<Optimizer> fast(settings);
+  const auto step = compile([&](const Tensor& x, const Tensor& y) { return fast.step(x, y); },
+                            {.mode = Mode::ReduceOverhead, .watch = {fast.model, fast.optimizer}});
+  for (int call = 0; call < 60; ++call) {
+    const Tensor x = torch::randn({5, 6}, torch::kDouble);
+    const Tensor y = torch::randint(3, {5});
+    const auto run = [&](Trainer<Optimizer>& trainer, const auto& function) {
+      auto& options = static_cast<Settings&>(trainer.optimizer.param_groups().front().options());
+      options.lr(0.01 / (call + 1));
+      if constexpr (requires { options.betas(); }) options.betas({0.9 - (0.001 * call), 0.99});
+      if constexpr (requires { options.momentum(); }) options.momentum(0.9 - (0.001 * call));
+      torch::manual_seed(call);
+      return function(x, y);
+    };
+    const Tensor want = run(eager, [&](const Tensor& a, const Tensor& b) { return eager.step(a, b); });
+    // The last calls go back to eager.
+    ASSERT_TRUE(matches(
+        run(fast, [&](const Tensor& a, const Tensor& b) { return call < 57 ? step(a, b) : fast.step(a, b); }),
+        want))
+        << call;
+  }
+  EXPECT_LT(fast.host_calls, 20) << step.explain();
+}
+
+TEST(Replay, RatesAndMomentaThatChangeInEachStep) {
+  expect_replays_under_a_schedule<optim::SGD>(optim::SGDOptions(0.1).momentum(0.9).nesterov(true));
+  expect_replays_under_a_schedule<optim::Adam>(optim::AdamOptions(0.1));
+  expect_replays_under_a_schedule<optim::AdamW>(optim::AdamWOptions(0.1));
+  expect_replays_under_a_schedule<optim::RMSprop>(optim::RMSpropOptions(0.1).momentum(0.9));
+  expect_replays_under_a_schedule<optim::Adagrad>(optim::AdagradOptions(0.1).lr_decay(0.1));
+}
+
+TEST(Replay, AValueThatTheHostReadsIsAGuard) {
+  int host_calls = 0;
+  const auto branch = [](const Tensor& total, const Tensor& x) {
+    total.add_(torch::rand({3}));
+    return x.sum().gt(0).item<bool>() ? x.sin() + total : x.cos();
+  };
+  const auto fast =
+      compile([&](const Tensor& total, const Tensor& x) { return ++host_calls, branch(total, x); },
+              {.mode = Mode::ReduceOverhead});
+  const Tensor ours = torch::zeros({3});
+  const Tensor theirs = torch::zeros({3});
+  for (int call = 0; call < 40; ++call) {
+    const Tensor x = torch::full({3}, call % 15 == 14 ? -1. : 1.);
+    torch::manual_seed(call);
+    const Tensor want = branch(theirs, x);
+    torch::manual_seed(call);
+    ASSERT_TRUE(matches(fast(ours, x), want) && matches(ours, theirs)) << call;
+  }
+  EXPECT_LT(host_calls, 15) << fast.explain();
+}
+
 TEST(Replay, NeedsItsModulesAndOptimizersNamed) {
   const auto explanation = [](auto&& trainer, bool model, bool optimizer) {
     Options options{.mode = Mode::ReduceOverhead};
@@ -95,8 +151,10 @@ TEST(Replay, NeedsItsModulesAndOptimizersNamed) {
   EXPECT_THAT(explanation(Trainer<optim::SGD>(sgd), false, false), HasSubstr("no known module"));
   EXPECT_THAT(explanation(Trainer<optim::SGD>(sgd), false, true), HasSubstr("no known module"));
   EXPECT_THAT(explanation(Trainer<optim::SGD>(sgd), true, false), HasSubstr("no known optimizer"));
-  EXPECT_THAT(explanation(Trainer<optim::RMSprop>(optim::RMSpropOptions(0.1)), true, true),
-              HasSubstr("no known optimizer"));
+  struct OwnSgd : optim::SGD {
+    using SGD::SGD;
+  };
+  EXPECT_THAT(explanation(Trainer<OwnSgd>(sgd), true, true), HasSubstr("no known optimizer"));
 }
 
 TEST(Replay, ModuleWatchesItself) {

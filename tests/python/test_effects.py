@@ -26,11 +26,14 @@ CASES = {}
 
 
 def case(reason):
-    """`make()` gives a function of a matrix, and a function that tells the state that it leaves."""
+    """`make()` gives a function of a matrix, and a function that tells the state that it leaves.
+
+    Without a reason, a replay has the same effect.
+    """
     return lambda make: CASES.setdefault(make.__name__, (make, reason))
 
 
-@case("it changes `self.seen`")
+@case(None)
 def counter():
     class Ramp(nn.Module):
         seen = 0
@@ -42,7 +45,7 @@ def counter():
     return (model := Ramp()), lambda: model.seen
 
 
-@case("it changes `progress['batches']`")
+@case(None)
 def rare_update():
     model, progress = nn.Linear(6, 6), {"batches": 0}
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
@@ -95,7 +98,7 @@ def list_that_the_caller_empties():
     return lambda x: seen.append("x") or x * 2, lambda: (list(seen), seen.clear())
 
 
-@case("it changes `scheduler._step_count`")
+@case(None)
 def scheduler():
     model = nn.Linear(6, 5)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -226,7 +229,7 @@ def returned_state():
     return lambda x: (x * 2, history), list
 
 
-@case("it reads a tensor's value")
+@case(None)
 def step_count_of_adam():
     model = nn.Linear(6, 5)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -238,7 +241,7 @@ def step_count_of_adam():
     return lambda x: step(x, torch.arange(4)), lambda: state_of(model)
 
 
-@case("it reads a tensor's value")
+@case(None)
 def weight_average():
     model = nn.Linear(6, 5)
     optimizer, average = torch.optim.AdamW(model.parameters()), torch.optim.swa_utils.AveragedModel(model)
@@ -262,7 +265,7 @@ def printing_in_torchscript():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_host_code_runs(name):
+def test_no_effect_is_lost(name):
     program, reason = CASES[name]
 
     def make():
@@ -270,7 +273,9 @@ def test_the_host_code_runs(name):
         return function, lambda f, call: (f(torch.randn(4, 6)), tell())
 
     compiled = lockstep(make, MODE, CALLS)
-    assert skipped_calls(compiled) == 0
+    assert (skipped_calls(compiled) > 0) == (reason is None)
+    if reason is None:
+        return
     (line,) = [line for line in braze.explain(compiled).splitlines() if "not skipped" in line]
     assert reason in line
     assert f"{__file__}:" in line or name == "returned_state"
@@ -295,10 +300,10 @@ def test_writing_an_equal_value_is_no_effect():
 
 
 def test_explain_names_an_argument_that_keeps_changing():
-    fast = braze.compile(lambda batch, step: batch["x"] * step, mode=MODE)
+    fast = braze.compile(lambda batch, step: batch["x"] * len(step), mode=MODE)
     for step in range(12):
-        fast({"x": torch.randn(3)}, step=step)
-    assert "the argument `step` differs from call to call: 8, then 9" in braze.explain(fast)
+        fast({"x": torch.randn(3)}, step=str(step % 100))
+    assert "the argument `step` differs from call to call: '8', then '9'" in braze.explain(fast)
 
 
 def test_the_identity_of_a_container_among_the_arguments():

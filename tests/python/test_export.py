@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 import torch
+from test_optimizers import OPTIMIZERS
 from torch import nn, optim
 from torch.nn import functional
 from torch.testing import assert_close
@@ -163,6 +164,33 @@ def test_training_goes_on_as_in_eager(exported, make, steps_before):
         optimizer.param_groups[0]["lr"] = rate
         assert_close(library(x, y, learning_rate=rate), step(x, y), rtol=1e-9, atol=0)
     assert_close(library.state_dict(), state_of(model, optimizer), rtol=1e-7, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", sorted(OPTIMIZERS.keys() - {"Muon", "Adam-foreach", "AdamW-fused"}))
+def test_every_optimizer(exported, name):
+    model = cnn()
+    optimizer = OPTIMIZERS[name](model.parameters(), lr=0.01)
+    step = step_of(model, optimizer)
+    for _ in range({"ASGD": 1, "Rprop": 1, "RAdam": 5}.get(name, 0)):
+        step(*batch())
+    library = exported(step, batch())
+    for rate in (0.01, 0.02, 0.005, 0.01):
+        x, y = batch()
+        optimizer.param_groups[0]["lr"] = rate
+        assert_close(library(x, y, learning_rate=rate), step(x, y), rtol=1e-8, atol=0)
+    want = {name: torch.as_tensor(value) for name, value in state_of(model, optimizer).items()}
+    assert_close(library.state_dict(), want, rtol=1e-6, atol=1e-10)
+
+
+def test_a_branch_of_an_optimizer_is_checked(exported):
+    model = cnn()
+    step = step_of(model, optim.RAdam(model.parameters()))
+    for _ in range(5):
+        step(*batch())
+    library = exported(step, batch())
+    library.load_state_dict({"0.weight.step": torch.tensor(0.0)})
+    with pytest.raises(RuntimeError, match="steps in another way"):
+        library(*batch(), learning_rate=0.1)
 
 
 def test_each_group_has_its_rate_and_each_parameter_its_count(exported):
@@ -367,7 +395,8 @@ def refused_functions():
         r"number.*aten::mul.*changes from call to call": lambda x: x * float(next(counter)),
         r"ops differ": lambda x: x.repeat(next(counter), 1),
         r"another in each call": rebinding,
-        r"cannot hold a RMSprop": training(optim.RMSprop(model.parameters())),
+        r"first step in another way": training(optim.Rprop(model.parameters())),
+        r"RAdam's first five": training(optim.RAdam(model.parameters())),
         r"dampening": training(optim.SGD(model.parameters(), momentum=0.9, dampening=0.5)),
         r"scheduler": training(scheduled, optim.lr_scheduler.StepLR(scheduled, 100).step),
         r"ComplexFloat": lambda x: x.to(torch.complex64),

@@ -156,8 +156,7 @@ def test_whole_step_has_no_break(make_optimizer, mode):
         return training_step(model, optimizer), drive
 
     step = lockstep(make, mode, fullgraph=True)
-    reads_its_step_count = make_optimizer in (torch.optim.Adagrad, torch.optim.NAdam)
-    assert (skipped_calls(step) > 0) == (mode != "default" and not reads_its_step_count), braze.explain(step)
+    assert (skipped_calls(step) > 0) == (mode != "default"), braze.explain(step)
 
 
 @pytest.mark.parametrize(

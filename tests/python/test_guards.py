@@ -498,9 +498,9 @@ def test_a_change_counts_from_the_next_call(name):
 
 
 def test_explain_names_what_has_changed():
-    line = Adapted.forward.__code__.co_firstlineno + 4
-    text = braze.explain(assert_follows(dict_of_a_module))
-    assert f"ran again when `self.scales['a']` ({__file__}:{line}) changed" in text
+    line = Adapted.forward.__code__.co_firstlineno + 3
+    text = braze.explain(assert_follows(list_of_a_module))
+    assert f"ran again when `self.merged` ({__file__}:{line}) changed" in text
 
 
 def test_a_module_that_is_imported_inside(monkeypatch):

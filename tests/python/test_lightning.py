@@ -96,7 +96,7 @@ def test_all_steps_match_eager(module_options, options, mode, tmp_path):
     assert_same(got, run(model(**module_options))[0])
     assert all(later >= earlier + 8 for earlier, later in zip([30, *counts], counts, strict=False))
     assert braze.stats(fast)["graph_breaks"] == 0, braze.explain(fast)
-    assert skipped_calls(fast) == 0
+    assert (skipped_calls(fast) > 0) == (mode != "default" and not module_options)
 
 
 def test_a_training_step_is_one_graph_whatever_its_index(tmp_path):

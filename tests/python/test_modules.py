@@ -172,4 +172,4 @@ def test_channels_last_training(traced, whole, mode):
         return training_step(model, optimizer) if whole else model, drive
 
     fast = lockstep(make, mode, fullgraph=True)
-    assert (skipped_calls(fast) > 0) == (whole and mode != "default"), braze.explain(fast)
+    assert (skipped_calls(fast) > 0) == (mode != "default"), braze.explain(fast)

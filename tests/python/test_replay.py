@@ -99,7 +99,7 @@ def test_rate_that_changes_on_every_call():
     def change(model, optimizer, call):
         optimizer.param_groups[0]["lr"] = 0.01 / (1 + call)
 
-    assert "differs from call to call" in refused(training(change), "`optimizer.param_groups[0]['lr']` (")
+    replayed(training(change))
 
 
 @pytest.mark.parametrize("set_to_none", [False, True])
@@ -298,15 +298,15 @@ def test_modules_that_are_hidden_or_made_inside():
 
 
 def test_refuses_a_graph_break():
-    refused(lambda: on_noise(lambda x: x * (x * 2).sum().item()), "it has a graph break")
+    refused(lambda: on_noise(lambda x: x * (x * 2).tolist()[0]), "it has a graph break")
 
 
 @pytest.mark.parametrize(
     ("read", "reason"),
-    [(lambda t: t[0].item(), "it reads a tensor's value"), (lambda t: t.tolist()[0], "it reads or writes")],
+    [(lambda t: t[0].item(), None), (lambda t: t.tolist()[0], "it reads or writes")],
 )
 @pytest.mark.parametrize("captured", [False, True])
-def test_refuses_reading_a_value(read, reason, captured):
+def test_reading_a_value(read, reason, captured):
     def make():
         hidden = [torch.ones(2)]
 
@@ -316,7 +316,7 @@ def test_refuses_reading_a_value(read, reason, captured):
 
         return lambda x, flag: x * read(hidden[0] if captured else flag), drive
 
-    refused(make, reason)
+    refused(make, reason) if reason else replayed(make)
 
 
 def test_refuses_tensors_from_elsewhere():
@@ -371,16 +371,8 @@ def test_an_optimizer_whose_numbers_stay_the_same():
     replayed(training(optimizer_type=torch.optim.RMSprop))
 
 
-def test_refuses_an_optimizer_that_reads_its_step_count():
-    refused(training(optimizer_type=torch.optim.Adamax), "it reads a tensor's value")
-
-
-def test_refuses_results_that_need_a_backward_pass():
-    def make():
-        model = nn.Linear(6, 2)
-        return model, lambda f, call: (f(torch.randn(6)).sum().backward(), state_of(model))
-
-    refused(make, "a result requires grad")
+def test_refuses_results_whose_backward_pass_never_comes():
+    refused(lambda: on_noise(nn.Linear(6, 2)), "a result requires grad")
 
 
 def test_refuses_history_from_outside():
@@ -399,13 +391,13 @@ def test_refuses_changing_an_argument():
     refused(lambda: (lambda items: items.append(items[0] * 2), drive), "it changes its argument `items`")
 
 
-def test_refuses_opaque_objects():
+def test_objects_are_taken_but_not_built():
     class Box:
         def __init__(self, value):
             self.value = value
 
     boxes = [Box(torch.randn(6)) for _ in range(12)]
-    refused(lambda: (lambda box: box.value * 2, lambda f, call: f(boxes[call])), "`box` differs")
+    replayed(lambda: (lambda box: box.value * 2, lambda f, call: f(boxes[call])), calls=12)
     refused(lambda: (lambda x: Box(x * 2), lambda f, call: f(torch.randn(6)).value), "it returns a Box")
 
 

@@ -13,7 +13,7 @@ thread_local const std::string* running = nullptr;
 constexpr internal::Interpreter kInterpreter = {
     .unlock = []() -> void* { return nullptr; },
     .user_line = [] { return running != nullptr ? "in " + *running : std::string(); },
-    .is_in_adam = [] { return false; },
+    .is_in_optimizer = [] { return false; },
     .slice_deleter = [](void*) {}};
 
 }  // namespace

@@ -12,11 +12,19 @@
 
 namespace braze::internal {
 
+/// An integer or a float of the host code.
+struct HostNumber {
+  double value = 0;
+  bool is_integer = false;
+};
+
 struct Flat {
   /// The structure and the plain values.
   std::vector<int64_t> key;
   std::vector<at::Tensor> tensors;
-  /// The type of a value that neither can express.
+  /// Those that may change without changing the key.
+  std::vector<HostNumber> numbers;
+  /// The type of a value that none of these can express.
   std::string unknown_type;
 
   void add_integer(int64_t value) { key.push_back(value); }

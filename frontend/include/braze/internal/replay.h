@@ -1,6 +1,8 @@
 // Internal: calls that may skip their host code.
 #pragma once
 
+#include <functional>
+#include <span>
 #include <typeinfo>
 
 #include <braze/internal/call.h>
@@ -8,12 +10,26 @@
 namespace braze::internal {
 
 class Observer;
+class Plan;
+struct Inputs;
 struct Training;
+
+/// Lets a replayed call run after all, for a backward pass that needs its true history.
+struct HostCode {
+  /// Nothing if they fail.
+  std::function<std::optional<Flat>()> guards;
+  /// Gives the tensors among its results.
+  std::function<std::vector<at::Tensor>()> run;
+};
 
 /// The results of a call: its tensors, and whatever the caller needs to put them back into their containers.
 struct Results {
   Flat flat;
   std::shared_ptr<const void> form;
+  /// Set by a replay whose host code would have changed the guards' numbers: gives the new for the old.
+  std::function<std::vector<HostNumber>(std::span<const HostNumber>)> update;
+  /// Set by a replay whose result has a backward pass to come. The caller fills it in.
+  HostCode* host_code = nullptr;
 };
 
 /// False if this call has to run its host code whatever its arguments are.
@@ -39,9 +55,13 @@ class Attempt {
  private:
   friend class Call;
 
+  /// Returns false if another plan may fit.
+  bool follow(const std::shared_ptr<const Plan>& plan, Inputs& inputs, bool is_due_for_check);
+
   std::shared_ptr<Function> function_;
   std::shared_ptr<Observer> observer_;
   std::optional<Results> replayed_;
+  bool observes_ = false;
   bool checks_for_drift_ = false;
   bool keys_keep_changing_ = false;
 };
