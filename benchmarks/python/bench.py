@@ -83,7 +83,9 @@ def measure(
     return timings
 
 
-def measure_lightning(workload: Workload, dtype: torch.dtype, rounds: int, steps: int) -> dict[str, Timing]:
+def measure_lightning(
+    workload: Workload, dtype: torch.dtype, rounds: int, steps: int, *, logs: bool
+) -> dict[str, Timing]:
     """Time whole calls of trainer.fit, with recording and compiling."""
     import lightning
 
@@ -96,7 +98,8 @@ def measure_lightning(workload: Workload, dtype: torch.dtype, rounds: int, steps
 
         def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
             loss = workload.loss(self.model(batch[0]), batch[1])
-            self.log("loss", loss, on_epoch=True)
+            if logs:
+                self.log("loss", loss, on_epoch=True)
             return loss
 
         def configure_optimizers(self) -> Any:
@@ -115,8 +118,9 @@ def measure_lightning(workload: Workload, dtype: torch.dtype, rounds: int, steps
         trainer.fit(module, torch.utils.data.DataLoader[Any](batches, batch_size=None))  # type: ignore[arg-type]
         return (time.perf_counter() - start) / steps
 
-    turns = [(fit(Module()), fit(braze.compile(Module()))) for _ in range(rounds)]
-    return {way: Timing(seconds=[pair[i] for pair in turns]) for i, way in enumerate(("eager", "default"))}
+    modes: Any = ("default", "reduce-overhead")
+    turns = [(fit(Module()), *(fit(braze.compile(Module(), mode)) for mode in modes)) for _ in range(rounds)]
+    return {way: Timing(seconds=[turn[i] for turn in turns]) for i, way in enumerate(("eager", *modes))}
 
 
 def main() -> None:
@@ -134,6 +138,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--lightning", type=int, metavar="STEPS", help="time trainer.fit for so many steps")
+    parser.add_argument("--no-log", action="store_true", help="leave self.log out of Lightning's step")
     arguments = parser.parse_args()
     known = [name for name, workload in workloads.items() if workload.optimizer or not arguments.lightning]
     if unknown := set(arguments.workloads) - set(known):
@@ -144,7 +149,9 @@ def main() -> None:
     dtype = getattr(torch, arguments.dtype)
     for name in arguments.workloads or [name for name in known if name in WORKLOADS]:
         if arguments.lightning:
-            timings = measure_lightning(workloads[name], dtype, arguments.rounds, arguments.lightning)
+            timings = measure_lightning(
+                workloads[name], dtype, arguments.rounds, arguments.lightning, logs=not arguments.no_log
+            )
         else:
             timings = measure(workloads[name], arguments.ways, arguments.rounds, dtype)
         eager = timings.pop("eager")

@@ -11,11 +11,12 @@ COLUMNS = 4
 
 def draw(speedups: Mapping[str, Mapping[str, float]], title: str, path: Path) -> None:
     """`speedups` is by workload and contender. The names of Braze's start with its own."""
-    rows = -(-len(speedups) // COLUMNS)
+    columns = COLUMNS - (len(speedups) % COLUMNS == 1)
+    rows = -(-len(speedups) // columns)
     figure = Figure(figsize=(11, 0.5 + 1.9 * rows), layout="constrained")
     figure.suptitle(title)
     contenders = list(dict.fromkeys(name for row in speedups.values() for name in row))
-    panels = figure.subplots(rows, COLUMNS, sharey=True, squeeze=False).flatten()
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).flatten()
     for panel in panels[len(speedups) :]:
         panel.set_visible(False)
     for panel, (workload, row) in zip(panels, speedups.items(), strict=False):

@@ -19,6 +19,7 @@ import decoding
 import torch
 from bench import Timing, measure
 from chart import draw
+from programs import PROGRAMS
 from ways import BRAZE_WAYS, PEERS, make_step
 from workloads import OTHER_WORKLOADS, WORKLOADS
 
@@ -91,7 +92,7 @@ def measure_cpp(program: Path, names: Sequence[str], rounds: int) -> dict[str, A
 def compare_programs(names: Sequence[str], chart: Path | None) -> None:
     outcomes = {name: changing.measure(name) for name in names}
     rows = (row for name, of in outcomes.items() for row in changing.rows_of(name, of))
-    print_table("Shapes that change", changing.COLUMNS, rows)
+    print_table("Whole programs", changing.COLUMNS, rows)
     if chart:
         speedups = {
             name: {
@@ -102,7 +103,7 @@ def compare_programs(names: Sequence[str], chart: Path | None) -> None:
             for name, of in outcomes.items()
         }
         threads = torch.get_num_threads()
-        title = f"Programs whose shapes change, from empty caches, relative to eager ({threads} threads)"
+        title = f"Whole programs from empty caches, relative to eager ({threads} threads)"
         draw(speedups, title, chart.with_stem(f"{chart.stem}-changing"))
 
 
@@ -143,7 +144,7 @@ def compare(names: Sequence[str], rounds: int, program: Path, chart: Path | None
 
 
 def main() -> None:
-    known = [*WORKLOADS, *OTHER_WORKLOADS, *changing.PROGRAMS, *decoding.RACES]
+    known = [*WORKLOADS, *OTHER_WORKLOADS, *PROGRAMS, *decoding.RACES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=9)
@@ -180,7 +181,7 @@ def main() -> None:
         names = arguments.workloads or known
         if steady := [name for name in names if name in WORKLOADS or name in OTHER_WORKLOADS]:
             compare(steady, arguments.rounds, arguments.program, arguments.chart)
-        if programs := [name for name in names if name in changing.PROGRAMS]:
+        if programs := [name for name in names if name in PROGRAMS]:
             compare_programs(programs, arguments.chart)
         if races := [name for name in names if name in decoding.RACES]:
             read_rate = arguments.program.with_name("braze-read-rate")

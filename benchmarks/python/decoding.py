@@ -13,7 +13,7 @@ from typing import Any
 
 import gguf
 import torch
-from changing import language_model
+from programs import language_model
 from torch import Tensor, nn
 from torch.nn import functional
 

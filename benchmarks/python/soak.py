@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from changing import sentences
+from programs import sentences
 
 import braze
 

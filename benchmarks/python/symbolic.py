@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torchvision
-from changing import minilm, sentences
+from programs import minilm, sentences
 from timing import latencies
 from torch import Tensor, randint
 from torch.nn import functional

@@ -11,6 +11,8 @@
 
 namespace braze::internal {
 
+bool has_plans(const std::shared_ptr<Function>& function) { return function->replayer.has_plans(); }
+
 void count_unguarded_call(const std::shared_ptr<Function>& function) { function->replayer.count_call(); }
 
 std::span<const HostNumber> values_read() {

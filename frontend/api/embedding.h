@@ -12,6 +12,9 @@ BRAZE_EXPORT std::shared_ptr<Function> create_guarded_function(Mode mode, bool f
 /// Whether this thread is inside a call of the function, or of any if that is null.
 BRAZE_EXPORT bool is_running(const std::shared_ptr<Function>& function);
 
+/// Whether any of its calls could be replayed so far.
+BRAZE_EXPORT bool has_plans(const std::shared_ptr<Function>& function);
+
 /// Counts a call for which the caller has no guards, and so makes no Attempt.
 BRAZE_EXPORT void count_unguarded_call(const std::shared_ptr<Function>& function);
 

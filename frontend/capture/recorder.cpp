@@ -5,6 +5,7 @@
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/gpu_draws.h"
 #include "frontend/capture/site.h"
+#include "frontend/execution/cpu/bernoulli.h"
 #include "frontend/execution/gpu/driver.h"
 
 namespace braze::internal {
@@ -232,7 +233,10 @@ void Recorder::run_now(const Dispatch& call, const char* reason, bool is_fallbac
     if (has_bit(written, position) && tensor.dim() == 0 && tensor.is_cpu()) session_->save_counter(tensor);
   });
   session_->unlocked([&] {
-    if (duties_.listener == nullptr) return call_kernel(call.op.handle, call.keys, call.stack);
+    if (duties_.listener == nullptr) {
+      if (!try_to_draw_mask(call.op.handle, call.stack)) call_kernel(call.op.handle, call.keys, call.stack);
+      return;
+    }
     if (!all_tensors(call.arguments(),
                      [&](const at::Tensor& tensor) { return !foreign_.is_exposed(tensor); }))
       obstruct("it runs " + call.op.name + " on memory that it has a pointer to");

@@ -3,6 +3,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/empty_strided.h>
 
+#include "frontend/execution/cpu/bernoulli.h"
 #include "frontend/support/threads.h"
 
 namespace braze::internal {
@@ -72,7 +73,7 @@ void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> nu
   if (op.device.is_cuda()) on_gpu.reset_device(op.device);
   std::optional<RewoundGenerator> generator;
   if (op.draw) generator.emplace(op.device, op.draw->state_in(numbers));
-  {
+  if (!try_to_draw_mask(op.info->handle, stack)) {
     const ImposedSwitches switches(op.switches);
     op.info->handle.callBoxed(stack);
   }

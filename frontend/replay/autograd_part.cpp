@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/engine.h>
 
 #include "frontend/capture/backward.h"
+#include "frontend/storage/memory.h"
 
 namespace braze::internal {
 namespace {
@@ -21,6 +22,18 @@ const char* problem_of(autograd::Node& node) {
                         type.starts_with("torch::autograd::Copy") ||
                         type.starts_with("torch::autograd::CppNode<braze::");
   return is_known ? nullptr : "it uses an autograd Function, whose backward pass has host code too";
+}
+
+/// In place where the engine would be, so that both give one record.
+void accumulate(at::Tensor& sum, at::Tensor gradient) {
+  if (!sum.defined()) {
+    sum = std::move(gradient);
+  } else if (!c10::GradMode::is_enabled() && is_plain(sum) && sum.is_non_overlapping_and_dense() &&
+             sum.use_count() == 1 && sum.unsafeGetTensorImpl()->unsafe_storage().use_count() == 1) {
+    sum += gradient;
+  } else {
+    sum = sum + gradient;
+  }
 }
 
 }  // namespace
@@ -85,8 +98,7 @@ autograd::variable_list AutogradPart::run(const at::Tensor& gradient) const {
       const Edge& edge = node.next_edge(output);
       --waiting[edge.function.get()];
       if (!edge.is_valid() || !gradients[output].defined()) continue;
-      at::Tensor& sum = sums[edge];
-      sum = sum.defined() ? sum + gradients[output] : gradients[output];
+      accumulate(sums[edge], std::move(gradients[output]));
     }
   }
   autograd::variable_list gradients;

@@ -67,8 +67,13 @@ std::string observe_history(Observation& call, size_t result, const at::Tensor& 
     if (cell.origin != Cell::Origin::Input) continue;
     if (cell.written || cell.input >= given.tensors.size()) return kUnusual;
     if (cell.input == 0) continue;
-    used[cell.input - 1] = history.cells[cell.input - 1];
-    call.cells[*history.cells[cell.input - 1]].is_output = true;
+    const size_t number = history.cells[cell.input - 1].value_or(0);
+    used[cell.input - 1] = number;
+    Cell& saved = call.cells[number];
+    // Nothing would notice a change of it in place.
+    if (saved.is_output && saved.origin != Cell::Origin::Input && number != call.outputs[result].place.cell)
+      return "its backward pass needs another of its results";
+    saved.is_output = true;
   }
   history.cells = std::move(used);
   history.backward = std::make_shared<const Observation>(std::move(backward));

@@ -137,6 +137,12 @@ struct NumberSite {
   size_t cell = 0;  ///< If it is a tensor.
   /// Generated code takes it up to this size.
   double limit = HUGE_VAL;
+
+  /// Otherwise a record would have it as a constant.
+  bool is_variable_at(double value) const {
+    return use.is_tensor ||
+           (std::abs(value) <= limit && (use.type != c10::kLong || (value != 0 && value != 1)));
+  }
 };
 
 /// A result or a gradient that the call leaves behind.

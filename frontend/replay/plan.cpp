@@ -141,9 +141,7 @@ Plan::Forecast Plan::check(const Observation& call) const {
   bool is_usual = true;
   run.bind([&](size_t use, double value) {
     numbers[use] = number_for(own.sites[use].use, value);
-    // A record takes these as constants.
-    const bool is_folded = own.sites[use].use.type == c10::kLong && (value == 0 || value == 1);
-    is_usual = is_usual && !is_folded && std::abs(value) <= own.sites[use].limit;
+    is_usual = is_usual && own.sites[use].is_variable_at(value);
   });
   // Another thread may have changed an input meanwhile.
   if (!is_usual || !same_numbers(run.numbers_of(own.tape.finals), call.finals)) return Forecast::OtherPath;

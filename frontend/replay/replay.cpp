@@ -156,7 +156,7 @@ void Replay::bind_numbers() {
     numbers_[use] = number_for(site.use, value);
     if (site.use.is_tensor) {
       std::memcpy(data_of(memory_[site.cell].storage), &numbers_[use], c10::elementSize(site.use.type));
-    } else if (!(std::abs(value) <= site.limit)) {
+    } else if (!site.is_variable_at(value)) {
       has_unusual_number_ = true;
     }
   });

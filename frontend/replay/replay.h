@@ -76,7 +76,7 @@ class Replay {
   bool is_on_path_ = true;
   bool is_committed_ = false;
   bool has_run_a_program_ = false;
-  /// Whether a number is too large for its op's type, so that LibTorch has to judge it.
+  /// Whether a number is one that generated code does not take, such as one too large for its op's type.
   bool has_unusual_number_ = false;
 };
 

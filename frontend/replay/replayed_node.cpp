@@ -47,7 +47,7 @@ void run_in_own_pass(c10::function_ref<void()> body) {
   });
   state.set_multithreading_enabled(false);
   autograd::Engine::get_default_engine().execute({{root, 0}}, {nothing}, /*keep_graph=*/true,
-                                                 c10::GradMode::is_enabled(), /*accumulate_grad=*/false);
+                                                 /*create_graph=*/false, /*accumulate_grad=*/true);
 }
 
 }  // namespace
@@ -147,7 +147,10 @@ autograd::variable_list ReplayedNode::recompute(const Saved& saved, const at::Te
   TORCH_CHECK(part.sources() == plan_->history().sources,
               "Braze: a replayed call has another history when it runs again.");
   autograd::variable_list gradients;
-  run_in_own_pass([&] { gradients = part.run(gradient); });
+  run_in_own_pass([&, builds_graph = c10::GradMode::is_enabled()] {
+    const c10::AutoGradMode mode(builds_graph);
+    gradients = part.run(gradient);
+  });
   return gradients;
 }
 

@@ -11,6 +11,7 @@ from ._runner import Runners
 # Lightning runs training_step, the backward pass and the optimizer inside optimizer_step.
 STEPS = ("optimizer_step", "training_step", "validation_step", "test_step", "predict_step")
 
+_STEPS_OF_TRIAL = 24
 _MAX_ELEMENTS_OF_SMALL_MODEL = 1 << 19
 """Up to here, the host code costs more than fusing the update with the backward pass gains."""
 
@@ -27,14 +28,15 @@ class Steps:
     """The steps log, count batches and call back, so their host code as a whole always runs.
 
     For a small model, the modes that skip host code compile `training_step` and the optimizer apart, and
-    skip each whose guards allow it.
+    skip each whose guards allow it. They do not if `training_step` logs, or proves to have other effects.
     """
 
     def __init__(self, module: nn.Module, runners: Runners) -> None:
         self._module = module
         self._runners = runners
-        self._is_small: bool | None = None
+        self._suits_apart: bool | None = None
         self._is_apart = False
+        self._steps_apart = 0
 
     def call(
         self, name: str, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -51,17 +53,22 @@ class Steps:
         finally:
             self._is_apart = False
             restore()
+            self._steps_apart += 1
+            if self._steps_apart == _STEPS_OF_TRIAL and not runners["training_step"].function.has_plans():
+                self._suits_apart = False
 
     def _goes_apart(self, optimizer: Any) -> bool:
-        if self._is_small is None:
+        if self._suits_apart is None:
+            code = getattr(self._module.training_step, "__code__", None)
             options, parameters = self._runners.main.options, list(self._module.parameters())
-            self._is_small = (
+            self._suits_apart = (
                 options.mode != "default"
                 and not options.fullgraph
+                and not {"log", "log_dict"} & set(getattr(code, "co_names", ()))
                 and not any(map(nn.parameter.is_lazy, parameters))
                 and sum(parameter.numel() for parameter in parameters) <= _MAX_ELEMENTS_OF_SMALL_MODEL
             )
-        return self._is_small and takes_closure_first(optimizer)
+        return self._suits_apart and takes_closure_first(optimizer)
 
 
 def _inner(optimizer: Any) -> Any:

@@ -77,8 +77,11 @@ class _CompiledMethod:
         def compiled(*args: Any, **kwargs: Any) -> Any:
             return state.call(self._name, method, args, kwargs)
 
-        functools.update_wrapper(compiled, method, updated=())
-        vars(compiled).update(__self__=module, _braze_method=(compiled.__code__, method))
+        # functools.update_wrapper takes longer than a small replay.
+        compiled.__name__ = compiled.__qualname__ = self._name
+        compiled.__doc__, compiled.__module__ = method.__doc__, self._base.__module__
+        compiled.__annotations__ = getattr(method, "__annotations__", {})
+        vars(compiled).update(__wrapped__=method, __self__=module, _braze_method=(compiled.__code__, method))
         return compiled
 
     def __set__(self, module: "CompiledModule", method: Any) -> None:
@@ -123,6 +126,12 @@ class CompiledModule:
         return super().__getattr__(name)  # type: ignore[misc]
 
     def __setattr__(self, name: str, value: Any) -> None:
+        attributes, base = self.__dict__, type(self._braze.original)
+        # Lightning sets the name of the running hook some forty times in each step.
+        is_label = (value is None or type(value) is str) and name in attributes
+        if is_label and base.__setattr__ is nn.Module.__setattr__ and not hasattr(base, name):
+            attributes[name] = value
+            return
         _follow_class(self)
         super().__setattr__(name, value)
 

@@ -1,6 +1,7 @@
 """torchvision's common transforms, for a whole batch with parameters for each picture."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ class Pipeline:
                 self._stages.append(_Stage(blur, [lambda: torch.empty(1).uniform_(*transform.sigma)]))
             case "Pad":
                 self._pad(transform, _sides(transform.padding))
-            case "CenterCrop" if all(map(int.__le__, transform.size, self._size)):
+            case "CenterCrop" if all(map(operator.le, transform.size, self._size)):
                 height, width = transform.size
                 top, left = (
                     round((whole - part) / 2) for whole, part in zip(self._size, transform.size, strict=True)
@@ -124,7 +125,7 @@ def _settings(transform: Any) -> list[object]:
 
 def _sides(padding: int | Sequence[int]) -> list[int]:
     """Left, top, right and bottom."""
-    given = [padding] if isinstance(padding, int) else list(padding)
+    given = list(padding) if isinstance(padding, Sequence) else [padding]
     return given * (4 // len(given))
 
 

@@ -95,4 +95,6 @@ class Runners:
 
     def explain(self) -> str:
         others = [f"\n{name}:\n{runner.function.explain()}" for name, runner in tuple(self._others.items())]
+        if others and not self.main.function.stats()["calls"]:
+            return "".join(others).lstrip()
         return "".join([self.main.function.explain(), *others])

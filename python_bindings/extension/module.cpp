@@ -77,6 +77,7 @@ PYBIND11_MODULE(_C, module) {
                           const std::string& note) { internal::add_note(function.shared, note); })
       .def("note_refusal", [](const Function& function,
                               const std::string& why) { internal::note_refusal(function.shared, why); })
+      .def("has_plans", [](const Function& function) { return internal::has_plans(function.shared); })
       .def("is_running", [](const Function& function) { return internal::is_running(function.shared); })
       .def("wait", wrap_pybind_function([](const Function& function) { internal::wait(function.shared); }))
       .def("stats", stats)

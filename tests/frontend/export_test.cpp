@@ -35,8 +35,9 @@ void expect_training_follows_eager(const Options& options, int steps_before) {
   Optimizer optimizer(model->parameters(), options);
   auto step = step_of(model, optimizer);
   for (int i = 0; i < steps_before; ++i) std::apply(step, batch());
+  const size_t states = optimizer.state().size();
   export_library(step, batch(), file / "step.so", {.watch = {model, optimizer}});
-  EXPECT_EQ(optimizer.state().empty(), steps_before == 0);
+  EXPECT_EQ(optimizer.state().size(), states);
 
   const Library library = load(file / "step.so");
   for (const double rate : {0.02, 0.01, 0.03}) {

@@ -90,9 +90,17 @@ def test_race_with_llama_cpp(tmp_path):
     assert re.search(r"`decode-bf16`( \| [\d.]+){3} \| 20.0 \| [\d.]+ \| \d+% of \d+ GB/s", output)
 
 
+@pytest.mark.pretrained
+@pytest.mark.parametrize("options", [(), ("--lora",)])
+def test_trainer(options):
+    output = python(ROOT / "examples/trainer_minilm.py", "--steps=10", *options)
+    assert float(re.search(r"within ([\d.]+) of eager's", output)[1]) < 1e-4
+    assert compiled_calls(output) > 0
+
+
 def test_resnet50_stages():
     output = python(ROOT / "examples/resnet50_stages.py", "--batch=2", "--steps=1")
-    assert len(re.findall(r"\dx +[\d.]+x", output)) == 5
+    assert len(re.findall(r"\dx +[\d.]+x", output)) == 6
 
 
 @pytest.mark.parametrize("options", [[], ["--lightning=6"]])

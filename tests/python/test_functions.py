@@ -379,3 +379,14 @@ def test_a_source_file_whose_name_is_no_utf8(mode):
     exec(compile("def f(x):\n    return x / x.abs().max().item()", "caf\udce9.py", "exec"), scope)
     compiled = lockstep(lambda: (scope["f"], lambda f, call: f(torch.randn(4))), mode)
     assert "(caf\\udce9.py:2)" in braze.explain(compiled)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.bool, torch.uint8])
+@pytest.mark.parametrize("chance", [0.0, 0.1, 1.0])
+def test_masks_have_eager_s_numbers(dtype, chance, mode):
+    def function(x):
+        shapes = [(311,), (312,), (5, 7, 9, 11)]
+        masks = [torch.empty(shape, dtype=dtype).transpose(0, -1).bernoulli_(chance) for shape in shapes]
+        return masks, x + torch.rand(3), torch.zeros(400, 2, dtype=dtype)[:, 0].bernoulli_(chance)
+
+    lockstep(lambda: (function, lambda f, call: (f(torch.ones(3)), torch.randn(2))), mode, calls=7)

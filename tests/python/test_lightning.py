@@ -96,7 +96,34 @@ def test_all_steps_match_eager(module_options, options, mode, tmp_path):
     assert_same(got, run(model(**module_options))[0])
     assert all(later >= earlier + 8 for earlier, later in zip([30, *counts], counts, strict=False))
     assert braze.stats(fast)["graph_breaks"] == 0, braze.explain(fast)
-    assert (skipped_calls(fast) > 0) == (mode != "default" and not module_options)
+    assert skipped_calls(fast) == 0
+
+
+class Quiet(Classifier):
+    def training_step(self, batch, batch_idx):
+        return F.cross_entropy(self(batch[0]), batch[1])
+
+
+class Collecting(Classifier):
+    def training_step(self, batch, batch_idx):
+        self.__dict__.setdefault("indices", []).append(batch_idx)
+        return F.cross_entropy(self(batch[0]), batch[1])
+
+
+@pytest.mark.parametrize("options", [{}, {"accumulate_grad_batches": 2, "gradient_clip_val": 0.5}])
+@pytest.mark.parametrize("kind", [Quiet, Collecting])
+def test_a_small_model_skips_what_it_can(kind, options, tmp_path):
+    def run(compile):
+        torch.manual_seed(0)
+        module = compile(kind())
+        trainer(tmp_path, max_epochs=5, **options).fit(module, data())
+        return module, [dict(module.state_dict()), getattr(module, "indices", None)]
+
+    fast, got = run(lambda module: braze.compile(module, mode="reduce-overhead"))
+    assert_same(got, run(lambda module: module)[1])
+    sections = {text.partition(":")[0]: text for text in braze.explain(fast).split("\n\n")}
+    assert "skipped the host code" in sections["optimizer"]
+    assert ("skipped the host code" in sections["training_step"]) == (kind is Quiet)
 
 
 def test_a_training_step_is_one_graph_whatever_its_index(tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 
 import pytest
 import torch
@@ -61,9 +62,10 @@ def test_nothing_stays_eager(call, parts, mode):
         return model, drive
 
     fast = lockstep(make, mode, calls=8)
-    sections = braze.explain(fast).split("\n\n")[1:]
-    assert [section.partition(":")[0] for section in sections] == parts
-    assert all(" 0 ran compiled" not in section for section in sections)
+    sections = re.findall(
+        r"^(\w+):\n\d+ calls, [1-9]\d* of them ran compiled", braze.explain(fast), re.MULTILINE
+    )
+    assert sections == parts, braze.explain(fast)
 
 
 def test_the_original_stays_eager_and_unchanged():

@@ -301,8 +301,8 @@ def test_distributions_check_their_arguments_and_sample():
     policy = nn.Linear(4, 3).requires_grad_(False)
 
     def act(x):
-        choice = torch.distributions.Categorical(logits=policy(x))
-        noise = torch.distributions.Normal(x, x.exp())
+        choice = torch.distributions.Categorical(logits=policy(x), validate_args=True)
+        noise = torch.distributions.Normal(x, x.exp(), validate_args=True)
         action = choice.sample()
         return action, choice.log_prob(action) + noise.log_prob(x * 2).sum(1)
 
