@@ -44,6 +44,10 @@ class Watch:
         """Derivations since guards were last proved."""
         self._knows_cause = False
         """Whether explain has been told why the last derivation came to nothing."""
+        self._obstacle_of_path = (
+            "it makes a new class, or runs new code, in each call. Make that once, outside"
+        )
+        """Why guards have not come to cover the paths that calls take."""
         self._last_summary: dict[str, str] | None = None
         self._writers = Writers(self._refuse)
         self._loose: set[Site] = set()
@@ -201,9 +205,13 @@ class Watch:
     def _widen(self, variant: Variant, trace: Trace, call: Arguments, flat: Flat) -> None:
         """Other shapes or arguments have led the code along another path."""
         if self._misfires > _MAX_MISFIRES_OF_A_PATH:
-            raise Obstacle("it makes a new class, or runs new code, in each call. Make that once, outside")
+            raise Obstacle(self._obstacle_of_path)
         self._count_derivation()
-        self._derive(trace, call, flat)
+        try:
+            self._derive(trace, call, flat)
+        except Obstacle as obstacle:
+            self._obstacle_of_path = str(obstacle)
+            raise
         self.variants = self._others(variant)
 
     def _note_change(self) -> None:

@@ -153,7 +153,11 @@ class Doubling(torch.autograd.Function):
 
 @pytest.mark.parametrize(
     ("function", "reason"),
-    [(Doubling.apply, "autograd Function"), (lambda y: (y, y * 2), "several of"), (lambda y: (m := y > 0.5, y * m), "another of its results")],
+    [
+        (Doubling.apply, "autograd Function"),
+        (lambda y: (y, y * 2), "several of"),
+        (lambda y: (m := y > 0.5, y * m), "another of its results"),
+    ],
 )
 def test_what_keeps_its_own_history(function, reason):
     model = mlp()

@@ -129,7 +129,10 @@ def test_a_backward_pass_outside_the_call_is_compiled_on_the_gpus_thread(name, m
 
         return model, drive
 
-    assert braze.stats(wholly_compiled(make, mode))["graphs"] == 2
+    compiled = wholly_compiled(make, mode)
+    # A replayed backward pass may come again, so it copies what cuDNN's batch norm would use up.
+    graphs = 3 if name == "resnet" and mode != "default" else 2
+    assert braze.stats(compiled)["graphs"] == graphs, braze.explain(compiled)
 
 
 def test_a_model_on_both_devices(mode):
