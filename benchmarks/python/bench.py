@@ -97,13 +97,15 @@ def measure_lightning(
             self.model = workload.model()
 
         def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
-            loss = workload.loss(self.model(batch[0]), batch[1])
-            if logs:
-                self.log("loss", loss, on_epoch=True)
-            return loss
+            return workload.loss(self.model(batch[0]), batch[1])
 
         def configure_optimizers(self) -> Any:
             return workload.optimizer and workload.optimizer(self.parameters())
+
+    class Logging(Module):
+        def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
+            self.log("loss", loss := super().training_step(batch, batch_idx), on_epoch=True)
+            return loss
 
     def fit(module: Module) -> float:
         precision: Any = {torch.float32: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}[
@@ -119,7 +121,8 @@ def measure_lightning(
         return (time.perf_counter() - start) / steps
 
     modes: Any = ("default", "reduce-overhead")
-    turns = [(fit(Module()), *(fit(braze.compile(Module(), mode)) for mode in modes)) for _ in range(rounds)]
+    make = Logging if logs else Module
+    turns = [(fit(make()), *(fit(braze.compile(make(), mode)) for mode in modes)) for _ in range(rounds)]
     return {way: Timing(seconds=[turn[i] for turn in turns]) for i, way in enumerate(("eager", *modes))}
 
 
