@@ -80,7 +80,7 @@ def main() -> None:
         ]
     )
     pictures = fashion_mnist.Pictures(arguments.batch * (WARM_UP + arguments.steps), augment)
-    loader = DataLoader(pictures, arguments.batch, shuffle=True)
+    loader: DataLoader[Any] = DataLoader(pictures, arguments.batch, shuffle=True)
 
     best = Setup()
     eager = best_seconds = seconds_per_step(best, loader)

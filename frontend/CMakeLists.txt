@@ -7,7 +7,7 @@ add_library(braze_frontend OBJECT
   capture/steadiness.cpp capture/substitutes.cpp capture/variety.cpp
   execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
-  execution/cpu/bernoulli.cpp execution/cpu/cpu_executable.cpp execution/cpu/head_start.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
+  execution/bernoulli.cpp execution/cpu/cpu_executable.cpp execution/head_start.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
   execution/cpu/prepared_weights.cpp execution/cpu/rehearsal.cpp
   export/blocks.cpp export/capture.cpp export/examples.cpp export/export.cpp export/holdings.cpp export/library.cpp
   export/output_file.cpp export/package.cpp export/probe.cpp export/sandbox.cpp export/tape_in_graph.cpp export/trace.cpp

@@ -1,7 +1,7 @@
 #include "frontend/capture/forerunner.h"
 
-#include "frontend/execution/cpu/head_start.h"
 #include "frontend/execution/executable.h"
+#include "frontend/execution/head_start.h"
 
 namespace braze::internal {
 

@@ -5,7 +5,7 @@
 #include "frontend/capture/dispatch.h"
 #include "frontend/capture/gpu_draws.h"
 #include "frontend/capture/site.h"
-#include "frontend/execution/cpu/bernoulli.h"
+#include "frontend/execution/bernoulli.h"
 #include "frontend/execution/gpu/driver.h"
 
 namespace braze::internal {

@@ -1,6 +1,6 @@
 #include "frontend/execution/executable.h"
 
-#include "frontend/execution/cpu/head_start.h"
+#include "frontend/execution/head_start.h"
 
 namespace braze::internal {
 

@@ -3,7 +3,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/empty_strided.h>
 
-#include "frontend/execution/cpu/bernoulli.h"
+#include "frontend/execution/bernoulli.h"
 #include "frontend/support/threads.h"
 
 namespace braze::internal {

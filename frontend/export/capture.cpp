@@ -5,6 +5,8 @@
 namespace braze::internal {
 namespace {
 
+constexpr const char* kOtherOps =
+    "the ops differ from call to call. Export a function that always does the same.";
 constexpr const char* kOtherTensor =
     "the function uses a tensor that is no argument, and is another in each call. Pass it as an argument, or "
     "update it in place.";
@@ -63,7 +65,7 @@ Capture::Capture(const Subject& original)
   if (!trace.obstacles.empty()) return;
   require(
       first.obstacles.empty() && first.signatures == trace.signatures && first.tape.has_path_of(trace.tape),
-      "the ops differ from call to call. Export a function that always does the same.");
+      kOtherOps);
   find_formulas();
   require_same_calls();
   examples.require_no_use_of_gaps(trace);
@@ -86,6 +88,13 @@ void Capture::find_formulas() {
     }
   }
   require(!formulas.unexplained, kOtherTensor);
+  require(first.reads.size() == trace.reads.size(), kOtherOps);
+  for (size_t number = 0; number < trace.reads.size(); ++number) {
+    require(trace.slot_of(trace.reads[number]) >= 0 ||
+                same_bits(first.values_read()[number].value, trace.values_read()[number].value),
+            "the host code puts a rate or a count into a tensor, and reads that again. Compute with the "
+            "number itself.");
+  }
   std::erase_if(formulas.checks,
                 [&](const Formulas::Check& check) { return trace.tape.is_model && !check.other; });
   for (const Tape::Pin& pin : trace.tape.pins()) {

@@ -26,11 +26,11 @@ TapeInGraph::TapeInGraph(const Capture& capture, GraphMemory& memory, InputValue
 }
 
 Value TapeInGraph::read(const Trace::Read& read) {
-  const int32_t slot = trace_.slots.find(read.storage._unsafe_get_target());
+  const int32_t slot = trace_.slot_of(read);
   const int64_t offset = slot >= 0 ? read.offset - trace_.slots[slot].origin : 0;
   const ir::Interval extent = slot >= 0 ? memory_.lowering().slots[slot].extent : ir::Interval();
   // No op uses it, so it never changes.
-  if (!read.varies || slot < 0 || offset < extent.low.hint() || offset > extent.high.hint())
+  if (slot < 0 || offset < extent.low.hint() || offset > extent.high.hint())
     return memory_.graph().constant(Element::F64, trace_.values_read()[reads_.size()].value);
   return cast(memory_.read({slot, trace_.slots[slot].dtype, {}, {offset, {}}}), Element::F64);
 }

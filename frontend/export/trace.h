@@ -45,6 +45,10 @@ class Trace final : public Listener {
   Sample sample() const;
 
   c10::StorageImpl* storage_in(size_t slot) const { return slots[slot].storage._unsafe_get_target(); }
+  /// Negative if the value is a constant to the record.
+  int32_t slot_of(const Read& read) const {
+    return read.varies ? slots.find(read.storage._unsafe_get_target()) : -1;
+  }
   bool is_uninitialised(size_t slot) const { return allocated_.contains(storage_in(slot)); }
 
   Record record;

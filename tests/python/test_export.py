@@ -182,6 +182,18 @@ def test_every_optimizer(exported, name):
     assert_close(library.state_dict(), want, rtol=1e-6, atol=1e-10)
 
 
+def test_a_rate_that_passes_through_a_tensor_is_not_frozen(exported):
+    model = cnn()
+    optimizer = optim.SGD(model.parameters())
+    inner = step_of(model, optimizer)
+
+    def step(x, y):
+        return inner(x * torch.tensor(optimizer.param_groups[0]["lr"]).item(), y)
+
+    with pytest.raises(RuntimeError, match=r"Pass it as a tensor|Compute with the number itself"):
+        exported(step, batch())
+
+
 def test_a_branch_of_an_optimizer_is_checked(exported):
     model = cnn()
     step = step_of(model, optim.RAdam(model.parameters()))

@@ -1,11 +1,11 @@
 #include "frontend/execution/cpu/cpu_executable.h"
 
 #include "codegen/formulas.h"
-#include "frontend/execution/cpu/head_start.h"
 #include "frontend/execution/cpu/loop.h"
 #include "frontend/execution/cpu/output_pool.h"
 #include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/execution/cpu/rehearsal.h"
+#include "frontend/execution/head_start.h"
 #include "frontend/execution/step_timer.h"
 #include "frontend/lowering/amx.h"
 #include "frontend/record/scan.h"

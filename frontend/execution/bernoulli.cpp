@@ -1,6 +1,6 @@
 // LibTorch takes two words of its Mersenne twister for each element, through a call. That is a tenth of a
 // small transformer's training step.
-#include "frontend/execution/cpu/bernoulli.h"
+#include "frontend/execution/bernoulli.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>

@@ -1,4 +1,4 @@
-#include "frontend/execution/cpu/head_start.h"
+#include "frontend/execution/head_start.h"
 
 #include "frontend/storage/memory.h"
 #include "frontend/support/threads.h"
