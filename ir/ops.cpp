@@ -325,10 +325,14 @@ LogicalResult MapOp::verify() {
   return verify_order(*this);
 }
 
-static mlir::Type sum_type(mlir::MLIRContext* context, Terms terms) {
+namespace {
+
+mlir::Type sum_type(mlir::MLIRContext* context, Terms terms) {
   mlir::Builder builder(context);
   return terms == Terms::BF16_Pairs ? mlir::Type(builder.getF32Type()) : builder.getI32Type();
 }
+
+}  // namespace
 
 LogicalResult ReduceOp::verify() {
   int64_t previous = -1;

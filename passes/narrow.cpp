@@ -36,8 +36,9 @@ bool is_decoded_within(Value value, int& budget) {
   value = behind_strided_views(value);
   if (llvm::isa_and_present<ReadOp, ConstantOp, IotaOp>(value.getDefiningOp())) return true;
   MapOp map = as_cheap_map(value);
-  return map && --budget >= 0 &&
-         llvm::all_of(map.getInputs(), [&](Value input) { return is_decoded_within(input, budget); });
+  if (!map || budget == 0) return false;
+  --budget;
+  return llvm::all_of(map.getInputs(), [&](Value input) { return is_decoded_within(input, budget); });
 }
 
 bool is_kept_anyway(Value value) {
@@ -112,8 +113,9 @@ Value unfold(mlir::OpBuilder& builder, Value value, const Shape& loops, const In
       return unfold(builder, write.getValue(), loops, *place);
   }
   MapOp map = as_cheap_map(value);
-  if (!map || !(widens(map.getKind()) || Narrow::behind(map) || (is_decoded(map) && !is_kept_anyway(map))))
-    return create_view(builder, value, loops, position);
+  const bool unfolds =
+      map && (widens(map.getKind()) || Narrow::behind(map) || (is_decoded(map) && !is_kept_anyway(map)));
+  if (!unfolds) return create_view(builder, value, loops, position);
   const auto inputs = llvm::map_to_vector(
       map.getInputs(), [&](Value input) { return unfold(builder, input, loops, position); });
   return without_exact_rounding(MapOp::create(builder, value.getLoc(), type, map.getKind(), inputs, nullptr));

@@ -151,8 +151,8 @@ class Candidate {
       return is_large && rows_ <= (bytes_of(element_of(weight)) < bytes_of(element_of(op_)) ? kFewRows : 1);
     // The keys and values of a decoder's attention lie in memory, however few they are yet.
     if (rows_ <= kFewRows) return is_large || (buffer && rank_of(op_) > 2);
-    return is_large && buffer && !buffer.getDefiningOp() && !op_.getTriangle() && rank_of(op_) == 2 &&
-           (lane == column_ || terms_ >= kLongSum);
+    return is_large && buffer && buffer.getDefiningOp() == nullptr && !op_.getTriangle() &&
+           rank_of(op_) == 2 && (lane == column_ || terms_ >= kLongSum);
   }
 
   int64_t most_rows(Value rhs, TermsAttr terms) {

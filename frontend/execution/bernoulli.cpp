@@ -102,8 +102,9 @@ bool try_to_draw_mask(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   if (op != kBernoulli || !stack.back().isNone()) return false;
   const at::Tensor& mask = stack.end()[-3].toTensor();
   const double chance = stack.end()[-2].toDouble();
+  const bool is_a_chance = chance >= 0 && chance <= 1;
   if (!is_plain_on_cpu(mask) || !mask.is_non_overlapping_and_dense() || mask.numel() < kFewElements ||
-      !(chance >= 0 && chance <= 1))
+      !is_a_chance)
     return false;
   static const bool kAgrees = has_numbers_of_libtorch();
   const auto fill = [&]<typename Element>(Element /*type*/) {

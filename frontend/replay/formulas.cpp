@@ -19,6 +19,25 @@ bool is_bindable(const NumberUse& use, const Tape::Step& step) {
          (use.type == c10::kLong && step.number.is_integer);
 }
 
+/// Those that have not changed get a check instead.
+std::vector<Group> group_sinks(const Tape& tape, std::span<const Sample> samples, Formulas& formulas) {
+  const auto always = [&](const auto& holds) { return std::ranges::all_of(samples, holds); };
+  std::vector<Tape::Id> sinks = tape.sinks();
+  std::ranges::stable_sort(sinks, {}, [&](Tape::Id sink) { return tape.steps()[sink].reads_before; });
+  std::vector<Group> groups;
+  for (const Tape::Id sink : sinks) {
+    if (always([&](const Sample& s) { return same_bits(s.steps[sink], tape.value(sink)); })) {
+      formulas.checks.push_back({sink});
+      continue;
+    }
+    const auto group = std::ranges::find_if(groups, [&](const Group& g) {
+      return always([&](const Sample& s) { return same_bits(s.steps[sink], s.steps[g.sinks.front()]); });
+    });
+    (group != groups.end() ? *group : groups.emplace_back()).sinks.push_back(sink);
+  }
+  return groups;
+}
+
 }  // namespace
 
 std::vector<double> values_of(const Tape& tape) {
@@ -41,20 +60,7 @@ Formulas find_formulas(const Tape& tape, std::span<const NumberUse> uses, std::s
                        double tolerance) {
   const auto always = [&](const auto& holds) { return std::ranges::all_of(samples, holds); };
   Formulas formulas;
-  std::vector<Tape::Id> sinks = tape.sinks();
-  std::ranges::stable_sort(sinks, {}, [&](Tape::Id sink) { return tape.steps()[sink].reads_before; });
-  std::vector<Group> groups;
-  for (const Tape::Id sink : sinks) {
-    if (always([&](const Sample& s) { return same_bits(s.steps[sink], tape.value(sink)); })) {
-      formulas.checks.push_back({sink});
-      continue;
-    }
-    const auto group = std::ranges::find_if(groups, [&](const Group& g) {
-      return always([&](const Sample& s) { return same_bits(s.steps[sink], s.steps[g.sinks.front()]); });
-    });
-    (group != groups.end() ? *group : groups.emplace_back()).sinks.push_back(sink);
-  }
-
+  std::vector<Group> groups = group_sinks(tape, samples, formulas);
   for (size_t number = 0; number < uses.size(); ++number) {
     const NumberUse& use = uses[number];
     const bool is_constant =

@@ -39,7 +39,7 @@ std::shared_ptr<Plan> Plan::make(const Observation& earlier, std::shared_ptr<con
   samples.push_back(sample_of(*later));
   Formulas formulas = find_formulas(later->tape, uses_of(earlier, *later), samples);
   if (!formulas.fit()) return nullptr;
-  const auto plan =
+  auto plan =
       std::make_shared<Plan>(earlier, std::move(later), previous, std::move(samples), std::move(formulas));
   if (!earlier.history) return plan;
   const std::shared_ptr<Plan> backward = make(*earlier.history->backward, plan->history().backward, nullptr);

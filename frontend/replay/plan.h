@@ -27,8 +27,8 @@ class Plan {
   /// Null unless a result has a backward pass to come.
   const std::shared_ptr<const Plan>& backward() const { return backward_; }
   const History& history() const {
-    return *observation_->history;
-  }  // NOLINT(bugprone-unchecked-optional-access)
+    return *observation_->history;  // NOLINT(bugprone-unchecked-optional-access)
+  }
 
  private:
   friend class Replay;

@@ -33,10 +33,13 @@ bool is_ordinary(const at::Tensor& gradient) {
 void run_in_own_pass(c10::function_ref<void()> body) {
   struct Root final : autograd::Node {
     explicit Root(c10::function_ref<void()> body) : body(body) {}
-    autograd::variable_list apply(autograd::variable_list&& /*gradients*/) override {
-      return body(), autograd::variable_list();
-    }
     c10::function_ref<void()> body;
+
+   protected:
+    autograd::variable_list apply(autograd::variable_list&& /*gradients*/) override {
+      body();
+      return {};
+    }
   };
   const at::Tensor nothing = at::empty_strided({}, {}, c10::TensorOptions(c10::kCPU));
   const auto root = make_node<Root>(body);
@@ -77,7 +80,7 @@ void ReplayedNode::release_variables() {
   saved.swap(saved_);
 }
 
-void ReplayedNode::require_unchanged(const Saved& saved, size_t input) const {
+void ReplayedNode::require_unchanged(const Saved& saved, size_t input) {
   const at::Tensor& tensor = saved.inputs.tensors[input];
   TORCH_CHECK(!tensor.defined() || saved.versions[input] == version_of(*tensor.unsafeGetTensorImpl()),
               kChangedInPlace, "a tensor of shape ", tensor.sizes(), " that a compiled call has used.");

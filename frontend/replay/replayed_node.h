@@ -35,9 +35,11 @@ class ReplayedNode final : public torch::autograd::Node {
   std::string name() const override { return "BrazeReplayBackward"; }
   void release_variables() override;
 
- private:
+ protected:
   torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override;
-  void require_unchanged(const Saved& saved, size_t input) const;
+
+ private:
+  static void require_unchanged(const Saved& saved, size_t input);
   std::optional<torch::autograd::variable_list> replay(const Saved& saved, const at::Tensor& gradient) const;
   /// For what only the true history can do, such as a second derivative.
   torch::autograd::variable_list recompute(const Saved& saved, const at::Tensor& gradient) const;

@@ -104,9 +104,9 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat,
   // Visiting may run Python code, and so comes afterwards.
   const auto forget = c10::make_scope_exit([&] { compared_.reset(); });
   trusts_versions_ = false;
-  compared_.emplace();
+  std::vector<py::object>& compared = compared_.emplace();
   const bool pass = hold(roots, flat);
-  const std::vector<py::object> values = std::move(*compared_);
+  const std::vector<py::object> values = std::move(compared);
   compared_.reset();
   for (const py::object& value : values) visit(value.ptr());
   return pass;
@@ -119,9 +119,9 @@ std::vector<Guards::Failure> Guards::changed_numbers(std::span<PyObject* const> 
     replaced_lists_.clear();
   });
   trusts_versions_ = false;
-  excused_.emplace();
+  const std::vector<Failure>& excused = excused_.emplace();
   internal::Flat flat;
-  return hold(roots, flat) ? *excused_ : std::vector<Failure>();
+  return hold(roots, flat) ? excused : std::vector<Failure>();
 }
 
 std::vector<NumberSite> Guards::sites() const {
