@@ -65,10 +65,12 @@ void Numbers::follow(std::vector<NumberSite> sites, const std::vector<std::strin
     py::list inputs;
     for (const py::handle number :
          site.holds_several() ? py::tuple(site.value) : py::tuple(py::make_tuple(site.value))) {
-      const bool is_input = find(number.ptr()).has_value();
+      const std::optional<Tape::Id> twin = find(number.ptr());
       const py::object input =
-          site.holder && !is_input ? fresh_copy(number) : py::reinterpret_borrow<py::object>(number);
+          site.holder && !twin ? fresh_copy(number) : py::reinterpret_borrow<py::object>(number);
       add_input(input, names.at(sites_.size()));
+      // Two sites share a list now, and may not later.
+      if (twin) guard(Operation::Equal, *twin, step_of(input.ptr()));
       inputs.append(input);
     }
     if (PyList_CheckExact(site.value.ptr())) {

@@ -234,6 +234,20 @@ def test_a_number_that_is_stored_only_now_and_then_with_another_value():
     assert skipped_calls(lockstep(make, "reduce-overhead", calls=70)) >= 45
 
 
+def test_lists_that_are_one_for_a_while():
+    def make():
+        state = types.SimpleNamespace()
+
+        def drive(function, call):
+            state.first = [call + 0.5]
+            state.second = state.first if call < 12 else [-2.5 * call]
+            return function(torch.ones(3)), vars(state)
+
+        return (lambda x: x * state.first[0] + state.second[0]), drive
+
+    assert skipped_calls(lockstep(make, "reduce-overhead", calls=24)) >= 10
+
+
 def test_threads_lose_no_count():
     model, state = nn.Linear(64, 64).requires_grad_(False), types.SimpleNamespace(calls=0)
 
