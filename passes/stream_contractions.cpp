@@ -151,6 +151,8 @@ class Candidate {
       return is_large && rows_ <= (bytes_of(element_of(weight)) < bytes_of(element_of(op_)) ? kFewRows : 1);
     // The keys and values of a decoder's attention lie in memory, however few they are yet.
     if (rows_ <= kFewRows) return is_large || (buffer && rank_of(op_) > 2);
+    // With fewer columns than rows, as in the gradient of a narrow first layer, it is no weight.
+    if (shape_of(op_)[column_].hint() < rows_) return false;
     return is_large && buffer && buffer.getDefiningOp() == nullptr && !op_.getTriangle() &&
            rank_of(op_) == 2 && (lane == column_ || terms_ >= kLongSum);
   }
