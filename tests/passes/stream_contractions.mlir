@@ -40,3 +40,14 @@ func.func @steady_weight(%a: memref<512xf32>, %b: memref<32768xf32> {braze.stead
   %0 = braze.contract %lhs, %rhs channels [1, 0] : !loops, !loops -> tensor<2x128xf32>
   return %0 : tensor<2x128xf32>
 }
+
+// The gradient of a first layer with eight features.
+// CHECK-LABEL: @few_columns
+// CHECK: braze.contract
+!tall = tensor<64x8x4096xf32>
+func.func @few_columns(%a: memref<262144xf32>, %b: memref<32768xf32>) -> tensor<64x8xf32> {
+  %lhs = braze.read %a at 0 by [1, 0, 64] : memref<262144xf32> -> !tall
+  %rhs = braze.read %b at 0 by [0, 1, 8] : memref<32768xf32> -> !tall
+  %0 = braze.contract %lhs, %rhs channels [1, 0] : !tall, !tall -> tensor<64x8xf32>
+  return %0 : tensor<64x8xf32>
+}
