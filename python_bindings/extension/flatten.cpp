@@ -47,7 +47,7 @@ bool Flattener::add_simple(PyObject* object) {
   } else if (PyFloat_CheckExact(object)) {
     flat_.add_integer(kReal);
     flat_.add_real(PyFloat_AS_DOUBLE(object));
-  } else if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass))) {
+  } else if (is_tensor(object)) {
     flat_.add_identity(Py_TYPE(object));
     flat_.tensors.push_back(THPVariable_Unpack(object));
     add_to_roots(object);
@@ -82,7 +82,7 @@ void Flattener::add_value(PyObject* object, int depth) {
   if (add_simple(object)) return;
   if (depth > kMaxDepth || ++objects_ > kMaxObjects) {
     flat_.unknown_type = "container that is too large";
-  } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
+  } else if (is_sequence(object)) {
     flat_.add_integer(PyTuple_CheckExact(object) ? kTuple : kList);
     add_items(object, depth);
   } else if (PyDict_CheckExact(object)) {

@@ -12,10 +12,6 @@ namespace {
 
 int64_t last_identity = 0;
 
-bool is_tensor(PyObject* object) {
-  return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass));
-}
-
 /// Runs no Python code. Zeros of different sign differ.
 bool is_equal(PyObject* found, PyObject* value) {
   if (found == value) return true;

@@ -46,7 +46,7 @@ py::object fresh_copy(py::handle number) {
 bool has_numbers_like(PyObject* found, PyObject* example) {
   const auto is_like = [](PyObject* a, PyObject* b) { return Py_TYPE(a) == Py_TYPE(b) && number_in(a); };
   if (found == nullptr || Py_TYPE(found) != Py_TYPE(example)) return false;
-  if (!PyTuple_CheckExact(found) && !PyList_CheckExact(found)) return number_in(found).has_value();
+  if (!is_sequence(found)) return number_in(found).has_value();
   return std::ranges::equal(items_of(found), items_of(example), is_like);
 }
 

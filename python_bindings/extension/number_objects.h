@@ -2,9 +2,10 @@
 
 #include <optional>
 #include <pybind11/pybind11.h>
-#include <span>
 
 #include <braze/internal/flat.h>
+
+#include "python_bindings/extension/objects.h"
 
 // Python's integers and floats, as a tape takes them.
 namespace braze::python {
@@ -21,10 +22,6 @@ py::object object_for(internal::HostNumber number);
 
 /// An equal number that nothing else holds, even for the small integers that Python shares.
 py::object fresh_copy(py::handle number);
-
-inline std::span<PyObject*> items_of(PyObject* tuple_or_list) {
-  return {PySequence_Fast_ITEMS(tuple_or_list), static_cast<size_t>(PySequence_Fast_GET_SIZE(tuple_or_list))};
-}
 
 /// Whether both are numbers of one type, or tuples or lists of such.
 bool has_numbers_like(PyObject* found, PyObject* example);

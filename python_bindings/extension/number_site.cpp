@@ -27,8 +27,7 @@ void NumberSite::set(py::handle object) const {
 }
 
 void add_numbers(PyObject* value, std::vector<HostNumber>& numbers) {
-  const bool are_several = PyTuple_CheckExact(value) || PyList_CheckExact(value);
-  for (PyObject* item : are_several ? items_of(value) : std::span(&value, 1))
+  for (PyObject* item : is_sequence(value) ? items_of(value) : std::span(&value, 1))
     numbers.push_back(number_in(item).value_or(HostNumber()));
 }
 

@@ -13,7 +13,7 @@ struct NumberSite {
   /// Null if it has gone.
   PyObject* get() const;
   void set(py::handle object) const;
-  bool holds_several() const { return PyTuple_CheckExact(value.ptr()) || PyList_CheckExact(value.ptr()); }
+  bool holds_several() const { return is_sequence(value.ptr()); }
   size_t size() const { return holds_several() ? PySequence_Fast_GET_SIZE(value.ptr()) : 1; }
 };
 

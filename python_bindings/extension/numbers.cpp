@@ -3,8 +3,6 @@
 #include <pybind11/stl.h>
 #include <set>
 
-#include <torch/csrc/autograd/python_variable.h>
-
 #include "frontend/api/embedding.h"
 #include "frontend/support/interpreter.h"
 #include "python_bindings/extension/frame_slots.h"
@@ -18,12 +16,6 @@ using internal::Operation;
 
 /// A number is compared with each, in every replay.
 constexpr Py_ssize_t kMaxSearchedItems = 64;
-
-bool is_tensor(PyObject* object) {
-  return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass));
-}
-
-bool is_sequence(PyObject* object) { return PyTuple_CheckExact(object) || PyList_CheckExact(object); }
 
 bool is_comparison(Operation operation) {
   return operation >= Operation::Less && operation <= Operation::Equal;

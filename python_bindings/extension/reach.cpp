@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include <torch/csrc/autograd/python_variable.h>
+#include "python_bindings/extension/objects.h"
 
 namespace braze::python {
 namespace {
@@ -21,8 +21,7 @@ std::vector<PyObject*> referents_of(PyObject* object) {
 bool is_closed(PyObject* object) {
   return PyObject_IS_GC(object) == 0 || PyType_Check(object) || PyModule_Check(object) ||
          PyFunction_Check(object) || PyGen_Check(object) || PyFrame_Check(object) || PyCell_Check(object) ||
-         PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass)) ||
-         is_plain_instance(object);
+         is_tensor(object) || is_plain_instance(object);
 }
 
 }  // namespace
