@@ -29,19 +29,20 @@ class Variant(NamedTuple):
             facts={fact: place for fact, place in trace.facts.items() if fact[1] in lasting}
         )
         reached = {id(value) for value in objects if not issubclass(type(value), Tensor)} - derivation.owned
-        guards = Guards(nodes.nodes, nodes.addresses)
-        variant = Variant(guards, nodes, trace.held, derivation.kept, frozenset(reached), [])
-        return variant.loosened(loose) if loose else variant
+        return Variant._of(nodes.loosened(loose) if loose else nodes, trace.held, derivation.kept, reached)
+
+    @staticmethod
+    def _of(
+        nodes: Nodes, held: dict[int, Any], kept: dict[int, object], reached: Collection[int]
+    ) -> "Variant":
+        guarded = frozenset(reached).intersection(nodes.addresses)
+        return Variant(
+            Guards(nodes.nodes, nodes.addresses), nodes, held, kept, guarded, nodes.names_of_numbers()
+        )
 
     def loosened(self, sites: Collection[Site]) -> "Variant":
         """With any numbers allowed at those sites."""
-        nodes = self.nodes.loosened(sites)
-        return self._replace(
-            guards=Guards(nodes.nodes, nodes.addresses),
-            nodes=nodes,
-            reached=self.reached.intersection(nodes.addresses),
-            names_of_numbers=nodes.names_of_numbers(),
-        )
+        return Variant._of(self.nodes.loosened(sites), self.held, self.kept, self.reached)
 
     def has_failed_at_numbers(self) -> bool:
         number, position = self.guards.failure()
