@@ -7,6 +7,9 @@ file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_
 set_target_properties(braze-command PROPERTIES
   INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/${libraries_from_programs};${TORCH_ROOT}/lib" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS braze-command braze-opt)
+if(TARGET braze-capture)
+  install(TARGETS braze-capture LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY frontend/include/ TYPE INCLUDE)
 install(EXPORT BrazeTargets NAMESPACE Braze:: DESTINATION ${package_dir})
 

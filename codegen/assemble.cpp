@@ -14,17 +14,6 @@ Size end_of(ir::AllocOp alloc) {
   return ir::offset_of(alloc) + ir::round_up(ir::allocated_bytes(alloc), kAlignment);
 }
 
-/// Leaves out those that never win, which keeps the formula short.
-Size largest(ir::Shape sizes) {
-  std::ranges::sort(sizes, std::greater(), &Size::current);
-  ir::Shape rivals = {0};
-  for (const Size size : sizes) {
-    if (llvm::none_of(rivals, [&](Size rival) { return is_surely_at_most(size, rival); }))
-      rivals.push_back(size);
-  }
-  return std::accumulate(rivals.begin(), rivals.end(), Size(), ir::larger);
-}
-
 /// The arena holds the shared temporaries and a workspace, and then the same for each thread's bands. One
 /// workspace serves all kernels, since none needs it beyond its own phases.
 class Assembler {

@@ -40,8 +40,8 @@ Stages::Stages(mlir::ModuleOp module, const Machine& machine, const CompileOptio
 
 Compilation Stages::finish(const LoadedKernels& loaded) const {
   Assembly assembly = assemble(function_, loaded);
-  return {std::move(assembly.program), std::ssize(loaded.kernels), loaded.reused, tuning_note_,
-          summarize_steps(assembly.sources)};
+  return {std::move(assembly.program),       std::ssize(loaded.kernels),   loaded.reused, tuning_note_,
+          summarize_steps(assembly.sources), find_probes(assembly.sources)};
 }
 
 Compilation compile(ir::Graph& graph, const CompileOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "codegen/probes.h"
 #include "codegen/step_summary.h"
 #include "ir/builder.h"
 #include "runtime/cpu/executor.h"
@@ -42,6 +43,7 @@ struct Compilation {
   int64_t reused_kernels = 0;
   std::string tuning_note;
   std::vector<StepSummary> steps;
+  Probes probes;
 };
 
 /// Runs the passes on the graph and loads machine code for it. Throws std::exception on any failure.

@@ -1,5 +1,7 @@
 #include "codegen/formulas.h"
 
+#include <numeric>
+
 namespace braze::codegen {
 
 using Kind = runtime::Formula::Kind;
@@ -10,6 +12,16 @@ int64_t FormulaWriter::place_of(ir::Size size) {
   formulas_.push_back(kind <= Kind::Symbol ? runtime::Formula{kind, first.word()}
                                            : runtime::Formula{kind, place_of(first), place_of(second)});
   return places_[size.word()] = std::ssize(formulas_) - 1;
+}
+
+ir::Size largest(std::vector<ir::Size> sizes) {
+  std::ranges::sort(sizes, std::greater(), &ir::Size::current);
+  std::vector<ir::Size> rivals = {0};
+  for (const ir::Size size : sizes) {
+    if (std::ranges::none_of(rivals, [&](ir::Size rival) { return is_surely_at_most(size, rival); }))
+      rivals.push_back(size);
+  }
+  return std::accumulate(rivals.begin(), rivals.end(), ir::Size(), ir::larger);
 }
 
 std::vector<ir::Size> sizes_of(std::span<const runtime::Formula> formulas) {

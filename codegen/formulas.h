@@ -17,6 +17,9 @@ class FormulaWriter {
   std::unordered_map<int64_t, int64_t> places_;
 };
 
+/// Leaves out those that never win, which keeps the formula short.
+ir::Size largest(std::vector<ir::Size> sizes);
+
 /// The size of each formula.
 std::vector<ir::Size> sizes_of(std::span<const runtime::Formula> formulas);
 

@@ -4,6 +4,7 @@
 #include <llvm/ADT/StringExtras.h>
 
 #include "codegen/body.h"
+#include "ir/builder.h"
 
 namespace braze::codegen {
 namespace {
@@ -60,13 +61,15 @@ void add_work(ir::KernelOp kernel, StepSummary& step) {
 }
 
 StepSummary summarize(mlir::Operation* source, bool counts_work) {
-  StepSummary step{.name = "call"};
+  StepSummary step{.name = "call", .origin = ir::origin_number(source)};
   const auto members = ir::step_from(source);
-  if (source->hasAttr(ir::kSettingsAttribute))
-    step.name = "library " + llvm::cast<ir::CallOp>(source).getCallee().str();
+  if (auto call = llvm::dyn_cast<ir::CallOp>(source);
+      call &&
+      (call->hasAttr(ir::kSettingsAttribute) || call.getCallee() == llvm::StringRef(ir::kAttentionCallee)))
+    step.name = "library " + call.getCallee().str();
   if (auto kernel = llvm::dyn_cast<ir::KernelOp>(source)) {
     step.name = loops_of(Body(kernel));
-    if (kernel.getBand()) {
+    if (kernel.getBand() && llvm::all_of(llvm::drop_begin(members), ir::continues_band)) {
       step.name = "band (" + std::to_string(members.size()) + " kernels, " +
                   ir::product(ir::as_sizes(kernel.getCountsAttr())).text() + " blocks) from " + step.name;
     } else if (members.size() > 1) {

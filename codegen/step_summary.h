@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct StepSummary {
   Part part = Part::Forward;
   double flops = 0;
   double bytes = 0;  ///< Each element that it reads or writes counts once.
+
+  std::optional<size_t> origin;  ///< The number of its first op, if ops have numbers.
 
   std::string text() const;
 };

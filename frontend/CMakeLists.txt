@@ -5,7 +5,7 @@ add_library(braze_frontend OBJECT
   capture/listener.cpp capture/matmuls.cpp capture/op_table.cpp capture/packing.cpp capture/recorder.cpp capture/records.cpp
   capture/recurrent.cpp capture/recurrent_layer.cpp capture/session.cpp capture/site.cpp capture/slots.cpp
   capture/steadiness.cpp capture/substitutes.cpp capture/variety.cpp
-  execution/arenas.cpp execution/best_times.cpp execution/executable.cpp execution/indices.cpp
+  execution/arenas.cpp execution/best_times.cpp execution/check.cpp execution/executable.cpp execution/indices.cpp
   execution/libtorch_ops.cpp execution/step_timer.cpp execution/undo_log.cpp
   execution/bernoulli.cpp execution/cpu/cpu_executable.cpp execution/head_start.cpp execution/cpu/loop.cpp execution/cpu/output_pool.cpp execution/cpu/packs.cpp
   execution/cpu/prepared_weights.cpp execution/cpu/rehearsal.cpp
@@ -18,7 +18,7 @@ add_library(braze_frontend OBJECT
   lowering/pooling.cpp lowering/quantized.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
   lowering/rules.cpp
   measure/compare.cpp measure/profile.cpp measure/table.cpp
-  patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp
+  patterns/draws.cpp patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp
   patterns/size_rules.cpp
   record/record.cpp record/scan.cpp record/tree.cpp
   replay/arithmetic.cpp replay/autograd_part.cpp replay/history.cpp replay/replayed_node.cpp
@@ -44,9 +44,17 @@ target_include_directories(braze PUBLIC
 target_link_libraries(braze PUBLIC Braze::libtorch PRIVATE braze_codegen ${CMAKE_DL_LIBS})
 if(TARGET braze_cuda_runtime)
   target_sources(braze_frontend PRIVATE
-    execution/gpu/devices.cpp execution/gpu/gpu_executable.cpp execution/gpu/loaded_program.cpp)
+    execution/gpu/attention.cpp execution/gpu/devices.cpp execution/gpu/gpu_executable.cpp
+    execution/gpu/loaded_program.cpp execution/gpu/stream_arena.cpp execution/gpu/tuning.cpp)
   target_link_libraries(braze_frontend PRIVATE braze_cuda_headers)
   target_link_libraries(braze PRIVATE braze_cuda_runtime)
+  if(EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
+    add_library(braze-capture MODULE execution/gpu/capture.cpp)
+    braze_configure(braze-capture)
+    target_link_libraries(braze-capture PRIVATE
+      braze_cuda_headers Braze::libtorch ${TORCH_ROOT}/lib/libc10_cuda.so ${TORCH_ROOT}/lib/libtorch_cuda.so)
+    add_dependencies(braze braze-capture)
+  endif()
 else()
   target_sources(braze_frontend PRIVATE execution/gpu/no_driver.cpp)
 endif()

@@ -134,8 +134,11 @@ Buffer Graph::temporary(const BufferType& type) {
       type.element};
 }
 
-void Graph::set_origin(std::string_view name) {
-  state_->origin = mlir::NameLoc::get(state_->builder.getStringAttr(name));
+void Graph::set_origin(std::string_view name, std::optional<unsigned> number) {
+  const mlir::StringAttr text = state_->builder.getStringAttr(name);
+  state_->origin =
+      number ? mlir::NameLoc::get(text, mlir::FileLineColLoc::get(&state_->context, "op", *number, 0))
+             : mlir::NameLoc::get(text);
 }
 
 Value Graph::read(Buffer buffer, Sizes shape, const Linear& placement) {
@@ -295,6 +298,8 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   const Value result = create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs),
                                           unwrap(rhs), Dims{dims.rhs_channel, dims.lhs_channel}, batch,
                                           triangle, nullptr, nullptr, nullptr, nullptr, nullptr);
+  if (dims.is_exact)
+    unwrap(result).getDefiningOp()->setAttr(kExactAttribute, graph.state().builder.getUnitAttr());
   if (!dims.convolution.empty())
     unwrap(result).getDefiningOp()->setAttr(kConvolutionAttribute,
                                             graph.state().builder.getDenseI64ArrayAttr(dims.convolution));

@@ -27,6 +27,9 @@ constexpr Element computed_as(Element element) {
   return is_half(element) ? Element::F32 : element;
 }
 
+/// The callee of fused attention, whose kernels the host has from a library. It cannot fail.
+inline constexpr std::string_view kAttentionCallee = "attention";
+
 class Graph;
 
 /// A tensor value of a graph.
@@ -71,11 +74,13 @@ class Graph {
   Buffer argument(const BufferType& type, bool scratch, bool steady = false);
   Buffer temporary(const BufferType& type);
 
-  /// Names the source of the ops that follow, for dumps.
-  void set_origin(std::string_view name);
+  /// Names the source of the ops that follow, for dumps. See origin_number() for the number.
+  void set_origin(std::string_view name, std::optional<unsigned> number = std::nullopt);
   /// The value may not be gathered from after a later write to its buffer.
   Value read(Buffer buffer, Sizes shape, const Linear& placement);
   void write(Value value, Buffer buffer, const Linear& placement);
+  /// Marks what the last write has stored, so that it can be found in the program. See ir/marks.h.
+  void mark_last_write(int64_t name);
   void call(std::string_view callee, int64_t id, std::span<const Buffer> buffers, Ints written);
 
   Value constant(Element element, double value, Sizes shape = {});
@@ -195,7 +200,8 @@ struct Contraction {
   int64_t lhs_channel = 0;
   std::optional<int64_t> batch;
   Dims triangle;
-  Dims convolution;  ///< See kConvolutionAttribute.
+  Dims convolution;       ///< See kConvolutionAttribute.
+  bool is_exact = false;  ///< See kExactAttribute.
 };
 Value contract(Value lhs, Value rhs, const Contraction& dims);
 

@@ -262,7 +262,8 @@ bool continues_band(mlir::Operation* op) {
 }
 
 bool continues_step(mlir::Operation* op) {
-  return continues_band(op) || (op != nullptr && op->hasAttr(kJoinsAttribute));
+  return continues_band(op) ||
+         (op != nullptr && (op->hasAttr(kJoinsAttribute) || op->hasAttr(kFinishesAttribute)));
 }
 
 llvm::SmallVector<mlir::Operation*> step_from(mlir::Operation* op) {

@@ -44,6 +44,12 @@ inline constexpr llvm::StringLiteral kConvolutionAttribute = "braze.convolution"
 inline constexpr llvm::StringLiteral kSettingsAttribute = "braze.settings";
 /// On a kernel: it shares a GPU's launch with the one before it, and so runs at the same time.
 inline constexpr llvm::StringLiteral kJoinsAttribute = "braze.joins";
+/// On a kernel: the thread that has stored a result of the reduction before it runs it for that position.
+inline constexpr llvm::StringLiteral kFinishesAttribute = "braze.finishes";
+/// On a library's call: it goes into a second branch of the GPU's graph.
+inline constexpr llvm::StringLiteral kBesideAttribute = "braze.beside";
+/// On a contraction: its factors may not be rounded to TF32.
+inline constexpr llvm::StringLiteral kExactAttribute = "braze.exact";
 
 inline mlir::RankedTensorType tensor_type(llvm::ArrayRef<Size> shape, mlir::Type element) {
   return mlir::RankedTensorType::get(as_words(shape), element);
@@ -80,6 +86,12 @@ bool continues_band(mlir::Operation* op);
 bool continues_step(mlir::Operation* op);
 /// The op, and those after it in its band or its launch.
 llvm::SmallVector<mlir::Operation*> step_from(mlir::Operation* op);
+
+/// The number that Graph::set_origin() has given the op, or the first of those that it was fused from.
+inline std::optional<size_t> origin_number(mlir::Operation* op) {
+  const auto place = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
+  return place ? std::optional<size_t>(place.getLine()) : std::nullopt;
+}
 
 /// Of a buffer that has been placed.
 inline Size offset_of(AllocOp alloc) { return alloc.getOffset().value_or(0); }

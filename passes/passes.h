@@ -26,9 +26,12 @@ void plan_memory(FuncOp function, const Target& target);
 // For GPUs alone.
 void call_libraries(FuncOp function, const Target& target);
 void share_copies(FuncOp function, const Target& target);
+void write_in_place(FuncOp function, const Target& target);
 void band_rows(FuncOp function, const Target& target);
 void lower_checks(FuncOp function, const Target& target);
+void finish_reductions(FuncOp function, const Target& target);
 void join_launches(FuncOp function, const Target& target);
+void branch_calls(FuncOp function, const Target& target);
 
 /// Replaces it by a sum of products.
 void expand_contraction(ir::ContractOp op);

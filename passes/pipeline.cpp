@@ -47,13 +47,17 @@ llvm::ArrayRef<Pass> gpu_pipeline() {
       kSimplify,
       Pass{"share-copies", "Copy a value for the libraries only once; drop calls that nobody needs",
            share_copies},
+      Pass{"write-in-place", "Have a library write a result where the caller wants it", write_in_place},
       kLegalizeViews,
       kAssignLayouts,
       kFuse,
       kPrepareWeights,
       Pass{"band-rows", "Run a reduction of rows and its users in one launch", band_rows},
       Pass{"lower-checks", "Let a failed check stop the later kernels without the host", lower_checks},
-      Pass{"join-launches", "Run independent elementwise kernels in one launch", join_launches},
+      Pass{"finish-reductions", "Run small kernels on a reduction's results in its launch",
+           finish_reductions},
+      Pass{"join-launches", "Run independent kernels in one launch", join_launches},
+      Pass{"branch-calls", "Run calls whose results are needed late beside the others", branch_calls},
       kPlanMemory,
   };
   return kPipeline;

@@ -7,6 +7,9 @@ namespace {
 
 using namespace ir;
 
+// What a call beside the others uses stays its own for so many steps, which then need not wait for it.
+constexpr int64_t kStepsBeside = 6;
+
 /// Hands out the lowest gap that fits in every call, which tends to be memory that is still in cache.
 class FirstFit {
  public:
@@ -43,6 +46,8 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
   FirstFit shared;
   FirstFit per_thread;
   Size prepared_bytes;
+  int64_t step = 0;
+  llvm::DenseMap<AllocOp, int64_t> held_until;
   llvm::SmallVector<AllocOp> finished;
   for (mlir::Operation& op : function.front()) {
     llvm::SmallVector<AllocOp> used;
@@ -57,12 +62,15 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
                                           : region.take(bytes));
     }
     for (AllocOp alloc : used) {
+      if (op.hasAttr(kBesideAttribute)) held_until[alloc] = step + kStepsBeside;
       if (--uses_left[alloc] > 0 || alloc.getPrepared()) continue;
       alloc.getPerThread() ? per_thread.give_back(offset_of(alloc)) : finished.push_back(alloc);
     }
     // Other blocks of a band, or of a launch, may still be at its first kernel.
     if (continues_step(op.getNextNode())) continue;
-    for (AllocOp alloc : std::exchange(finished, {})) shared.give_back(offset_of(alloc));
+    for (AllocOp alloc : std::exchange(finished, {}))
+      held_until.lookup(alloc) > step ? finished.push_back(alloc) : shared.give_back(offset_of(alloc));
+    ++step;
   }
 }
 

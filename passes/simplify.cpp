@@ -5,6 +5,7 @@
 
 #include "ir/access.h"
 #include "ir/affine.h"
+#include "ir/marks.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -170,7 +171,15 @@ void simplify(FuncOp function, const Target& /*target*/) {
 
   mlir::IRRewriter rewriter(function.getContext());
   mlir::DominanceInfo dominance(function);
+  // Marks would tell equal ops apart.
+  llvm::DenseMap<mlir::Operation*, mlir::Attribute> marks;
+  for (mlir::Operation& op : function.front()) {
+    if (const mlir::Attribute mark = op.removeAttr(kMarkAttribute)) marks[&op] = mark;
+  }
   mlir::eliminateCommonSubExpressions(rewriter, dominance, function);
+  for (mlir::Operation& op : function.front()) {
+    if (const mlir::Attribute mark = marks.lookup(&op)) op.setAttr(kMarkAttribute, mark);
+  }
 }
 
 }  // namespace braze::passes

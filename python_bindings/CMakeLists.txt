@@ -25,6 +25,9 @@ if(SKBUILD)
   set_target_properties(braze braze-command braze_extension PROPERTIES
     INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib" INSTALL_RPATH_USE_LINK_PATH OFF)
   install(TARGETS braze braze-command braze_extension LIBRARY DESTINATION braze RUNTIME DESTINATION braze)
+  if(TARGET braze-capture)
+    install(TARGETS braze-capture LIBRARY DESTINATION braze)
+  endif()
   install(PROGRAMS packaging/launcher.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME braze)
   install(FILES ${site}/braze/_build.py DESTINATION braze)
   # The wheel holds LLVM's code, and so its licence.

@@ -26,10 +26,10 @@ endfunction()
 braze_library_runtime(cpu ${cpu_sources} library/team.cpp)
 if(TARGET braze_cuda_headers)
   set(cuda_sources
-    cuda/action.cpp cuda/api.cpp cuda/convolution.cpp cuda/device.cpp cuda/executor.cpp cuda/graph.cpp
-    cuda/matmul.cpp cuda/race.cpp)
-  braze_layer(braze_cuda_runtime ${cuda_sources})
-  target_link_libraries(braze_cuda_runtime PUBLIC braze_cuda_headers)
+    cuda/action.cpp cuda/api.cpp cuda/catalog.cpp cuda/convolution.cpp cuda/device.cpp cuda/engines.cpp
+    cuda/executor.cpp cuda/graph.cpp cuda/matmul.cpp cuda/race.cpp)
+  braze_layer(braze_cuda_runtime ${cuda_sources} cuda/sizes.cpp)
+  target_link_libraries(braze_cuda_runtime PUBLIC braze_cuda_headers braze_runtime)
   braze_library_runtime(cuda ${cuda_sources})
   target_link_libraries(braze_cuda_library_parts PRIVATE braze_cuda_headers)
 endif()

@@ -6,6 +6,7 @@
 #include "codegen/cuda/launch.h"
 #include "codegen/cuda/ptx.h"
 #include "codegen/disk_cache.h"
+#include "codegen/formulas.h"
 #include "codegen/pass_runner.h"
 #include "codegen/stages.h"
 #include "passes/gpu/library_calls.h"
@@ -13,6 +14,7 @@
 namespace braze::codegen::cuda {
 namespace {
 
+using ir::Size;
 using runtime::cuda::kRegionAlignment;
 using runtime::cuda::kWidestAccess;
 using runtime::cuda::Operand;
@@ -24,59 +26,79 @@ constexpr int64_t kMaxBlocks = INT32_MAX;
 class Assembler {
  public:
   Assembler(passes::FuncOp function, const Options& options, bool tunes, mlir::ModuleOp code)
-      : options_(options), code_(code) {
+      : options_(options), code_(code), counters_(function.getNumArguments()) {
     result_.program = {.architecture = options.architecture,
                        .precision = options.precision,
                        .launches_graph = options.launches_graph,
                        .tunes = tunes};
+    ir::Shape ends;
     for (ir::AllocOp alloc : function.getOps<ir::AllocOp>()) {
       if (!alloc.getOffsetAttr() || alloc.getPerThread()) continue;
-      int64_t& bytes = alloc.getPrepared() ? result_.prepared_bytes : temporary_bytes_;
-      bytes =
-          std::max(bytes, ir::round_up(ir::offset_of(alloc).pinned() + ir::allocated_bytes(alloc).pinned(),
-                                       kRegionAlignment));
+      const Size end = ir::offset_of(alloc) + ir::allocated_bytes(alloc);
+      if (alloc.getPrepared()) {
+        result_.prepared_bytes =
+            std::max(result_.prepared_bytes, ir::round_up(end.pinned(), kRegionAlignment));
+      } else {
+        ends.push_back(end);
+      }
     }
-    workspace_ = result_.program.arena_bytes = temporary_bytes_ + result_.prepared_bytes;
+    temporary_bytes_ = ir::round_up(largest(ends), kRegionAlignment);
+    workspace_ = temporary_bytes_ + result_.prepared_bytes;
+
     for (mlir::Operation& op : function.front()) {
       if (auto call = llvm::dyn_cast<ir::CallOp>(op)) add(call);
       if (auto kernel = llvm::dyn_cast<ir::KernelOp>(op); kernel && !ir::continues_step(&op)) add(kernel);
       if (llvm::isa<ir::KernelOp>(op)) ++result_.kernels;
     }
+    result_.program.arena_bytes = entry(workspace_ + ir::round_up(largest(workspaces_), kRegionAlignment));
+    result_.program.formulas = formulas_.formulas();
     result_.steps = summarize_steps(sources_);
+    result_.probes = find_probes(sources_);
   }
 
   Compilation finish() { return std::move(result_); }
 
  private:
-  std::vector<Operand> operands_of(mlir::ValueRange buffers) const {
-    std::vector<Operand> operands;
-    for (const Value buffer : buffers) {
-      auto alloc = buffer.getDefiningOp<ir::AllocOp>();
-      Operand& operand = operands.emplace_back();
-      if (alloc) {
-        operand.offset = ir::offset_of(alloc).pinned() + (alloc.getPrepared() ? temporary_bytes_ : 0);
-        continue;
-      }
-      operand.argument = llvm::cast<mlir::BlockArgument>(buffer).getArgNumber();
-      if (operand.argument < std::ssize(options_.alignments))
-        operand.alignment = options_.alignments[operand.argument];
-    }
-    return operands;
+  /// What stands for the size in the program.
+  int64_t entry(Size size) {
+    return ir::SizeScope::symbols().empty() ? size.pinned() : formulas_.place_of(size);
+  }
+
+  Operand own_operand(int64_t argument, Size offset, Size bytes, bool is_written) {
+    return {argument, entry(offset), kWidestAccess, entry(bytes), is_written};
+  }
+
+  Operand operand_for(Value buffer, bool is_written) {
+    const Size bytes = ir::size_of(buffer) * ir::bytes_of(ir::element_of(buffer));
+    if (auto alloc = buffer.getDefiningOp<ir::AllocOp>())
+      return own_operand(-1, ir::offset_of(alloc) + (alloc.getPrepared() ? temporary_bytes_ : 0), bytes,
+                         is_written);
+    Operand operand =
+        own_operand(llvm::cast<mlir::BlockArgument>(buffer).getArgNumber(), 0, bytes, is_written);
+    if (operand.argument < std::ssize(options_.alignments))
+      operand.alignment = options_.alignments[operand.argument];
+    return operand;
   }
 
   void add(ir::CallOp call) {
     sources_.push_back(call);
     const int64_t id = call.getIdAttr().getInt();
     Step& step = result_.program.steps.emplace_back(
-        Step{.kind = Step::Kind::Call, .settings = {id}, .operands = operands_of(call.getBuffers())});
+        Step{.kind = Step::Kind::Call, .settings = {id}, .runs_beside = call->hasAttr(ir::kBesideAttribute)});
+    for (mlir::OpOperand& use : call->getOpOperands())
+      step.operands.push_back(operand_for(use.get(), ir::may_write(call, use.getOperandNumber())));
     if (const auto settings = call->getAttrOfType<mlir::DenseI64ArrayAttr>(ir::kSettingsAttribute)) {
       step.kind = call.getCallee() == "matmul" ? Step::Kind::Matmul : Step::Kind::Convolution;
-      step.settings = settings.asArrayRef();
+      step.settings.clear();
+      for (const Size size : ir::as_sizes(settings)) step.settings.push_back(entry(size));
+    } else if (call.getCallee() == llvm::StringRef(ir::kAttentionCallee)) {
+      step.kind = Step::Kind::Attention;
+      ++result_.kernels;
     } else if (call.getCallee() == "check") {
       const std::string name = "check" + std::to_string(id);
       write_assertion(code_, name, options_.describe_failure(id));
       step.kind = Step::Kind::Check;
-      step.ways = {{{name, 1}}};
+      step.ways = {{{name, entry(1)}}};
     }
   }
 
@@ -85,43 +107,54 @@ class Assembler {
     launches.emplace_back(first, Grain::Usual);
     for (const Grain grain : {Grain::Fine, Grain::Coarse}) {
       if (!result_.program.tunes || first.getPrepares()) break;
-      const ir::Dims shape = launches.emplace_back(first, grain).shape();
+      const ir::Shape shape = launches.emplace_back(first, grain).shape();
       if (std::ranges::count(launches, shape, &Launch::shape) > 1) launches.pop_back();
     }
 
-    Step step{.operands = operands_of(launches.front().buffers())};
+    Step step;
     ir::Dims alignments;
-    for (const Operand& operand : step.operands) alignments.push_back(operand.alignment);
-    const int64_t workspace_bytes =
-        std::ranges::max_element(launches, {}, &Launch::workspace_bytes)->workspace_bytes();
-    if (workspace_bytes > 0) step.operands.push_back({.offset = workspace_});
-    runtime::cuda::Program& program = result_.program;
-    program.arena_bytes =
-        std::max(program.arena_bytes, workspace_ + ir::round_up(workspace_bytes, kRegionAlignment));
+    for (const Value buffer : launches.front().buffers()) {
+      step.operands.push_back(operand_for(buffer, launches.front().writes(buffer)));
+      alignments.push_back(step.operands.back().alignment);
+    }
+    // Tuning has no symbols, so a way without a workspace may be given one that it does not look at.
+    const bool has_workspace =
+        llvm::any_of(launches, [](const Launch& way) { return way.workspace_bytes() != 0; });
+    // Kernels are all in one branch of a graph, and so never meet in these.
+    if (has_workspace)
+      step.operands.insert(step.operands.end(),
+                           {own_operand(-1, workspace_, 0, false), own_operand(counters_, 0, 0, false)});
+    if (!ir::SizeScope::symbols().empty()) step.operands.push_back(own_operand(counters_ + 1, 0, 0, false));
 
-    for (const Launch& launch : launches) step.ways.push_back(write(launch, alignments));
-    (first.getPrepares() ? program.preparation : program.steps).push_back(std::move(step));
+    for (const Launch& launch : launches) {
+      workspaces_.push_back(launch.workspace_bytes());
+      step.ways.push_back(write(launch, alignments));
+    }
+    (first.getPrepares() ? result_.program.preparation : result_.program.steps).push_back(std::move(step));
     if (!first.getPrepares()) sources_.push_back(first);
   }
 
   std::vector<runtime::cuda::Launch> write(const Launch& launch, ir::Ints alignments) {
-    const auto [entry, is_new] = numbers_.try_emplace(launch.key(alignments), numbers_.size());
+    const auto [known, is_new] = numbers_.try_emplace(launch.key(alignments), numbers_.size());
     std::vector<runtime::cuda::Launch> phases;
     for (size_t phase = 0; phase < launch.phases(); ++phase) {
       if (launch.blocks(phase) > kMaxBlocks)
         throw std::runtime_error("a kernel is too large for a GPU. Use smaller tensors.");
-      const std::string name = "kernel" + std::to_string(entry->second) + "_" + std::to_string(phase);
+      const std::string name = "kernel" + std::to_string(known->second) + "_" + std::to_string(phase);
       if (is_new) launch.write(code_, name, phase, alignments);
-      phases.push_back({name, launch.blocks(phase)});
+      phases.push_back({name, entry(launch.blocks(phase))});
     }
     return phases;
   }
 
   const Options& options_;
   mlir::ModuleOp code_;
+  int64_t counters_;  ///< Their argument.
   Compilation result_;
-  int64_t temporary_bytes_ = 0;
-  int64_t workspace_ = 0;
+  FormulaWriter formulas_;
+  Size temporary_bytes_;
+  Size workspace_;
+  ir::Shape workspaces_;
   llvm::StringMap<size_t> numbers_;
   std::vector<mlir::Operation*> sources_;
 };
@@ -142,14 +175,16 @@ Compilation compile_module(mlir::ModuleOp module, const Options& options, const 
                                    mlir::UnitAttr::get(module.getContext()));
   }
   for (const passes::Pass& pass : passes::gpu_pipeline()) {
-    if (pass.run != passes::lower_checks || !options.describe_failure)
+    // A library's call cannot be skipped after a failed check, so with a Status it writes only temporaries.
+    if (pass.run != (options.describe_failure ? passes::lower_checks : passes::write_in_place))
       runner.run(pass, {.vector_bytes = kWidestAccess, .is_gpu = true});
   }
   load_gpu_dialects(*module.getContext());
   const mlir::OwningOpRef<mlir::ModuleOp> code =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(module.getContext()));
   // Timing would choose other orders of summation from run to run.
-  const bool tunes = common.tuning.seconds > 0 && !options.precision.deterministic;
+  const bool tunes =
+      common.tuning.seconds > 0 && ir::SizeScope::symbols().empty() && !options.precision.deterministic;
   Compilation compilation = Assembler(runner.function(), options, tunes, *code).finish();
   if (code.get().getBody()->empty() && options.describe_failure) return compilation;
 

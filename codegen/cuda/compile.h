@@ -24,6 +24,7 @@ struct Compilation {
   bool is_from_cache = false;
   int64_t prepared_bytes = 0;  ///< Of the arena.
   std::vector<StepSummary> steps;
+  Probes probes;
 };
 
 /// Runs the GPU's passes on a graph, and generates its code. For tuning, steps get several ways.

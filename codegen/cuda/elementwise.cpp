@@ -9,32 +9,16 @@ using ir::ceil_div;
 using ir::Dims;
 using ir::Shape;
 
-// Fewer are better spread over more threads.
-constexpr int64_t kElementsWorthVectors = 1024;
 constexpr int64_t kShortestTiledSide = 16;
 constexpr size_t kMaxTiledLoads = 4;
 // One more than a warp, so that a column lies in all banks.
 constexpr int64_t kTileRow = kWarp + 1;
 
-/// As many as fill an access of the narrowest type. Bytes count as words, or a mask would make them too many.
-int64_t lanes_for(const Body& body, const Shape& sizes, int64_t lane, Grain grain) {
-  int64_t lanes = 2;
-  for (const Transfer& transfer : llvm::concat<const Transfer>(body.loads, body.stores)) {
-    if (!transfer.access.is_streamed_along(lane)) return 1;
-    const int64_t bytes = ir::bytes_of(ir::element_of(transfer.value));
-    if (transfer.access.depends_on(lane))
-      lanes = std::max(lanes, runtime::cuda::kWidestAccess / (bytes == 1 ? 4 : bytes));
-  }
-  if (grain == Grain::Fine || ir::product(sizes) < kElementsWorthVectors) return 1;
-  return std::gcd(lanes, sizes[lane].pinned());
-}
-
 Phase in_a_row(const Body& body, const Shape& sizes, const Dims& dims, Grain grain) {
   const int64_t width = dims.empty() ? 1 : lanes_for(body, sizes, dims.back(), grain);
   Shape steps = sizes;
   if (width > 1) steps[dims.back()] /= width;
-  return {ceil_div(ir::product(steps).pinned(), kThreads), 0,
-          [&body, steps, dims, width](const Block& block) {
+  return {ceil_div(ir::product(steps), kThreads), 0, [&body, steps, dims, width](const Block& block) {
             block.for_own_item(ir::product(steps), [&](Value item) {
               Position position(steps.size());
               block.emit.unflatten_into(position, item, dims, steps);
@@ -65,7 +49,7 @@ class Tiles {
     }
   }
 
-  Phase phase() const { return {ir::product(steps_).pinned(), shared_bytes_, *this}; }
+  Phase phase() const { return {ir::product(steps_), shared_bytes_, *this}; }
 
   void operator()(const Block& block) const {
     Emitter& emit = block.emit;
@@ -125,7 +109,7 @@ KernelPlan plan_elementwise(const Body& body, Grain grain) {
   const Dims dims = body.dims_by_stride(sizes);
   for (const Transfer& load : body.loads) {
     const int64_t across = dims.empty() ? -1 : transposable_dim(load, sizes, dims.back());
-    if (across >= 0 && std::min(sizes[across], sizes[dims.back()]) >= kShortestTiledSide)
+    if (across >= 0 && std::min(sizes[across].hint(), sizes[dims.back()].hint()) >= kShortestTiledSide)
       return {{Tiles(body, sizes, dims, across).phase()}};
   }
   return {{in_a_row(body, sizes, dims, grain)}};

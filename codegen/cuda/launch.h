@@ -8,20 +8,22 @@
 
 namespace braze::codegen::cuda {
 
-/// Kernels in one function. Either each block works for one of them, or they are a band and each block runs
-/// all in turn. Only a kernel that is alone has more than one phase, and so more than one function.
+/// Kernels in one function. Each block works for one of its parts. Only a kernel that is alone has more than
+/// one phase, and so more than one function.
 class Launch {
  public:
   /// Takes the kernel, and those that continue its step.
   Launch(ir::KernelOp first, Grain grain);
 
-  /// The parameters of its functions; the workspace follows them, if it has one.
+  /// The parameters of its functions. The workspace and the counters follow if it has a workspace, and then
+  /// any symbols.
   llvm::ArrayRef<Value> buffers() const { return buffers_.getArrayRef(); }
-  int64_t workspace_bytes() const { return members_.front().plan.workspace_bytes; }
-  size_t phases() const { return members_.front().plan.phases.size(); }
-  int64_t blocks(size_t phase) const;
+  bool writes(Value buffer) const { return written_.contains(buffer); }
+  ir::Size workspace_bytes() const { return workspace_bytes_; }
+  size_t phases() const { return parts_.front().members.front().plan.phases.size(); }
+  ir::Size blocks(size_t phase) const;
   /// The blocks of each phase of each kernel.
-  ir::Dims shape() const;
+  ir::Shape shape() const;
 
   /// Equal for launches that get the same functions, given the alignment in bytes of each buffer.
   std::string key(ir::Ints alignments) const;
@@ -36,22 +38,26 @@ class Launch {
     /// For each of its buffers: the parameter or, as its complement, the offset in shared memory.
     ir::Dims places;
   };
-  struct Function;
 
-  /// For members [first, end), whose blocks start at `first_block`.
-  void write_members(const Function& function, size_t first, size_t end, int64_t first_block) const;
+  /// A band, of which each block runs all kernels in turn, or a kernel and those that finish it.
+  struct Part {
+    ir::Size blocks(size_t phase) const;
 
-  void write_band(const Function& function) const;
-  static Values operands_of(const Function& function, const Member& member);
-  /// Unless its condition fails.
-  static void write_phase(const Function& function, const Member& member, const Values& operands,
-                          Value block);
+    llvm::ArrayRef<ir::Size> band_loops;
+    ir::Size workspace_offset;
+    int64_t first_counter = 0;
+    int64_t private_bytes = 0;  ///< Of a band's buffers, at the start of the shared memory.
+    std::deque<Member> members;
+  };
+  class Writer;
 
   Grain grain_;
-  llvm::ArrayRef<ir::Size> band_loops_;  ///< Empty unless they are a band.
-  int64_t private_bytes_ = 0;            ///< Of a band's buffers, at the start of the shared memory.
-  std::deque<Member> members_;
+  std::deque<Part> parts_;
+  ir::Size workspace_bytes_;
+  int64_t counters_ = 0;
   llvm::SetVector<Value> buffers_;
+  llvm::DenseSet<Value> written_;
+  llvm::DenseSet<Value> written_in_bands_;
 };
 
 }  // namespace braze::codegen::cuda

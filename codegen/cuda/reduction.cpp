@@ -1,7 +1,10 @@
 // Several threads share each result. They lie next to each other if the terms do, and otherwise the results
-// do. A long reduction with few results is cut into chunks, which a second launch combines. The order of a
-// sum is fixed.
+// do. A long reduction with few results is cut into chunks, which the last of their blocks to end combines.
+// The order of a sum is fixed.
 #include <bit>
+
+#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
 
 #include "codegen/cuda/block.h"
 #include "codegen/scalar_rules.h"
@@ -13,6 +16,7 @@ using ir::ceil_div;
 using ir::Dims;
 using ir::ReduceOp;
 using ir::Shape;
+using ir::Size;
 
 struct Shares {
   int64_t fewest_terms;  ///< Of a thread.
@@ -23,195 +27,239 @@ struct Shares {
 // By grain. Usually there are about four blocks for each multiprocessor of a large GPU.
 constexpr Shares kShares[] = {{4, 16, 512}, {1, 4, 2048}, {16, 64, 128}};
 constexpr int64_t kSlotBytes = 8;
+constexpr int64_t kMostTotalsInSharedMemory = 8;
+constexpr int64_t kMostResultsOfThread = 4;
+// The last block works alone.
+constexpr int64_t kMostChunksOfThread = 8;
+constexpr int64_t kMostGroupsInChunks = 64;
 
 int64_t power_of_two_for(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, kThreads))));
 }
 
-/// How blocks and threads divide `results` reductions of `terms` each.
-struct Division {
-  Division(int64_t result_count, int64_t term_count, bool terms_are_adjacent, bool may_cut,
-           const Shares& shares)
-      : results(result_count), terms(term_count), sharers(power_of_two_for(terms / shares.fewest_terms)) {
-    if (!terms_are_adjacent)
-      sharers = std::min(sharers, kThreads / std::min(kWarp, power_of_two_for(results)));
-    spacing = terms_are_adjacent ? 1 : kThreads / sharers;
-    groups = ceil_div(results, kThreads / sharers);
-    if (may_cut)
-      chunks = std::max<int64_t>(
-          1, std::min(shares.enough_blocks / groups, terms / (sharers * shares.fewest_terms_in_chunks)));
-  }
-
-  int64_t shared_bytes() const {
-    return sharers > 1 && sharers * spacing > kWarp ? kThreads * kSlotBytes : 0;
-  }
-
-  int64_t results;
-  int64_t terms;
-  int64_t sharers;
-  int64_t spacing = 1;  ///< Between the threads of a result.
-  int64_t groups = 1;   ///< Of the results that a block takes.
-  int64_t chunks = 1;
-};
-
-class Reducer {
- public:
-  using Terms = llvm::function_ref<Values(Value result, Value term)>;
-  using Finish = llvm::function_ref<void(Value result, Value chunk, const Values& totals)>;
-
-  Reducer(const Block& block, const Body& body, const Division& division)
-      : block_(block), emit_(block.emit), reductions_(body.reductions), division_(division) {}
-
-  void run(Terms terms_at, Finish finish) const {
-    const auto& [results, terms, sharers, spacing, groups, chunks] = division_;
-    const Values place = emit_.unflatten(block_.number, Shape{chunks, groups});
-    const Values seat =
-        emit_.unflatten(block_.thread, Shape{kThreads / (sharers * spacing), sharers, spacing});
-    const Value result = emit_.add(emit_.multiply(place[1], kThreads / sharers),
-                                   emit_.add(emit_.multiply(seat[0], spacing), seat[2]));
-    const Value exists = is_below(emit_, result, results);
-
-    // The sharers of all chunks take the terms in turns.
-    const int64_t turn = sharers * chunks;
-    const Value first = emit_.add(emit_.multiply(place[0], sharers), seat[1]);
-    const Value count = emit_.divide(emit_.subtract(emit_.index(terms + turn - 1), first), turn);
-    const Values start = llvm::map_to_vector(reductions_, [&](ReduceOp reduce) {
-      return emit_identity(emit_, reduce.getKind(), ir::element_of(reduce));
-    });
-    Values totals =
-        emit_.fold(emit_.index(0), emit_.make<mlir::arith::SelectOp>(exists, count, emit_.index(0)), start,
-                   [&](Value step, const Values& so_far) {
-                     Values next = terms_at(result, emit_.add(first, emit_.multiply(step, turn)));
-                     for (size_t i = 0; i < next.size(); ++i) next[i] = combine(i, so_far[i], next[i]);
-                     return next;
-                   });
-    const Value is_first = emit_.equals(seat[1], 0);
-    for (size_t i = 0; i < totals.size(); ++i) totals[i] = gather(i, totals[i], is_first);
-    emit_.when(emit_.both(exists, is_first), [&] { finish(result, place[0], totals); });
-  }
-
- private:
-  Value combine(size_t reduction, Value a, Value b) const {
-    return emit_combine(emit_, ReduceOp(reductions_[reduction]).getKind(), a, b);
-  }
-
-  /// The total of all sharers, in the first of them.
-  Value gather(size_t reduction, Value total, Value is_first) const {
-    const int64_t span = division_.spacing * division_.sharers;
-    int64_t distance = division_.spacing;
-    for (; distance < std::min(span, kWarp); distance *= 2)
-      total = combine(reduction, total, block_.exchange(total, distance));
-    if (distance == span) return total;
-    const Pointer own = block_.shared(total.getType()).plus(emit_, block_.thread);
-    if (reduction > 0) block_.barrier();
-    store_scalar(emit_, own, total);
-    block_.barrier();
-    const auto add_warps = [&] {
-      Value sum = total;
-      for (int64_t other = distance; other < span; other += distance)
-        sum = combine(reduction, sum, load_scalar(emit_, own.plus(emit_, other)));
-      return Values{sum};
-    };
-    return emit_.choose(is_first, add_warps, [&] { return Values{total}; }).front();
-  }
-
-  const Block& block_;
-  Emitter& emit_;
-  llvm::ArrayRef<ReduceOp> reductions_;
-  const Division& division_;
-};
-
 class Reduction {
  public:
-  explicit Reduction(const Body& body) : body_(body) {
+  Reduction(const Body& body, Grain grain) : body_(body) {
     Dims is_reduced(body.domain.size());
     for (const int64_t axis : ReduceOp(body.reductions.front()).getAxes()) is_reduced[axis] = 1;
-    sizes_ = body.loop_sizes(is_reduced);
-    const Dims dims = body.dims_by_stride(sizes_);
+    steps_ = body.loop_sizes(is_reduced);
+    const Dims dims = body.dims_by_stride(steps_);
     for (const int64_t dim : dims) (is_reduced[dim] != 0 ? reduced_ : kept_).push_back(dim);
-    terms_are_adjacent_ = dims.empty() || is_reduced[dims.back()] != 0;
+    const bool terms_are_adjacent = dims.empty() || is_reduced[dims.back()] != 0;
+    int64_t width = dims.empty() ? 1 : lanes_for(body, steps_, dims.back(), grain);
+    if (!terms_are_adjacent) results_of_thread_ = width = std::min(width, kMostResultsOfThread);
+    if (width > 1) {
+      lanes_ = {dims.back(), width, width};
+      steps_[lanes_.dim] /= width;
+    }
+    rows_ = ir::product(ir::select(steps_, kept_));
+    terms_ = ir::product(ir::select(steps_, reduced_));
+    divide(kShares[static_cast<size_t>(grain)], terms_are_adjacent);
   }
 
-  KernelPlan plan(const Shares& shares) const {
-    const int64_t results = ir::product(ir::select(sizes_, kept_)).pinned();
-    const Division first(results, ir::product(ir::select(sizes_, reduced_)).pinned(), terms_are_adjacent_,
-                         /*may_cut=*/!ir::KernelOp(body_.kernel).getBand(), shares);
-    KernelPlan plan{{{first.groups * first.chunks, first.shared_bytes(),
-                      std::bind_front(&Reduction::emit_first, *this, first)}}};
-    if (first.chunks == 1) return plan;
-    const Division second(results, first.chunks, /*terms_are_adjacent=*/true, /*may_cut=*/false, shares);
-    plan.phases.push_back(
-        {second.groups, second.shared_bytes(), std::bind_front(&Reduction::emit_second, *this, second)});
-    plan.workspace_bytes = std::ssize(body_.reductions) * results * first.chunks * kSlotBytes;
+  KernelPlan plan() const {
+    const int64_t slots = spans_warps() ? kThreads * std::min(totals(), kMostTotalsInSharedMemory) : 0;
+    KernelPlan plan{{{groups_ * chunks_, std::max<int64_t>(slots, chunks_ > 1 ? 1 : 0) * kSlotBytes, *this}}};
+    if (chunks_ == 1) return plan;
+    plan.workspace_bytes = rows_ * (totals() * chunks_ * kSlotBytes);
+    plan.counters = groups_.is_constant() ? groups_.pinned() : kMostGroupsInChunks;
     return plan;
   }
 
+  void operator()(const Block& block) const {
+    Emitter& emit = block.emit;
+    const Frame frame = block.frame();
+    const Value chunk = emit.divide(block.number, groups_);
+    const Value group = emit.remainder(block.number, groups_);
+    const Values seat =
+        emit.unflatten(block.thread, Shape{kThreads / (sharers_ * spacing_), sharers_, spacing_});
+    const Value row = emit.add(emit.multiply(group, kThreads / sharers_),
+                               emit.add(emit.multiply(seat[0], spacing_), seat[2]));
+    const Value exists = is_below(emit, row, rows_);
+    const Value is_first = emit.equals(seat[1], 0);
+
+    // The sharers of all chunks take the terms in turns.
+    const Values own = to_scalars(
+        emit,
+        accumulate(emit,
+                   {exists, emit.add(emit.multiply(chunk, sharers_), seat[1]), terms_, sharers_ * chunks_},
+                   lanes_.width, [&](Value term) { return compute_terms(frame, row, term); }));
+    const Values of_chunk = gather(block, own, is_first);
+    const Value stores = emit.both(exists, is_first);
+    if (chunks_ == 1) return emit.when(stores, [&] { store_results(block, frame, row, of_chunk); });
+
+    emit.when(stores, [&] {
+      for (int64_t total = 0; total < totals(); ++total)
+        store_scalar(emit, partial(block, total, row, chunk), of_chunk[total]);
+    });
+    emit.when(block.is_last_of(chunks_, group), [&] {
+      const auto load_chunk = [&](Value other) {
+        return llvm::map_to_vector<>(llvm::seq(totals()), [&](int64_t total) -> Value {
+          const Pointer place = partial(block, total, row, other);
+          return emit.make<mlir::LLVM::LoadOp>(place.element, place.address, ir::bytes_of(place.element),
+                                               /*isVolatile=*/true);
+        });
+      };
+      const Values of_all =
+          gather(block, accumulate(emit, {exists, seat[1], chunks_, sharers_}, 0, load_chunk), is_first);
+      emit.when(stores, [&] { store_results(block, frame, row, of_all); });
+    });
+  }
+
  private:
-  Position position_of(Emitter& emit, Value result) const {
-    Position position(sizes_.size());
-    emit.unflatten_into(position, result, kept_, sizes_);
+  /// Every `stride`th number from `first` on that is below `end`, or none unless the row `exists`.
+  struct Turns {
+    Value exists;
+    Value first;
+    Size end;
+    int64_t stride;
+  };
+
+  void divide(const Shares& shares, bool terms_are_adjacent) {
+    const int64_t terms = terms_.hint();
+    const int64_t terms_at_once = terms_are_adjacent ? lanes_.width : 1;
+    sharers_ = power_of_two_for(terms / ceil_div(shares.fewest_terms, terms_at_once));
+    if (!terms_are_adjacent) {
+      sharers_ =
+          std::min(sharers_, kThreads / std::min(kWarp / lanes_.width, power_of_two_for(rows_.hint())));
+      spacing_ = kThreads / sharers_;
+    }
+    groups_ = ceil_div(rows_, kThreads / sharers_);
+    if (ir::KernelOp(body_.kernel).getBand()) return;
+    const int64_t groups = ceil_div(rows_.hint(), kThreads / sharers_);
+    const int64_t chunks =
+        std::min({shares.enough_blocks / groups, kMostChunksOfThread * sharers_,
+                  terms / (sharers_ * ceil_div(shares.fewest_terms_in_chunks, lanes_.width))});
+    if (chunks > 1 && groups <= kMostGroupsInChunks && groups_ <= kMostGroupsInChunks) chunks_ = chunks;
+  }
+
+  bool spans_warps() const { return sharers_ > 1 && sharers_ * spacing_ > kWarp; }
+  /// A thread has one for each of its results, and within that for each reduction.
+  int64_t totals() const { return results_of_thread_ * std::ssize(body_.reductions); }
+  ReduceOp reduction_of(size_t total) const { return body_.reductions[total % body_.reductions.size()]; }
+  Value combine(Emitter& emit, size_t total, Value a, Value b) const {
+    return emit_combine(emit, reduction_of(total).getKind(), a, b);
+  }
+
+  Position position_of(Emitter& emit, Value row, Value term) const {
+    Position position(steps_.size());
+    emit.unflatten_into(position, row, kept_, steps_);
+    if (term) emit.unflatten_into(position, term, reduced_, steps_);
+    if (lanes_.width > 1 && position[lanes_.dim])
+      position[lanes_.dim] = emit.multiply(position[lanes_.dim], lanes_.width);
     return position;
   }
 
-  Pointer partial(const Block& block, size_t reduction, Value result, Value chunk, int64_t chunks) const {
-    Emitter& emit = block.emit;
-    const Value row =
-        emit.add(emit.multiply(result, std::ssize(body_.reductions)), static_cast<int64_t>(reduction));
-    return {
-        block.workspace(emit.getI64Type()).plus(emit, emit.add(emit.multiply(row, chunks), chunk)).address,
-        ir::element_of(ReduceOp(body_.reductions[reduction]))};
-  }
-
-  void store_results(const Frame& frame, Value result, const Values& totals) const {
+  Values compute_terms(const Frame& frame, Value row, Value term) const {
+    Position position = position_of(frame.emit(), row, term);
     Frame::Known known;
-    for (auto [reduce, total] : llvm::zip(body_.reductions, totals))
-      known[reduce->getResult(0)] = frame.emit().splat(total, 1);
-    frame.perform(body_.reduced_stores, position_of(frame.emit(), result), {}, known);
+    Values terms;
+    for (ReduceOp reduce : body_.reductions)
+      terms.push_back(frame.compute(reduce.getInput(), position, lanes_, known));
+    frame.perform(body_.stores, position, lanes_, known);
+    return terms;
   }
 
-  void emit_first(const Division& division, const Block& block) const {
+  /// Into a vector for each reduction or, without a width, into a scalar for each total.
+  Values accumulate(Emitter& emit, const Turns& turns, int64_t width,
+                    llvm::function_ref<Values(Value)> terms_at) const {
+    Values start;
+    for (int64_t total = 0; total < (width > 0 ? std::ssize(body_.reductions) : totals()); ++total) {
+      const Value identity =
+          emit_identity(emit, reduction_of(total).getKind(), ir::element_of(reduction_of(total)));
+      start.push_back(width > 0 ? emit.splat(identity, width) : identity);
+    }
+    const Value count =
+        emit.divide(emit.subtract(emit.index(turns.end + turns.stride - 1), turns.first), turns.stride);
+    return emit.fold(emit.index(0), emit.make<mlir::arith::SelectOp>(turns.exists, count, emit.index(0)),
+                     start, [&](Value step, const Values& so_far) {
+                       Values next = terms_at(emit.add(turns.first, emit.multiply(step, turns.stride)));
+                       for (size_t i = 0; i < next.size(); ++i)
+                         next[i] = combine(emit, i, so_far[i], next[i]);
+                       return next;
+                     });
+  }
+
+  Values to_scalars(Emitter& emit, const Values& vectors) const {
+    Values scalars;
+    for (int64_t lane = 0; lane < lanes_.width; ++lane) {
+      for (size_t i = 0; i < vectors.size(); ++i) {
+        const Value scalar = emit.make<mlir::vector::ExtractOp>(vectors[i], lane);
+        if (lane < results_of_thread_) {
+          scalars.push_back(scalar);
+        } else {
+          scalars[i] = combine(emit, i, scalars[i], scalar);
+        }
+      }
+    }
+    return scalars;
+  }
+
+  /// The totals of all sharers, in the first of them.
+  Values gather(const Block& block, Values totals, Value is_first) const {
     Emitter& emit = block.emit;
-    const Frame frame = block.frame();
-    const auto terms_at = [&](Value result, Value term) {
-      Position position = position_of(emit, result);
-      emit.unflatten_into(position, term, reduced_, sizes_);
-      Frame::Known known;
-      Values terms;
-      for (ReduceOp reduce : body_.reductions)
-        terms.push_back(only_lane(emit, frame.compute(reduce.getInput(), position, {}, known)));
-      frame.perform(body_.stores, position, {}, known);
-      return terms;
-    };
-    Reducer(block, body_, division).run(terms_at, [&](Value result, Value chunk, const Values& totals) {
-      if (division.chunks == 1) return store_results(frame, result, totals);
+    const int64_t span = spacing_ * sharers_;
+    int64_t distance = spacing_;
+    for (; distance < std::min(span, kWarp); distance *= 2) {
       for (size_t i = 0; i < totals.size(); ++i)
-        store_scalar(emit, partial(block, i, result, chunk, division.chunks), totals[i]);
-    });
+        totals[i] = combine(emit, i, totals[i], block.exchange(totals[i], distance));
+    }
+    for (int64_t first = 0; spans_warps() && first < std::ssize(totals); first += kMostTotalsInSharedMemory) {
+      const auto round = llvm::seq(first, std::min(first + kMostTotalsInSharedMemory, std::ssize(totals)));
+      const auto slot = [&](int64_t i, Value thread) {
+        return block.shared(totals[i].getType(), (i - first) * kThreads * kSlotBytes).plus(emit, thread);
+      };
+      if (first > 0) block.barrier();
+      for (const int64_t i : round) store_scalar(emit, slot(i, block.thread), totals[i]);
+      block.barrier();
+      const Value warps =
+          emit.make<mlir::arith::SelectOp>(is_first, emit.index(span / distance), emit.index(1));
+      totals = emit.fold(emit.index(1), warps, totals, [&](Value warp, Values sums) {
+        const Value other = emit.add(block.thread, emit.multiply(warp, distance));
+        for (const int64_t i : round) sums[i] = combine(emit, i, sums[i], load_scalar(emit, slot(i, other)));
+        return sums;
+      });
+    }
+    return totals;
   }
 
-  void emit_second(const Division& division, const Block& block) const {
-    const auto terms_at = [&](Value result, Value chunk) {
-      Values terms;
-      for (size_t i = 0; i < body_.reductions.size(); ++i)
-        terms.push_back(load_scalar(block.emit, partial(block, i, result, chunk, division.terms)));
-      return terms;
-    };
-    Reducer(block, body_, division).run(terms_at, [&](Value result, Value, const Values& totals) {
-      store_results(block.frame(), result, totals);
-    });
+  Pointer partial(const Block& block, int64_t total, Value row, Value chunk) const {
+    Emitter& emit = block.emit;
+    const Value slot = emit.add(emit.multiply(emit.add(emit.multiply(chunk, rows_), row), totals()), total);
+    return {Pointer{block.workspace, emit.getI64Type()}.plus(emit, slot).address,
+            ir::element_of(reduction_of(total))};
+  }
+
+  void store_results(const Block& block, const Frame& frame, Value row, llvm::ArrayRef<Value> totals) const {
+    Emitter& emit = block.emit;
+    Position position = position_of(emit, row, nullptr);
+    for (int64_t lane = 0; lane < results_of_thread_; ++lane) {
+      if (lane > 0) position[lanes_.dim] = emit.add(position[lanes_.dim], 1);
+      Frame::Known known;
+      for (ReduceOp reduce : body_.reductions) known[reduce] = emit.splat(totals.consume_front(), 1);
+      frame.perform(body_.reduced_stores, position, {}, known);
+    }
+    if (!block.finish) return;
+    const Value first = emit.multiply(row, results_of_thread_);
+    emit.loop(first, emit.add(first, results_of_thread_), 1, block.finish);
   }
 
   const Body& body_;
-  Shape sizes_;
+  Shape steps_;  ///< The sizes of the loops, with that of the lanes in vectors.
   Dims kept_;
   Dims reduced_;
-  bool terms_are_adjacent_ = true;
+  Lanes lanes_;
+  int64_t results_of_thread_ = 1;
+  Size rows_;  ///< Each has the results of one thread.
+  Size terms_;
+  int64_t sharers_ = 1;
+  int64_t spacing_ = 1;  ///< Between the threads of a row.
+  Size groups_;          ///< Of the rows that a block takes.
+  int64_t chunks_ = 1;
 };
 
 }  // namespace
 
-KernelPlan plan_reduction(const Body& body, Grain grain) {
-  return Reduction(body).plan(kShares[static_cast<size_t>(grain)]);
-}
+KernelPlan plan_reduction(const Body& body, Grain grain) { return Reduction(body, grain).plan(); }
 
 }  // namespace braze::codegen::cuda

@@ -252,7 +252,9 @@ Records::Choice Records::choose_symbolic(const Ending& ending, const Liveness& l
       end->recent_symbols.erase(end->recent_symbols.begin());
     end->recent_symbols.push_back(hash_of(fit.symbols));
     // For a long prompt, LibTorch would take longer than the compiler.
-    waits = is_exact() || variety_.is_small() || seconds > account_.seconds_to_compile(end->depth) ||
+    // Loading code on another thread could spoil a capture of the caller's.
+    waits = end->op.device.is_cuda() || is_exact() || variety_.is_small() ||
+            seconds > account_.seconds_to_compile(end->depth) ||
             (is_familiar && !known.executable && should_wait());
     // What is assumed of the heaviest call may not hold for this one; the next graph then goes by this.
     if (end->depth < pattern.steps.size() || !end->graphs.empty() ||

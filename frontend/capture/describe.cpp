@@ -281,7 +281,7 @@ void push_placeholders(const RecordedOp& op, torch::jit::Stack& stack, SlotTable
       for (const TensorRef& reference : result.tensors) list.push_back(placeholder(reference));
       results.emplace_back(std::move(list));
     } else {
-      results.push_back(result.constant);
+      results.push_back(result.current());
     }
   }
   stack.resize(first);

@@ -26,7 +26,7 @@ void record_on_gpu(const Dispatch& call, RecordedOp& op, std::vector<Number>& nu
   listener != nullptr ? listener->note_draw(op.device, {}, run) : run();
   const uint64_t increment = random_state_of(op.device).offset - before.offset;
   if (increment == 0) return;
-  Draw& draw = op.draw.emplace(Draw{numbers.size(), increment});
+  Draw& draw = op.draw.emplace(Draw{numbers.size(), static_cast<int64_t>(increment)});
   numbers.resize(draw.offset_number() + 1);
   draw.store(before, numbers);
   if (call.op.name == "aten::native_dropout") {
@@ -39,10 +39,11 @@ void record_on_gpu(const Dispatch& call, RecordedOp& op, std::vector<Number>& nu
 void take_draw(const RecordedOp& op, torch::jit::Stack& stack, std::vector<Number>& numbers,
                Listener* listener) {
   if (!op.draw) return;
-  const Draw& draw = *op.draw;
+  Draw draw = *op.draw;
+  draw.increment = draw.increment.current();
   numbers.resize(draw.offset_number() + 1);
   const auto alone = lock_generators();
-  const auto take = [&] { draw.store(take_random_state(op.device, draw.increment), numbers); };
+  const auto take = [&] { draw.store(take_random_state(op.device, draw.increment.pinned()), numbers); };
   listener != nullptr ? listener->note_draw(op.device, draw, take) : take();
   for (size_t i = 0; i < op.results.size(); ++i) {
     if (op.results[i].kind != Item::Kind::Number) continue;

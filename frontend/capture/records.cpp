@@ -145,7 +145,7 @@ std::set<int64_t> Records::freed_sizes(const Node& end) {
 }
 
 bool Records::generalize(const std::shared_ptr<Node>& end) {
-  if (dynamic_ == false || !end->op.device.is_cpu()) return false;
+  if (dynamic_ == false) return false;
   const size_t family = family_of(*end);
   const auto samples = with_ledger([&](Ledger&) { return families_.add_sample(family, end); });
   if (samples.size() < (dynamic_ == true ? 1U : 2U)) return false;

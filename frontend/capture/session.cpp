@@ -348,7 +348,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (!choice.executable) return leave_to_libtorch();
   if (listener() != nullptr && !choice.end->is_symbolic)
     listener_->note_program(choice.end->path(), choice.executable, memory, numbers_);
-  ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0;
+
   std::optional<ir::SizeScope> scope;
   if (choice.end->is_symbolic) scope.emplace(choice.symbols);
   const runtime::Stopwatch stopwatch;
@@ -357,6 +357,8 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   if (head_start != nullptr) records_->with_ledger([](Ledger& ledger) { ++ledger.head_starts; });
   choice.executable->run(memory, numbers_, counters_, head_start);
   effort_.program_seconds += stopwatch.elapsed();
+  ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0;
+  if (const std::string* fault = choice.executable->fault()) records_->add_note(*fault);
 }
 
 }  // namespace braze::internal

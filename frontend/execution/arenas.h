@@ -17,6 +17,7 @@ struct GpuArena {
   std::mutex mutex;  ///< Held while a program is put on the stream.
   c10::DataPtr data;
   size_t bytes = 0;
+  std::vector<int64_t> staged;  ///< What the last program has uploaded.
 };
 
 /// The arenas of one function: as many as it has had programs running at once, and one for each stream.

@@ -13,18 +13,49 @@ GraphSummary Executable::summary() const {
 
 std::unique_ptr<HeadStart> Executable::start_early(ir::Ints /*symbols*/) const { return nullptr; }
 
+void Executable::describe_steps(Steps steps, codegen::Probes probes, const Settings& settings) {
+  steps_ = std::make_shared<const Steps>(std::move(steps));
+  if (settings.checks) probes_ = std::move(probes);
+  if (settings.profiles) summary_.best_times = std::make_shared<BestTimes>(steps_);
+}
+
+void Executable::check(std::span<const SlotMemory> memory, std::span<Number> numbers) const {
+  const std::scoped_lock lock(check_mutex_);
+  if (!awaits_check_) return;
+  const auto run = [&](std::span<const SlotMemory> copies, AfterStep after_step) {
+    run_program(copies, numbers, {}, nullptr, after_step);
+  };
+  try {
+    fault_ = find_fault({record_, lowering_, *steps_, probes_, run}, memory, numbers);
+  } catch (const c10::OutOfMemoryError&) {
+    TORCH_WARN("Braze: BRAZE_CHECK lacks the memory to check a graph. Try it with a smaller batch.");
+  } catch (const std::exception&) {
+    // The call's own run meets that error too, and the next call is checked.
+    return;
+  }
+  is_faulty_ = !fault_.empty();
+  awaits_check_ = false;
+  if (is_faulty_) {
+    TORCH_WARN("Braze: ", fault_);
+  }
+}
+
 void Executable::run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
                      HeadStart* head_start) const {
-  if (try_to_run(memory, numbers, counters, head_start)) return;
-  TORCH_WARN("Braze: the GPU lacks the memory for a compiled graph, so LibTorch runs its ops in this call.");
+  if (awaits_check_) check(memory, numbers);
+  try {
+    if (fault() == nullptr) return run_program(memory, numbers, counters, head_start);
+  } catch (const Declined& reason) {
+    TORCH_WARN("Braze: ", reason.what(), ", so LibTorch runs its ops in this call.");
+  }
   for (const SlotMemory& slot : memory) {
     if (slot.storage && !slot.is_input) give_memory(slot.storage, {nullptr, slot.storage.device()});
   }
   interpret(record_, memory, numbers, counters);
 }
 
-bool Executable::try_to_run(std::span<const SlotMemory> memory, std::span<Number> numbers,
-                            const UndoLog& counters, HeadStart* head_start) const {
+void Executable::run_program(std::span<const SlotMemory> memory, std::span<Number> numbers,
+                             const UndoLog& counters, HeadStart* head_start, AfterStep after_step) const {
   std::optional<size_t> last_call;
   const auto fail = [&] {
     counters.undo_after(last_call.value_or(0));
@@ -55,17 +86,19 @@ bool Executable::try_to_run(std::span<const SlotMemory> memory, std::span<Number
       last_call = lowering_.calls[number].op;
       perform(lowering_.calls[number], operands, numbers);
     };
-    head_start != nullptr ? head_start->finish(arguments, call) : execute(memory, std::move(arguments), call);
+    head_start != nullptr ? head_start->finish(arguments, call)
+                          : execute(memory, std::move(arguments), call, after_step);
+  } catch (const Declined&) {
+    throw;
   } catch (const c10::OutOfMemoryError&) {
     // A program takes all of its own memory before it starts.
-    if (!last_call) return false;
+    if (!last_call) throw Declined("the GPU lacks the memory for a compiled graph");
     fail();
     throw;
   } catch (...) {
     fail();
     throw;
   }
-  return true;
 }
 
 void Executable::perform(const CallSite& site, std::span<void* const> operands,

@@ -3,6 +3,7 @@
 #include <braze/options.h>
 
 #include "frontend/execution/arenas.h"
+#include "frontend/execution/check.h"
 #include "frontend/execution/libtorch_ops.h"
 #include "frontend/execution/summary.h"
 #include "frontend/lowering/lower.h"
@@ -35,7 +36,9 @@ class Executable {
   virtual ~Executable() = default;
 
   GraphSummary summary() const;
-  int64_t kernels() const { return summary_.kernels; }
+  int64_t kernels() const { return fault() != nullptr ? 0 : summary_.kernels; }
+  /// Why LibTorch runs its ops for good, or null.
+  const std::string* fault() const { return is_faulty_.load(std::memory_order_acquire) ? &fault_ : nullptr; }
 
   /// Whether it is right for these values of its record's symbols.
   bool fits(ir::Ints symbols) const { return ir::hold(assumptions_, symbols); }
@@ -53,7 +56,15 @@ class Executable {
   /// Performs a call step.
   using Perform = c10::function_ref<void(int64_t call, std::span<void* const> operands)>;
 
-  explicit Executable(const CompileRequest& request) : record_(request.record), arenas_(request.arenas) {}
+  /// For execute() to throw, having changed no value, if LibTorch should run this call.
+  struct Declined : std::runtime_error {
+    using runtime_error::runtime_error;
+  };
+
+  explicit Executable(const CompileRequest& request)
+      : record_(request.record), arenas_(request.arenas), awaits_check_(request.settings.checks) {}
+
+  void describe_steps(Steps steps, codegen::Probes probes, const Settings& settings);
 
   void perform(const CallSite& site, std::span<void* const> operands, std::span<const Number> numbers) const;
 
@@ -62,16 +73,23 @@ class Executable {
   Lowering lowering_;
   GraphSummary summary_;
   ir::Assumptions assumptions_;
+  std::shared_ptr<const Steps> steps_;
 
  private:
   /// Returns whether it has code of its own for an op that the program calls, and has run that.
   virtual bool run_own_code(size_t /*op*/, MemoryOf /*memory_of*/) const { return false; }
   virtual c10::DataPtr allocate_result(size_t bytes) const = 0;
-  virtual void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments,
-                       Perform perform) const = 0;
-  /// Returns false, having changed no value, if a GPU lacks the memory.
-  bool try_to_run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
-                  HeadStart* head_start) const;
+  virtual void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments, Perform perform,
+                       AfterStep after_step) const = 0;
+  void check(std::span<const SlotMemory> memory, std::span<Number> numbers) const;
+  void run_program(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
+                   HeadStart* head_start, AfterStep after_step = {}) const;
+
+  codegen::Probes probes_;
+  mutable std::mutex check_mutex_;
+  mutable std::atomic<bool> awaits_check_;
+  mutable std::atomic<bool> is_faulty_ = false;
+  mutable std::string fault_;
 };
 
 }  // namespace braze::internal

@@ -1,6 +1,7 @@
 #include "frontend/execution/libtorch_ops.h"
 
 #include <ATen/ScalarOps.h>
+#include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "frontend/execution/bernoulli.h"
@@ -41,8 +42,13 @@ c10::IValue value_for(const Item& item, MemoryOf memory_of, std::span<const Numb
   return item.wrapped ? at::native::wrapped_scalar_tensor(value.toScalar()) : value;
 }
 
-void store_result(const RecordedOp& op, const TensorRef& reference, const at::Tensor& result,
-                  MemoryOf memory_of) {
+struct Copies {
+  std::vector<at::Tensor> targets;
+  std::vector<at::Tensor> sources;
+};
+
+void add_result(const RecordedOp& op, const TensorRef& reference, const at::Tensor& result,
+                MemoryOf memory_of, Copies& copies) {
   if (reference.slot == TensorRef::kUndefined) return;
   const c10::DimVector sizes = current_dims(reference.sizes);
   TORCH_CHECK(result.defined() && result.sizes() == sizes && result.scalar_type() == reference.dtype,
@@ -57,7 +63,8 @@ void store_result(const RecordedOp& op, const TensorRef& reference, const at::Te
     target = target.narrow(dim, 0, 1);
     source = source.narrow(dim, 0, 1);
   }
-  target.copy_(source);
+  copies.targets.push_back(std::move(target));
+  copies.sources.push_back(std::move(source));
 }
 
 }  // namespace
@@ -71,6 +78,8 @@ void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> nu
   for (const Item& argument : op.arguments) stack.push_back(value_for(argument, memory_of, numbers));
   c10::OptionalDeviceGuard on_gpu;
   if (op.device.is_cuda()) on_gpu.reset_device(op.device);
+  std::optional<at::NoTF32Guard> exact;
+  if (op.device.is_cuda() && !op.gpu_switches.precision.tf32_matmuls) exact.emplace();
   std::optional<RewoundGenerator> generator;
   if (op.draw) generator.emplace(op.device, op.draw->state_in(numbers));
   if (!try_to_draw_mask(op.info->handle, stack)) {
@@ -78,13 +87,19 @@ void run_op(const RecordedOp& op, MemoryOf memory_of, std::span<const Number> nu
     op.info->handle.callBoxed(stack);
   }
 
+  Copies copies;
   for (size_t i = 0; i < op.results.size(); ++i) {
     const Item& result = op.results[i];
     for (size_t k = 0; k < result.tensors.size(); ++k) {
-      store_result(op, result.tensors[k],
-                   stack[i].isTensor() ? stack[i].toTensor() : stack[i].toListRef()[k].toTensor(), memory_of);
+      add_result(op, result.tensors[k],
+                 stack[i].isTensor() ? stack[i].toTensor() : stack[i].toListRef()[k].toTensor(), memory_of,
+                 copies);
     }
   }
+  // On a GPU, that is mostly one launch.
+  if (op.device.is_cuda() && copies.targets.size() > 1)
+    return at::_foreach_copy_(copies.targets, copies.sources);
+  for (size_t i = 0; i < copies.targets.size(); ++i) copies.targets[i].copy_(copies.sources[i]);
 }
 
 void interpret(const Record& record, std::span<const SlotMemory> memory, std::span<const Number> numbers,

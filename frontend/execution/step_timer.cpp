@@ -12,9 +12,17 @@ Timeline::~Timeline() { timeline = nullptr; }
 
 bool are_steps_watched() { return timeline != nullptr || at::hasCallbacks(); }
 
+bool are_times_wanted(const BestTimes* best_times) { return best_times != nullptr || timeline != nullptr; }
+
+void report_times(const std::shared_ptr<const Steps>& steps, BestTimes* best_times,
+                  runtime::Stopwatch times) {
+  if (best_times != nullptr) best_times->add_run(times.seconds);
+  if (timeline != nullptr) timeline->runs.push_back({steps, std::move(times)});
+}
+
 StepTimer::StepTimer(const std::shared_ptr<const Steps>& steps, BestTimes* best_times, runtime::Host& host)
     : steps_(steps), best_times_(best_times) {
-  if (best_times != nullptr || timeline != nullptr) stopwatch_.emplace();
+  if (are_times_wanted(best_times)) stopwatch_.emplace();
   if (steps->empty() || (!stopwatch_ && !at::hasCallbacks())) return;
   host.after_step = [this] { end_step(); };
   start_step();
@@ -30,9 +38,7 @@ void StepTimer::end_step() {
   event_.reset();
   if (stopwatch_) stopwatch_->lap();
   if (++finished_ < steps_->size()) return start_step();
-  if (!stopwatch_) return;
-  if (best_times_ != nullptr) best_times_->add_run(stopwatch_->seconds);
-  if (timeline != nullptr) timeline->runs.push_back({steps_, std::move(*stopwatch_)});
+  if (stopwatch_) report_times(steps_, best_times_, std::move(*stopwatch_));
 }
 
 }  // namespace braze::internal

@@ -39,6 +39,10 @@ class StepTimer {
   std::unique_ptr<at::RecordFunction> event_;
 };
 
+/// For a run whose steps have been timed in another way.
+bool are_times_wanted(const BestTimes* best_times);
+void report_times(const std::shared_ptr<const Steps>& steps, BestTimes* best_times, runtime::Stopwatch times);
+
 /// Whether a profiler on this thread wants to hear of each step.
 bool are_steps_watched();
 

@@ -16,8 +16,8 @@ constexpr int64_t kMaxScores = int64_t{1} << 28;
 // again.
 constexpr int64_t kMaxKeptScores = int64_t{1} << 21;
 
-// A GPU stores all scores. Up to this many stay in its cache, and keeping the step in one graph is worth more
-// than LibTorch's fused kernel.
+// A GPU stores all scores, and up to this many stay in its cache. It comes here only where LibTorch's fused
+// kernel would have to run between two graphs.
 constexpr int64_t kMaxScoresOnGpu = int64_t{1} << 22;
 
 constexpr size_t kAbsent = SIZE_MAX;
@@ -84,8 +84,9 @@ class Attention {
   /// A GPU's kernels multiply 16-bit floats too.
   Value as_factor(Value x) const { return op_.is_on_gpu() ? cast(x, op_.result_element()) : x; }
 
+  /// The fused kernels keep all of float32, whatever matmuls are allowed.
   Value multiply(Value a, Value b, Triangle if_causal) const {
-    return matmul(a, b, is_causal_ ? if_causal : Triangle::None);
+    return matmul(a, b, is_causal_ ? if_causal : Triangle::None, /*is_exact=*/true);
   }
 
   static Value along_rows(Value per_row, const Value& model) {

@@ -29,13 +29,13 @@ Value philox(Value seed, Value stream, Value offset, Value counter, Value word) 
 /// The 32 bits for the element at `place`. Threads take groups of lanes in turns, each from a stream of its
 /// own. `Integer` is an int64_t, or an int64 of a graph.
 template <typename Integer>
-Integer bits_at(Integer place, Integer seed, Integer offset, const Draw& draw) {
-  const auto divide = [](Integer x, int64_t divisor) {
+Integer bits_at(Integer place, Integer seed, Integer offset, const Draw& draw, auto threads) {
+  const auto divide = [](Integer x, auto divisor) {
     const Integer quotient = x / divisor;
     return std::pair(quotient, x - (quotient * divisor));
   };
   const auto [group, lane] = divide(place, draw.lanes);
-  const auto [turn, thread] = divide(group, draw.threads);
+  const auto [turn, thread] = divide(group, threads);
   // A group starts on a new counter, unless it has only one element.
   if (draw.lanes == 1) {
     const auto [counter, word] = divide(turn, kWordsPerCounter);
@@ -63,7 +63,8 @@ Value dropout(Op& op) {
   const Value place = op.graph().iota(
       Element::I64, mask.sizes, Index(ir::Linear{0, places_of(draw, mask.sizes, mask.placement.steps)}));
   const Value bits =
-      bits_at(place, op.run_time_integer(draw.seed_number), op.run_time_integer(draw.offset_number()), draw);
+      bits_at(place, op.run_time_integer(draw.seed_number), op.run_time_integer(draw.offset_number()), draw,
+              dropout_threads(draw, ir::product(mask.sizes)));
   const Value x = op.value(0);
   const Value share = op.graph().constant(x.element(), 1 - op.real(1));
   const Value kept = cast(cast(bits, Element::F32) * 0x1p-32 + 0x1p-33, x.element()) < share;
@@ -80,7 +81,7 @@ void find_dropout_scheme(const at::Tensor& input, double probability, RandomStat
                          const at::Tensor& mask, int64_t resident_threads, Draw& draw) {
   const int64_t count = input.numel();
   Draw trial = draw;
-  trial.threads = std::min(resident_threads, ir::round_up(count, kDropoutBlockThreads));
+  trial.most_threads = resident_threads;
   trial.lanes = lanes_for(input);
 
   const KernelsOnly kernels_only;
@@ -89,8 +90,9 @@ void find_dropout_scheme(const at::Tensor& input, double probability, RandomStat
       input.scalar_type() == c10::kDouble ? 1 - probability : static_cast<float>(1 - probability);
   // An odd step meets all lanes.
   for (int64_t place = 0; place < count; place += (count / kCheckedElements) | 1) {
-    const auto bits = static_cast<float>(
-        bits_at(place, static_cast<int64_t>(state.seed), static_cast<int64_t>(state.offset), trial));
+    const auto bits = static_cast<float>(bits_at(place, static_cast<int64_t>(state.seed),
+                                                 static_cast<int64_t>(state.offset), trial,
+                                                 dropout_threads(trial, count).pinned()));
     if (in_order.const_data_ptr<bool>()[place] != ((bits * 0x1p-32F) + 0x1p-33F < share)) return;
   }
   draw = trial;

@@ -152,7 +152,17 @@ Value embedding_backward(Op& op) {
   const Value counts = unequal(index, op.value(3)) & (index >= 0) & (index < table[0]);
   const Value gradient = reshape(op.value(0), indexing.loops);
   const Value updates = where(view(counts, indexing.loops, indexing.index_position), gradient, 0);
-  return scatter(op.graph().constant(gradient.element(), 0, table), updates, indexing, /*adds=*/true);
+  // A GPU's scatter takes the updates of one row in turn, which is slow for a table of token types.
+  constexpr int64_t kFewRows = 8;
+  if (!op.is_on_gpu() || table[0].hint() > kFewRows)
+    return scatter(op.graph().constant(gradient.element(), 0, table), updates, indexing, /*adds=*/true);
+  Shape by_row = indexing.loops;
+  by_row.insert(by_row.begin(), table[0]);
+  const Value is_its_row = equal(view(index, indexing.loops, indexing.index_position),
+                                 op.graph().iota(Element::I64, by_row, Index::dim(0)));
+  Dims axes = ir::sequence(index.rank() + 1);
+  axes.erase(axes.begin());
+  return sum(where(is_its_row, updates, 0), axes);
 }
 
 Value take(Op& op) {

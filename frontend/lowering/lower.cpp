@@ -114,10 +114,12 @@ ir::Value GraphMemory::read(const TensorRef& tensor) {
 
 void GraphMemory::write(ir::Value value, const TensorRef& tensor) {
   graph_.write(value, buffers_[tensor.slot], placement_of(tensor));
+  if (!marked_op_) return;
+  graph_.mark_last_write(std::ssize(lowering_.marks));
+  lowering_.marks.emplace_back(*marked_op_, tensor);
 }
 
-ir::Value GraphMemory::read_number(size_t position, ir::Element element) {
-  if (stand_ins_.number) return stand_ins_.number(position, element);
+ir::Buffer GraphMemory::buffer_of_number(size_t position, ir::Element element) {
   const bool is_pooled = pooled_numbers_ > 0;
   const Binding binding = is_pooled ? Binding{true, 0, pooled_numbers_} : Binding{true, position};
   const auto [entry, is_new] = numbers_.try_emplace(is_pooled ? static_cast<size_t>(element) : position);
@@ -126,7 +128,13 @@ ir::Value GraphMemory::read_number(size_t position, ir::Element element) {
         graph_.argument({element, sizeof(Number), static_cast<int64_t>(binding.count)}, /*scratch=*/true);
     lowering_.arguments.push_back(binding);
   }
-  return graph_.read(entry->second, {}, {static_cast<int64_t>(position - binding.position)});
+  return entry->second;
+}
+
+ir::Value GraphMemory::read_number(size_t position, ir::Element element) {
+  if (stand_ins_.number) return stand_ins_.number(position, element);
+  return graph_.read(buffer_of_number(position, element), {},
+                     {static_cast<int64_t>(pooled_numbers_ > 0 ? position : 0)});
 }
 
 void GraphMemory::add_check(size_t op, ir::Value invalid, Check check) {
@@ -136,7 +144,7 @@ void GraphMemory::add_check(size_t op, ir::Value invalid, Check check) {
   lowering_.calls.push_back({.op = op, .check = check});
 }
 
-void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string reason) {
+void GraphMemory::add_call(size_t number, const RecordedOp& op, std::string_view callee) {
   CallSite site{.op = number};
   std::vector<ir::Buffer> buffers;
   op.for_each_tensor([&](const TensorRef& tensor) {
@@ -150,32 +158,41 @@ void GraphMemory::add_fallback(size_t number, const RecordedOp& op, std::string 
   };
   op.for_each_written([&](const TensorRef& tensor) { note_written(tensor.slot); });
   op.for_each_result([&](int32_t slot, ir::Size) { note_written(slot); });
-  graph_.call(op.info->name, std::ssize(lowering_.calls), buffers, written);
+  if (op.draw && callee == ir::kAttentionCallee)
+    buffers.push_back(buffer_of_number(op.draw->seed_number, ir::Element::I64));
+  graph_.call(callee, std::ssize(lowering_.calls), buffers, written);
   lowering_.calls.push_back(std::move(site));
-  lowering_.fallbacks.push_back({op.info, std::move(reason)});
 }
 
-void GraphMemory::add_ops(const Record& record, const Objection& objection) {
+void GraphMemory::add_ops(const Record& record, const LoweringOptions& options) {
   const std::vector<codegen::Part> parts = parts_of(record);
   for (size_t number = 0; number < record.size(); ++number) {
-    graph_.set_origin(codegen::kPartNames[static_cast<size_t>(parts[number])] +
-                      (" " + record[number]->info->name));
+    const RecordedOp& op = *record[number];
+    // A GPU's library may refuse a step, which is then traced back to its op.
+    graph_.set_origin(codegen::kPartNames[static_cast<size_t>(parts[number])] + (" " + op.info->name),
+                      op.device.is_cuda() ? std::optional<unsigned>(number) : std::nullopt);
     if (stand_ins_.before_op) stand_ins_.before_op(number);
+    if (options.marks_writes) marked_op_ = number;
+    if (options.calls_attention && op.info->is_fused_attention()) {
+      add_call(number, op, ir::kAttentionCallee);
+      continue;
+    }
     try {
-      if (const char* reason = objection ? objection(*record[number]) : nullptr)
+      if (const char* reason = options.objection ? options.objection(op) : nullptr)
         throw std::invalid_argument(reason);
-      Op(*record[number], number, *this).apply_rule();
+      Op(op, number, *this).apply_rule();
     } catch (const std::invalid_argument& refusal) {
       // The rule has written nothing, so what it built is dead code.
-      add_fallback(number, *record[number], refusal.what());
+      add_call(number, op, op.info->name);
+      lowering_.fallbacks.push_back({op.info, refusal.what()});
     }
   }
 }
 
 Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
-               ir::Graph& graph, const Objection& objection) {
+               ir::Graph& graph, const LoweringOptions& options) {
   GraphMemory graph_memory(record, memory, steady, graph);
-  graph_memory.add_ops(record, objection);
+  graph_memory.add_ops(record, options);
   return graph_memory.finish();
 }
 

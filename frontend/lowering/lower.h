@@ -48,14 +48,23 @@ struct Lowering {
   std::vector<Binding> arguments;
   std::vector<CallSite> calls;
   std::vector<Fallback> fallbacks;
+  /// If it marks writes: the op and the tensor that each name stands for.
+  std::vector<std::pair<size_t, TensorRef>> marks;
 };
 
 /// Gives a reason to leave an op to LibTorch although it has a rule, or null.
 using Objection = std::function<const char*(const RecordedOp&)>;
 
+struct LoweringOptions {
+  Objection objection;
+  bool marks_writes = false;
+  /// Whether a GPU's fused attention is left to its library, as a step of the program.
+  bool calls_attention = false;
+};
+
 /// Translates a record op by op: each reads its arguments from buffers and writes its results to buffers.
 Lowering lower(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
-               ir::Graph& graph, const Objection& objection = nullptr);
+               ir::Graph& graph, const LoweringOptions& options = {});
 
 /// What a library has in place of the host code.
 struct StandIns {
@@ -70,7 +79,7 @@ class GraphMemory {
   GraphMemory(const Record& record, std::span<const SlotMemory> memory, const std::vector<bool>& steady,
               ir::Graph& graph, StandIns stand_ins = {});
 
-  void add_ops(const Record& record, const Objection& objection = nullptr);
+  void add_ops(const Record& record, const LoweringOptions& options = {});
   const Lowering& lowering() const { return lowering_; }
 
   ir::Graph& graph() const { return graph_; }
@@ -82,7 +91,8 @@ class GraphMemory {
   Lowering finish() { return std::move(lowering_); }
 
  private:
-  void add_fallback(size_t number, const RecordedOp& op, std::string reason);
+  void add_call(size_t number, const RecordedOp& op, std::string_view callee);
+  ir::Buffer buffer_of_number(size_t position, ir::Element element);
   ir::Linear placement_of(const TensorRef& tensor) const;
 
   ir::Graph& graph_;
@@ -93,6 +103,7 @@ class GraphMemory {
   /// On a GPU each argument takes a parameter of a launch, so all numbers of one type share one. Zero
   /// elsewhere.
   size_t pooled_numbers_ = 0;
+  std::optional<size_t> marked_op_;
 };
 
 /// Null for the types that only LibTorch computes with.

@@ -4,7 +4,7 @@
 
 namespace braze::internal {
 
-Value matmul(Value a, Value b, Triangle triangle) {
+Value matmul(Value a, Value b, Triangle triangle, bool is_exact) {
   const int64_t m = a.rank() - 2;
   const int64_t n = m + 1;
   const int64_t k = m + 2;
@@ -23,7 +23,8 @@ Value matmul(Value a, Value b, Triangle triangle) {
                   {.result_rank = k,
                    .rhs_channel = n,
                    .lhs_channel = m,
-                   .triangle = triangles.at(static_cast<size_t>(triangle))});
+                   .triangle = triangles.at(static_cast<size_t>(triangle)),
+                   .is_exact = is_exact});
 }
 
 Value transposed(Value x) {

@@ -12,8 +12,8 @@ enum class Triangle : uint8_t {
   UpperFactor,
 };
 
-/// [batch..., m, k] times [batch..., k, n]. A batch dim of `b` may be 1 for all.
-Value matmul(Value a, Value b, Triangle triangle = Triangle::None);
+/// [batch..., m, k] times [batch..., k, n]. A batch dim of `b` may be 1 for all. See kExactAttribute.
+Value matmul(Value a, Value b, Triangle triangle = Triangle::None, bool is_exact = false);
 
 /// Swaps the last two dims.
 Value transposed(Value x);

@@ -27,6 +27,20 @@ Statistics per_row(const Shape& shape, size_t trailing_dims) {
   return {shape, Dims(dims.end() - static_cast<int64_t>(trailing_dims), dims.end())};
 }
 
+/// The mean, and the sum of squared distances from it. A GPU takes both in one pass: it has time for doubles,
+/// in which a large mean does not drown the variance.
+std::pair<Value, Value> moments(const Op& op, Value x, const Statistics& channels) {
+  if (!op.is_on_gpu() || x.element() != Element::F32) {
+    const Value center = mean(x, channels.axes);
+    return {center, squared_deviations(x, center, channels.axes)};
+  }
+  const Value wide = cast(x, Element::F64);
+  const Value total = sum(wide, channels.axes);
+  const Value squares = sum(wide * wide, channels.axes);
+  const Value center = total / channels.count();
+  return {cast(center, Element::F32), cast(maximum(squares - total * center, 0), Element::F32)};
+}
+
 /// The forms of batch norm all start with the input, the weight and the bias, and differ after those.
 struct BatchNormForm {
   bool has_statistics = true;  ///< Whether the running mean and variance come next.
@@ -59,8 +73,7 @@ Value batch_norm(Op& op) {
     }
     return fma(x, channels.all_over(scale), channels.all_over(bias - op.value(3) * scale));
   }
-  const Value center = mean(x, channels.axes);
-  const Value squares = squared_deviations(x, center, channels.axes);
+  const auto [center, squares] = moments(op, x, channels);
   const Value variance = squares / channels.count() + epsilon;
   const Value inverse_std = where(equal(variance, 0), 0, 1 / sqrt(variance));
   op.set(1, center);

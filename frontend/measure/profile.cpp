@@ -103,7 +103,7 @@ std::string Profile::text() const {
                                    {"call", seconds}}) {
     totals.push_back({part, format_seconds(time), share(time)});
   }
-  constexpr const char* kNone = "No compiled code ran on the CPU. For a GPU's kernels, use torch.profiler.\n";
+  constexpr const char* kNone = "No compiled code ran.\n";
   return (kernels.empty() ? kNone : internal::format_table(rows, "rrrrrlll")) + '\n' +
          internal::format_table(totals, "lrr");
 }

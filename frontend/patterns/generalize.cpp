@@ -1,5 +1,6 @@
 #include "frontend/patterns/generalize.h"
 
+#include "frontend/patterns/draws.h"
 #include "frontend/patterns/simplify.h"
 #include "frontend/patterns/size_rules.h"
 
@@ -22,6 +23,7 @@ Dims by_rising_stride(const TensorRef& tensor) {
 /// All that records of one family share of an op.
 Dims traits_of(const Node& node) {
   Dims traits(node.entry->first.form.begin() + 1, node.entry->first.form.end());
+  if (node.op.draw) traits.push_back(node.op.draw->lanes);
   for (const std::vector<Item>* items : {&node.op.arguments, &node.op.results}) {
     for (const Item& item : *items) {
       traits.insert(traits.end(), {static_cast<int64_t>(item.kind), std::ssize(item.tensors)});
@@ -186,6 +188,28 @@ class StepMaker {
         if (mirrors_layouts) keep_layout(tensor, has_unit_dims);
       }
     }
+    return derive_integers(sizes) && derive_draw();
+  }
+
+  /// A GPU's attention returns its lengths.
+  bool derive_integers(const Shape& sizes) {
+    for (size_t number = 0; number < op_.results.size(); ++number) {
+      if (op_.results[number].kind != Item::Kind::Constant || !op_.results[number].constant.isInt()) continue;
+      const std::optional<Size> size = guesser_.find(
+          sizes, each([&](const RecordedOp& op) { return op.results[number].constant.toInt(); }));
+      if (!size) return false;
+      op_.results[number].sizes = {*size};
+    }
+    return true;
+  }
+
+  bool derive_draw() {
+    if (!op_.draw) return true;
+    const std::optional<Size> increment = usual_increment(op_, *op_.draw);
+    if (!increment || guesser_.values_of(*increment) !=
+                          each([](const RecordedOp& op) { return op.draw.value_or(Draw()).increment; }))
+      return false;
+    op_.draw->increment = *increment;
     return true;
   }
 

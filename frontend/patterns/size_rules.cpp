@@ -157,6 +157,15 @@ Shape attended(const Call& call) {
   return {};
 }
 
+/// The efficient kernel pads its logarithms, and flash attention returns a state of two words.
+Shape attended_on_gpu(const Call& call) {
+  constexpr int64_t kPadding = 32;
+  attended<0>(call);
+  return {2, call.op().info->name.find("efficient") != std::string::npos
+                 ? round_up(call.shape(0).at(2), kPadding)
+                 : 0};
+}
+
 Shape scanned(const Call& call) {
   return {scan::note_count(static_cast<scan::Cell>(call.integer(scan::kCell))) *
           fixed(call.shape(scan::kState)[1])};
@@ -174,6 +183,7 @@ constexpr SizeRule kRules[] = {
      "_upsample_nearest_exact2d _upsample_nearest_exact2d_backward _upsample_bilinear2d_aa argsort bucketize "
      "cummax cummin embedding embedding_dense_backward eye flip grid_sampler_2d grid_sampler_2d_backward index index_add "
      "index_copy index_fill index_put index_select isin logcumsumexp median roll searchsorted sort take tril triu "
+     "native_dropout "
      "upsample_bicubic2d upsample_bicubic2d_backward upsample_bilinear2d upsample_bilinear2d_backward "
      "upsample_linear1d upsample_linear1d_backward upsample_nearest1d upsample_nearest1d_backward upsample_nearest2d "
      "upsample_nearest2d_backward upsample_nearest3d upsample_nearest3d_backward upsample_trilinear3d "
@@ -206,14 +216,17 @@ constexpr SizeRule kRules[] = {
     {" native_group_norm_backward ", [](const Call& call) { return in_groups(call, 5); }},
     {" linalg_cross ", [](const Call&) { return Shape{3}; }},
     {" _scaled_dot_product_flash_attention_for_cpu ", attended<0>},
-    {" _scaled_dot_product_flash_attention_for_cpu_backward ", attended<1>},
+    {" _scaled_dot_product_cudnn_attention _scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention ",
+     attended_on_gpu},
+    {" _scaled_dot_product_cudnn_attention_backward _scaled_dot_product_efficient_attention_backward "
+     "_scaled_dot_product_flash_attention_backward _scaled_dot_product_flash_attention_for_cpu_backward ", attended<1>},
     {" _native_multi_head_attention ", [](const Call& call) { return Shape{call.size(3), call.size(4)}; }},
     {" _scan _scan_backward ", scanned},
 };
 
 constexpr std::string_view kVaryingArguments[] = {
-    "C", "HxW", "N", "bias_sizes", "diagonal", "end", "input_size", "k", "m", "n", "normalized_shape", "num_weights",
-    "output_size", "repeats", "start"};
+    "C", "HxW", "N", "bias_sizes", "diagonal", "end", "input_size", "k", "m", "max_k", "max_q", "n", "normalized_shape",
+    "num_weights", "output_size", "repeats", "start"};
 // clang-format on
 
 /// Broadcasts, reductions and products have only sizes of their arguments.

@@ -60,6 +60,10 @@ struct OpInfo {
   std::optional<size_t> device_argument;
   std::shared_ptr<const OpInfo> on_gpu;  ///< Null unless it is treated in another way there.
 
+  bool is_fused_attention() const {
+    return name.starts_with("aten::_scaled_dot_product_") && rule != nullptr;
+  }
+
   /// The written arguments of one call, with those that the schema does not declare.
   uint64_t written_by(c10::ArrayRef<c10::IValue> arguments) const {
     constexpr uint64_t kRunningStatistics = 0b11000;

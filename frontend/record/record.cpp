@@ -68,6 +68,7 @@ void RecordedOp::transform_sizes(c10::function_ref<ir::Size(ir::Size)> transform
     }
   }
   each(result_bytes);
+  if (draw) draw->increment = transform(draw->increment);
   for (IndexRange& range : checked_indices) {
     range.lowest = transform(range.lowest);
     range.size = transform(range.size);

@@ -60,10 +60,10 @@ struct IndexRange {
 /// offset become numbers of the call.
 struct Draw {
   size_t seed_number = 0;
-  uint64_t increment = 0;
-  /// For a dropout whose mask Braze can reproduce: the threads of LibTorch's kernel, and the elements that
-  /// each takes at a time.
-  int64_t threads = 0;
+  ir::Size increment;
+  /// For a dropout whose mask Braze can reproduce: the most threads that LibTorch's kernel has, and the
+  /// elements that each takes at a time.
+  int64_t most_threads = 0;
   int64_t lanes = 0;
 
   size_t offset_number() const { return seed_number + 1; }

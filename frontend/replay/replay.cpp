@@ -172,7 +172,7 @@ void Replay::run_immediate(const Snapshot& snapshot, const Stage& /*stage*/, Und
 }
 
 void Replay::run_immediate(const Drawing& drawing, const Stage& stage, UndoLog& /*counters*/) {
-  drawing.draw.store(take_random_state(drawing.gpu, drawing.draw.increment), numbers_of(stage));
+  drawing.draw.store(take_random_state(drawing.gpu, drawing.draw.increment.pinned()), numbers_of(stage));
 }
 
 void Replay::run_immediate(const NumberCopy& copy, const Stage& stage, UndoLog& /*counters*/) {

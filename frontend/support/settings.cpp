@@ -64,6 +64,7 @@ Settings Settings::from_environment(bool tunes) {
   if (flag("BRAZE_DISABLE")) return {.disabled = true};
   return {.strict = flag("BRAZE_STRICT"),
           .profiles = flag("BRAZE_PROFILE"),
+          .checks = flag("BRAZE_CHECK"),
           .has_amx = text("BRAZE_AMX").empty() ? text("BRAZE_CPU").empty() && codegen::host_has_amx()
                                                : flag("BRAZE_AMX"),
           .dump_folder = writable_folder("BRAZE_DUMP"),

@@ -11,6 +11,7 @@ struct Settings {
   bool disabled = false;       ///< BRAZE_DISABLE
   bool strict = false;         ///< BRAZE_STRICT: a failure of the compiler is an error
   bool profiles = false;       ///< BRAZE_PROFILE
+  bool checks = false;         ///< BRAZE_CHECK
   bool has_amx = false;        ///< BRAZE_AMX
   std::string dump_folder;     ///< BRAZE_DUMP
   std::string cpu;             ///< BRAZE_CPU

@@ -50,9 +50,10 @@ GpuSwitches GpuSwitches::current() {
   const auto allows_tf32 = [&](at::Float32Op op) {
     return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
   };
-  return {{allows_tf32(at::Float32Op::MATMUL), allows_tf32(at::Float32Op::CONV),
-           context.deterministicCuDNN() || context.deterministicAlgorithms()},
-          context.userEnabledCuDNN()};
+  return {
+      {allows_tf32(at::Float32Op::MATMUL) && !at::NoTF32Guard::should_disable_tf32(),
+       allows_tf32(at::Float32Op::CONV), context.deterministicCuDNN() || context.deterministicAlgorithms()},
+      context.userEnabledCuDNN()};
 }
 
 ImposedSwitches::ImposedSwitches(const Switches& wanted)

@@ -81,6 +81,7 @@ void Band::trim(int64_t bytes) {
 
 void mark_band(llvm::ArrayRef<Band> loops, int64_t number, int64_t private_bytes) {
   const std::vector<Band::Member>& members = loops.front().members();
+  const bool is_limited = private_bytes != INT64_MAX;
   Shape counts;
   for (const Band& loop : loops) {
     counts.push_back(loop.count());
@@ -95,7 +96,7 @@ void mark_band(llvm::ArrayRef<Band> loops, int64_t number, int64_t private_bytes
       const std::optional<Size> size = private_size(buffer, members);
       const int64_t bytes =
           round_up(size.value_or(0).hint() * bytes_of(element_of(buffer)), kBufferAlignment);
-      if (size && !alloc.getPerThread() && bytes <= private_bytes) {
+      if (size && !alloc.getPerThread() && bytes <= private_bytes && (size->is_constant() || !is_limited)) {
         alloc.setPerThread(size);
         private_bytes -= bytes;
       }

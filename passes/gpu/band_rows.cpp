@@ -12,6 +12,7 @@ using mlir::Operation;
 
 constexpr int64_t kBlockElements = 1024;
 // A longer row is better shared among blocks.
+constexpr int64_t kFewestBlockElements = 64;
 constexpr int64_t kLongestRow = 32768;
 // Of a block's 48 KiB, the emitters need the rest.
 constexpr int64_t kSharedBytes = 14 << 10;
@@ -27,7 +28,7 @@ bool reduces_rows(KernelOp kernel) {
   Dims order = order_by_stride(access_of(input).address, shape_of(input));
   std::erase_if(order, [&](int64_t dim) { return shape_of(input)[dim] == 1; });
   return !order.empty() && llvm::is_contained(reduce.getAxes(), order.back()) &&
-         size_of(input) / size_of(reduce) <= kLongestRow;
+         size_of(input).hint() / size_of(reduce).hint() <= kLongestRow;
 }
 
 class Former {
@@ -55,13 +56,19 @@ class Former {
   /// As many blocks as leave each enough elements. Empty if the kernel's rows cannot be parted.
   static std::vector<Band> cut_into_rows(Sliceable& kernel) {
     std::vector<Band> loops;
-    int64_t elements = product(kernel.domain()).pinned();
+    int64_t elements = product(kernel.domain()).hint();
     for (const int64_t dim : kernel.dims()) {
-      int64_t count = std::clamp<int64_t>(elements / kBlockElements, 1, kernel.domain()[dim].pinned());
-      while (kernel.domain()[dim] % count != 0) --count;
+      // A symbolic size has no other divisor that is sure.
+      Size count = kernel.domain()[dim];
+      if (count.is_constant()) {
+        count = std::clamp<int64_t>(elements / kBlockElements, 1, count.pinned());
+        while (kernel.domain()[dim] % count != 0) count -= 1;
+      } else if (elements / count.hint() < kFewestBlockElements) {
+        return {};
+      }
       if (count == 1 && !loops.empty()) continue;
       if (!loops.emplace_back(count).add(kernel, dim)) return {};
-      elements /= count;
+      elements /= count.hint();
     }
     return elements <= kLongestRow ? loops : std::vector<Band>();
   }
@@ -70,12 +77,12 @@ class Former {
   static bool add(std::vector<Band>& loops, Sliceable& kernel) {
     std::vector<Band> grown = loops;
     Dims free = kernel.dims();
-    int64_t elements = product(kernel.domain()).pinned();
+    int64_t elements = product(kernel.domain()).hint();
     for (Band& loop : grown) {
       const auto dim = std::ranges::find_if(free, [&](int64_t along) { return loop.add(kernel, along); });
       if (dim == free.end()) return false;
       free.erase(dim);
-      elements /= loop.count().pinned();
+      elements /= loop.count().hint();
     }
     if (elements > kLongestRow) return false;
     loops = std::move(grown);

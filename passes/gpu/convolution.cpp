@@ -1,6 +1,7 @@
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
 #include "ir/builder.h"
+#include "ir/marks.h"
 #include "passes/gpu/library_calls.h"
 
 namespace braze::passes {
@@ -19,11 +20,13 @@ static_assert(static_cast<int>(ConvolutionResult::WeightGradient) ==
 
 /// A transposed convolution's output padding can give it a size that no convolution has.
 bool has_usual_sizes(const Convolution& c) {
+  const auto [input, weight, output] = std::array{as_sizes(c.input), as_sizes(c.weight), as_sizes(c.output)};
   for (size_t d = 0; d < c.stride.size(); ++d) {
-    const int64_t room = c.input[d + 2] + (2 * c.padding[d]) - (c.dilation[d] * (c.weight[d + 2] - 1)) - 1;
-    if (room < 0 || c.output[d + 2] != (room / c.stride[d]) + 1) return false;
+    const Size room = input[d + 2] + (2 * c.padding[d]) - (c.dilation[d] * (weight[d + 2] - 1)) - 1;
+    const Size usual = (room / c.stride[d]) + 1;
+    if (room < 0 || output[d + 2] < usual || output[d + 2] > usual) return false;
   }
-  return std::max({product(c.input), product(c.weight), product(c.output)}) <= kMaxLibraryElements;
+  return fit_libraries({product(input), product(weight), product(output)});
 }
 
 /// The argument that holds just these weights in this order, as it does for most with one tap. Images would
@@ -69,9 +72,9 @@ bool call_convolution(ContractOp op) {
   const auto result = static_cast<size_t>(call.result);
   constexpr std::array<std::array<size_t, 2>, 3> kRoles = {{{2, 1}, {0, 2}, {0, 1}}};
   const std::array shapes = {&call.input, &call.weight, &call.output};
-  *shapes.at(result) = pinned(shape);
+  *shapes.at(result) = as_words(shape).vec();
   for (const auto [role, value] : llvm::zip(kRoles.at(result), factors.values))
-    *shapes.at(role) = pinned(shape_of(value));
+    *shapes.at(role) = as_words(shape_of(value)).vec();
   if (!has_usual_sizes(call)) return false;
 
   mlir::OpBuilder builder(op);
@@ -95,6 +98,7 @@ bool call_convolution(ContractOp op) {
     strides.insert(strides.begin() + group_dim, strides[group_dim] * shape_of(op)[group_dim + 1]);
   Value value =
       ReadOp::create(builder, op.getLoc(), tensor_type(shape_of(op), stored), buffers.at(result), 0, strides);
+  pass_mark(op, value.getDefiningOp());
   if (factors.widening) value = create_map(builder, op.getLoc(), *factors.widening, value);
   op.replaceAllUsesWith(value);
   op.erase();

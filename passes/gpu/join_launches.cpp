@@ -1,8 +1,9 @@
-// a; b(a); c -> a; c joins; b(a), for elementwise kernels. So an optimizer updates many parameters at once,
-// and a layer's weights are copied beside the work of the layer before. A kernel that moves keeps memory for
-// longer, so it passes the steps of other kinds only to reach the nearest launch.
+// a; b(a); c -> a; c joins; b(a). So an optimizer updates many parameters at once, and a bias's gradient is
+// summed beside the work of the layer before. A kernel that moves keeps memory for longer, so it passes the
+// steps of other kinds only to reach the nearest launch.
 
 #include "ir/access.h"
+#include "ir/builder.h"
 #include "passes/bands/band.h"
 #include "passes/passes.h"
 
@@ -15,18 +16,28 @@ using mlir::Operation;
 // More than 4 KiB of parameters are allowed in a launch, but have crashed drivers in a graph's node.
 constexpr size_t kMaxBuffers = 500;
 
+/// Other moves may take several launches.
 bool can_join(Operation* op) {
   auto kernel = llvm::dyn_cast<KernelOp>(op);
-  return kernel && !kernel.getBand() &&
-         llvm::none_of(*kernel.getBody(), llvm::IsaPred<ReduceOp, MoveOp, ContractOp>);
+  return kernel && llvm::all_of(kernel.getOps<MoveOp>(),
+                                [](MoveOp move) { return move.getKind() == MoveKind::Gather; });
+}
+
+/// A check that fails here ends the GPU's context, after which nobody can tell what has been written.
+bool can_fail(Operation* op) {
+  auto call = llvm::dyn_cast<CallOp>(op);
+  return call && !op->hasAttr(kSettingsAttribute) && call.getCallee() != "check" &&
+         call.getCallee() != llvm::StringRef(kAttentionCallee);
 }
 
 /// A launch that kernels can join, or any other kernel or call.
 struct Step {
-  explicit Step(Operation* op)
-      : ops{op}, is_open(can_join(op)), may_fail(llvm::isa<CallOp>(op) && !op->hasAttr(kSettingsAttribute)) {
-    for (mlir::OpOperand& use : op->getOpOperands())
-      is_written[use.get()] |= may_write(op, use.getOperandNumber());
+  explicit Step(Operation* first)
+      : ops(step_from(first)), is_open(can_join(first)), may_fail(can_fail(first)) {
+    for (Operation* op : ops) {
+      for (mlir::OpOperand& use : op->getOpOperands())
+        is_written[use.get()] |= may_write(op, use.getOperandNumber());
+    }
   }
 
   bool is_independent_of(const Step& other) const {
@@ -41,9 +52,9 @@ struct Step {
   }
 
   void take(const Step& other) {
+    other.ops.front()->setAttr(kJoinsAttribute, mlir::UnitAttr::get(ops.front()->getContext()));
     for (Operation* op : other.ops) {
       op->moveAfter(ops.back());
-      op->setAttr(kJoinsAttribute, mlir::UnitAttr::get(op->getContext()));
       ops.push_back(op);
     }
     for (const auto& [buffer, written] : other.is_written) is_written[buffer] |= written;
@@ -73,11 +84,14 @@ Step* find_launch(const Step& moving, Steps&& steps) {
 
 void join_launches(FuncOp function, const Target& /*target*/) {
   hoist_allocs(function.front());
-  std::vector<Step> steps;
-  for (Operation& op : llvm::make_early_inc_range(function.front())) {
+  std::vector<Step> given;
+  for (Operation& op : function.front()) {
     auto kernel = llvm::dyn_cast<KernelOp>(op);
-    if (kernel ? kernel.getPrepares() : !llvm::isa<CallOp>(op)) continue;
-    Step step(&op);
+    if (kernel ? !kernel.getPrepares() && !continues_step(&op) : llvm::isa<CallOp>(op))
+      given.emplace_back(&op);
+  }
+  std::vector<Step> steps;
+  for (Step& step : given) {
     Step* earlier = find_launch(step, llvm::reverse(steps));
     earlier != nullptr ? earlier->take(step) : steps.push_back(std::move(step));
   }

@@ -22,6 +22,7 @@ struct Factors {
 /// The read behind the views, if its buffer still holds the same at `user`.
 ir::ReadOp lasting_read(mlir::Value value, mlir::Operation* user);
 
+/// The settings are the words of sizes.
 void create_library_call(mlir::OpBuilder& builder, mlir::Location location, llvm::StringRef callee,
                          mlir::ValueRange buffers, int64_t written, llvm::ArrayRef<int64_t> settings);
 
@@ -29,6 +30,8 @@ void create_library_call(mlir::OpBuilder& builder, mlir::Location location, llvm
 inline constexpr llvm::StringLiteral kMisalignedAttribute = "braze.misaligned";
 
 /// The libraries count in 32 bits.
-inline constexpr int64_t kMaxLibraryElements = INT32_MAX;
+inline bool fit_libraries(llvm::ArrayRef<ir::Size> counts) {
+  return llvm::all_of(counts, [](ir::Size count) { return count <= INT32_MAX; });
+}
 
 }  // namespace braze::passes

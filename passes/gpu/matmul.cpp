@@ -1,3 +1,4 @@
+#include "ir/marks.h"
 #include "passes/gpu/library_calls.h"
 
 namespace braze::passes {
@@ -10,17 +11,19 @@ using runtime::cuda::Matrix;
 /// Of a tensor whose last two dims are the matrix. Null if cuBLASLt could not address it.
 std::optional<Matrix> as_matrix(const Linear& placement, llvm::ArrayRef<Size> shape) {
   const int64_t row = std::ssize(shape) - 2;
-  Matrix matrix{placement.step(row).pinned(), placement.step(row + 1).pinned(), 0, placement.offset.pinned()};
-  const bool is_row_major = matrix.column_stride == 1 && matrix.row_stride >= shape[row + 1];
-  if (!is_row_major && (matrix.row_stride != 1 || matrix.column_stride < shape[row])) return std::nullopt;
-  int64_t batches = 1;
-  for (int64_t dim = row - 1; dim >= 0; batches *= shape[dim--].pinned()) {
+  const Size down = placement.step(row);
+  const Size across = placement.step(row + 1);
+  const bool is_row_major = across == 1 && down >= shape[row + 1];
+  if (!is_row_major && (down != 1 || across < shape[row])) return std::nullopt;
+  Size batches = 1;
+  Size batch_stride;
+  for (int64_t dim = row - 1; dim >= 0; batches *= shape[dim--]) {
     if (shape[dim] == 1) continue;
-    if (batches == 1) matrix.batch_stride = placement.step(dim).pinned();
-    if (placement.step(dim) != matrix.batch_stride * batches || placement.step(dim) < 0) return std::nullopt;
+    if (batches == 1) batch_stride = placement.step(dim);
+    if (placement.step(dim) != batch_stride * batches || placement.step(dim) < 0) return std::nullopt;
   }
-  return std::max(matrix.row_stride, matrix.column_stride) <= kMaxLibraryElements ? std::optional(matrix)
-                                                                                  : std::nullopt;
+  if (!fit_libraries({down, across})) return std::nullopt;
+  return Matrix{down.word(), across.word(), batch_stride.word(), placement.offset.word()};
 }
 
 /// The same views, of another source.
@@ -46,7 +49,7 @@ bool is_plain_matmul(ContractOp op) {
   const int64_t k = rank_of(op);
   const llvm::ArrayRef<Size> loops = shape_of(op.getLhs());
   if (k < 2 || std::ssize(loops) != k + 1 || llvm::is_contained(loops.take_back(3), 1) ||
-      std::max(std::ranges::max(loops), size_of(op)) > kMaxLibraryElements)
+      !fit_libraries(loops) || !fit_libraries(size_of(op)))
     return false;
   for (const Value operand : op->getOperands()) {
     for (auto view = operand.getDefiningOp<ViewOp>(); view; view = view.getSource().getDefiningOp<ViewOp>()) {
@@ -97,10 +100,11 @@ struct Epilogue {
 bool call_matmul(ContractOp op) {
   if (!is_plain_matmul(op)) return false;
   const int64_t k = rank_of(op);
-  const Dims loops = pinned(shape_of(op.getLhs()));
+  const Shape loops = shape_of(op.getLhs()).vec();
   const Factors factors(behind_views(op.getLhs()), behind_views(op.getRhs()));
-  runtime::cuda::Matmul matmul{factors.type, product(Ints(loops).first(k - 2)), loops[k - 2], loops[k - 1],
-                               loops[k]};
+  runtime::cuda::Matmul matmul{factors.type, product(Sizes(loops).first(k - 2)).word(), loops[k - 2].word(),
+                               loops[k - 1].word(), loops[k].word()};
+  matmul.is_exact = op->hasAttr(kExactAttribute);
   const Epilogue epilogue(op, factors);
   mlir::Operation* last = epilogue.ops.back();
   mlir::OpBuilder builder(last);
@@ -132,16 +136,17 @@ bool call_matmul(ContractOp op) {
                    [&](mlir::Operation* user) { return last->isBeforeInBlock(user); });
   buffers.push_back(writes_directly ? write.getBuffer()
                                     : create_alloc(builder, op.getLoc(), element_of(result), size_of(op)));
-  matmul.result = {matmul.n, 1, matmul.m * matmul.n};
+  matmul.result = {matmul.n, 1, (loops[k - 2] * loops[k - 1]).word()};
   matmul.result_type =
       factors.widening && element_of(result).isF32() ? runtime::cuda::Real::Float : factors.type;
   if (epilogue.bias) {
     buffers.push_back(behind_views(epilogue.bias).getDefiningOp<ReadOp>().getBuffer());
-    matmul.bias_offset = access_of(epilogue.bias).address.linear.offset.pinned();
+    matmul.bias_offset = access_of(epilogue.bias).address.linear.offset.word();
   }
   create_library_call(builder, op.getLoc(), "matmul", buffers, 2, encode(matmul));
-  result.replaceAllUsesWith(
-      ReadOp::create(builder, op.getLoc(), result.getType(), buffers[2], 0, dense.steps));
+  ReadOp stored = ReadOp::create(builder, op.getLoc(), result.getType(), buffers[2], 0, dense.steps);
+  pass_mark(last, stored);
+  result.replaceAllUsesWith(stored);
   if (writes_directly) write.erase();
   for (mlir::Operation* replaced : llvm::reverse(epilogue.ops)) replaced->erase();
   return true;

@@ -18,6 +18,8 @@ struct Action {
   /// A library's last operand is its workspace.
   std::function<void(Addresses operands, CUstream)> library_call;
   size_t workspace_bytes = 0;
+  bool stands_by = false;  ///< It serves only if those before it are refused.
+  int64_t host_call = -1;  ///< If the host performs it.
 
   void enqueue(Addresses operands, CUstream stream) const;
 };

@@ -67,12 +67,16 @@ struct Driver : Loaded {
   BRAZE_ENTRY(cuGraphExecChildGraphNodeSetParams);
   BRAZE_ENTRY(cuGraphExecDestroy);
   BRAZE_ENTRY(cuGraphExecKernelNodeSetParams);
+  BRAZE_ENTRY(cuGraphGetNodes);
   BRAZE_ENTRY(cuGraphInstantiate);
+  BRAZE_ENTRY(cuGraphKernelNodeGetAttribute);
   BRAZE_ENTRY(cuGraphLaunch);
+  BRAZE_ENTRY(cuGraphNodeGetType);
   BRAZE_ENTRY(cuInit);
   BRAZE_ENTRY(cuLaunchKernel);
   BRAZE_ENTRY(cuMemAlloc);
   BRAZE_ENTRY(cuMemFree);
+  BRAZE_ENTRY(cuMemcpyDtoDAsync);
   BRAZE_ENTRY(cuMemcpyDtoHAsync);
   BRAZE_ENTRY(cuMemcpyHtoDAsync);
   BRAZE_ENTRY(cuMemsetD8Async);
@@ -85,6 +89,7 @@ struct Driver : Loaded {
   BRAZE_ENTRY(cuStreamEndCapture);
   BRAZE_ENTRY(cuStreamIsCapturing);
   BRAZE_ENTRY(cuStreamSynchronize);
+  BRAZE_ENTRY(cuThreadExchangeStreamCaptureMode);
 };
 
 struct Blas : Loaded {
@@ -92,6 +97,7 @@ struct Blas : Loaded {
   BRAZE_ENTRY(cublasLtCreate);
   BRAZE_ENTRY(cublasLtDestroy);
   BRAZE_ENTRY(cublasLtGetStatusName);
+  BRAZE_ENTRY(cublasLtGetVersion);
   BRAZE_ENTRY(cublasLtMatmul);
   BRAZE_ENTRY(cublasLtMatmulAlgoGetHeuristic);
   BRAZE_ENTRY(cublasLtMatmulDescCreate);
@@ -107,6 +113,12 @@ struct Blas : Loaded {
 
 struct Dnn : Loaded {
   Dnn() : Loaded("libcudnn.so.9") {}
+  BRAZE_ENTRY(cudnnBackendCreateDescriptor);
+  BRAZE_ENTRY(cudnnBackendDestroyDescriptor);
+  BRAZE_ENTRY(cudnnBackendExecute);
+  BRAZE_ENTRY(cudnnBackendFinalize);
+  BRAZE_ENTRY(cudnnBackendGetAttribute);
+  BRAZE_ENTRY(cudnnBackendSetAttribute);
   BRAZE_ENTRY(cudnnConvolutionBackwardData);
   BRAZE_ENTRY(cudnnConvolutionBackwardFilter);
   BRAZE_ENTRY(cudnnConvolutionForward);
@@ -125,6 +137,7 @@ struct Dnn : Loaded {
   BRAZE_ENTRY(cudnnGetConvolutionForwardAlgorithm_v7);
   BRAZE_ENTRY(cudnnGetConvolutionForwardWorkspaceSize);
   BRAZE_ENTRY(cudnnGetErrorString);
+  BRAZE_ENTRY(cudnnGetVersion);
   BRAZE_ENTRY(cudnnSetConvolutionGroupCount);
   BRAZE_ENTRY(cudnnSetConvolutionMathType);
   BRAZE_ENTRY(cudnnSetConvolutionNdDescriptor);

@@ -9,32 +9,16 @@
 namespace braze::runtime::cuda {
 namespace {
 
-constexpr size_t kMaxWorkspaceBytes = size_t{1} << 30;
 // Each algorithm may be listed for each kind of math.
 constexpr int kMaxCandidates = 32;
-constexpr cudnnDataType_t kTypes[] = {CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT,
-                                      CUDNN_DATA_DOUBLE};
-
-/// cuDNN has no convolutions of one dim, so those get a second.
-std::vector<int> at_least(size_t count, const std::vector<int64_t>& values, int filler) {
-  std::vector<int> result(values.begin(), values.end());
-  result.resize(std::max(count, result.size()), filler);
-  return result;
-}
 
 Owned<cudnnTensorDescriptor_t> describe_tensor(const Convolution& convolution,
                                                const std::vector<int64_t>& shape) {
   const std::vector<int> sizes = at_least(4, shape, 1);
-  std::vector<int> strides(sizes.size());
-  int stride = 1;
-  const auto place = [&](size_t dim) { strides[dim] = std::exchange(stride, stride * sizes[dim]); };
-  if (convolution.channels_last) place(1);
-  for (size_t dim = sizes.size() - 1; dim > 1; --dim) place(dim);
-  if (!convolution.channels_last) place(1);
-  place(0);
+  const std::vector<int> strides = strides_of(convolution, sizes);
   auto tensor = make_owned(dnn().cudnnDestroyTensorDescriptor, dnn().cudnnCreateTensorDescriptor);
-  dnn().cudnnSetTensorNdDescriptor(tensor.get(), kTypes[static_cast<size_t>(convolution.type)],
-                                   static_cast<int>(sizes.size()), sizes.data(), strides.data());
+  dnn().cudnnSetTensorNdDescriptor(tensor.get(), dnn_type(convolution.type), static_cast<int>(sizes.size()),
+                                   sizes.data(), strides.data());
   return tensor;
 }
 
@@ -49,13 +33,13 @@ struct Description {
         is_deterministic(precision.deterministic) {
     const std::vector<int> sizes = at_least(4, convolution.weight, 1);
     const auto rank = static_cast<int>(sizes.size());
-    dnn().cudnnSetFilterNdDescriptor(weight.get(), kTypes[static_cast<size_t>(convolution.type)],
+    dnn().cudnnSetFilterNdDescriptor(weight.get(), dnn_type(convolution.type),
                                      convolution.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, rank,
                                      sizes.data());
     dnn().cudnnSetConvolutionNdDescriptor(
         operation.get(), rank - 2, at_least(2, convolution.padding, 0).data(),
         at_least(2, convolution.stride, 1).data(), at_least(2, convolution.dilation, 1).data(),
-        CUDNN_CROSS_CORRELATION, kTypes[static_cast<size_t>(std::max(convolution.type, Real::Float))]);
+        CUDNN_CROSS_CORRELATION, dnn_type(std::max(convolution.type, Real::Float)));
     dnn().cudnnSetConvolutionGroupCount(operation.get(), static_cast<int>(convolution.groups));
     if (convolution.type < Real::Float) math = CUDNN_TENSOR_OP_MATH;
     if (convolution.type == Real::Float && !precision.tf32_convolutions) math = CUDNN_FMA_MATH;
@@ -108,7 +92,7 @@ std::vector<Action> plan(const List& list, const Measure& measure, const Compute
   if (actions.empty()) throw std::runtime_error("cuDNN has no algorithm for one of the convolutions.");
   const size_t least = std::ranges::min(actions, {}, &Action::workspace_bytes).workspace_bytes;
   std::erase_if(actions, [&](const Action& action) {
-    return action.workspace_bytes > std::max(least, kMaxWorkspaceBytes);
+    return action.workspace_bytes > std::max(least, kMaxConvolutionWorkspaceBytes);
   });
   return actions;
 }

@@ -10,8 +10,8 @@ Device::Device(int ordinal) {
 
 Device::~Device() {  // NOLINT(bugprone-exception-escape): the driver is loaded already.
   const bool has_entered = driver().cuCtxPushCurrent.unchecked(context_) == CUDA_SUCCESS;
-  blas_.reset();
-  dnn_.reset();
+  blas_ = {};
+  dnn_ = {};
   stream_.reset();
   if (has_entered) driver().cuCtxPopCurrent.unchecked(&context_);
   driver().cuDevicePrimaryCtxRelease.unchecked(device_);
@@ -33,14 +33,16 @@ Owned<CUcontext> Device::enter() const {
   return {context_, [](CUcontext popped) { driver().cuCtxPopCurrent.unchecked(&popped); }};
 }
 
-cublasLtHandle_t Device::blas_handle() {
-  if (!blas_) blas_ = make_owned(blas().cublasLtDestroy, blas().cublasLtCreate);
-  return blas_.get();
+cublasLtHandle_t Device::blas_handle(bool runs_beside) {
+  Owned<cublasLtHandle_t>& handle = blas_.at(runs_beside ? 1 : 0);
+  if (!handle) handle = make_owned(blas().cublasLtDestroy, blas().cublasLtCreate);
+  return handle.get();
 }
 
-cudnnHandle_t Device::dnn_handle() {
-  if (!dnn_) dnn_ = make_owned(dnn().cudnnDestroy, dnn().cudnnCreate);
-  return dnn_.get();
+cudnnHandle_t Device::dnn_handle(bool runs_beside) {
+  Owned<cudnnHandle_t>& handle = dnn_.at(runs_beside ? 1 : 0);
+  if (!handle) handle = make_owned(dnn().cudnnDestroy, dnn().cudnnCreate);
+  return handle.get();
 }
 
 CUstream Device::own_stream() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <mutex>
 
 #include "runtime/cuda/api.h"
@@ -22,8 +23,9 @@ class Device {
 
   // These are made on first use. They need the context, and the lock for as long as they are used.
   std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
-  cublasLtHandle_t blas_handle();
-  cudnnHandle_t dnn_handle();
+  /// Calls that may run beside the others have their own, since a handle may keep scratch memory.
+  cublasLtHandle_t blas_handle(bool runs_beside);
+  cudnnHandle_t dnn_handle(bool runs_beside);
   /// For captures, which the default stream does not allow. It outlives the handles, and waits for no other
   /// stream.
   CUstream own_stream();
@@ -32,8 +34,8 @@ class Device {
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   std::mutex mutex_;
-  Owned<cublasLtHandle_t> blas_;
-  Owned<cudnnHandle_t> dnn_;
+  std::array<Owned<cublasLtHandle_t>, 2> blas_;
+  std::array<Owned<cudnnHandle_t>, 2> dnn_;
   Owned<CUstream> stream_;
 };
 

@@ -1,69 +1,73 @@
 #include "runtime/cuda/executor.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <utility>
 
-#include "runtime/cuda/library_calls.h"
 #include "runtime/cuda/race.h"
 
 namespace braze::runtime::cuda {
 namespace {
 
-// Without tuning, algorithms after the first only stand by, and are worth no more memory than this.
-constexpr size_t kSpareWorkspaceBytes = 32 << 20;
 constexpr int kMaxGraphFailures = 3;
-
-std::vector<Action> plan(const Step& step, const Precision& precision, Device& device) {
-  if (step.kind == Step::Kind::Matmul)
-    return plan_matmul(decode<Matmul>(step.settings), step.operands, precision, device.blas_handle());
-  try {
-    return plan_convolution(decode<Convolution>(step.settings), precision, device.dnn_handle());
-  } catch (const std::runtime_error& error) {
-    throw ConvolutionRefused(error.what());
-  }
-}
+// A capture costs about as much as this many launches.
+constexpr int64_t kLaunchesOfCapture = 4;
+constexpr int64_t kFreeCaptures = 4;
+constexpr int kMaxRestlessUpdates = 16;
 
 }  // namespace
 
-Executor::Executor(const Program& program, Device& device)
-    : device_(device), launches_graph_(program.launches_graph), workspace_offset_(program.arena_bytes) {
-  if (!program.ptx.empty())
-    module_ = make_owned(driver().cuModuleUnload, driver().cuModuleLoadData, program.ptx.c_str());
+Executor::Executor(const Program& program, Catalog& catalog, int64_t runs_without_graph)
+    : device_(catalog.device()),
+      launches_graph_(program.launches_graph),
+      runs_without_graph_(runs_without_graph),
+      workspace_offset_(program.arena_bytes) {
   const auto lock = device_.lock();
-  for (const Step& step : program.preparation) preparation_.push_back(make_ready(step, program));
-  for (const Step& step : program.steps) steps_.push_back(make_ready(step, program));
-  measure_workspace();
-}
-
-Executor::ReadyStep Executor::make_ready(const Step& step, const Program& program) {
-  ReadyStep ready{.kind = step.kind, .operands = step.operands};
-  if (step.kind == Step::Kind::Call) ready.call = step.settings.front();
-  for (const std::vector<Launch>& launches : step.ways) {
-    std::vector<Action>& way = ready.ways.emplace_back();
-    for (const auto& [kernel, blocks] : launches) {
-      way.push_back({.blocks = static_cast<unsigned>(blocks)});
-      driver().cuModuleGetFunction(&way.back().kernel, module_.get(), kernel.c_str());
+  const auto make_ready = [&](const Step& step) {
+    ReadyStep ready{step.kind, step.runs_beside, step.operands, {}, catalog.plan_for(step)};
+    if (ready.has_workspace()) ready.operands.emplace_back();
+    ready.addresses.resize(ready.operands.size());
+    return ready;
+  };
+  for (const Step& step : program.preparation) preparation_.push_back(make_ready(step));
+  std::map<size_t, std::string> refusals;
+  for (size_t number = 0; number < program.steps.size(); ++number) {
+    try {
+      steps_.push_back(make_ready(program.steps[number]));
+    } catch (const std::runtime_error& error) {
+      if (!program.steps[number].calls_library()) throw;
+      refusals[number] = error.what();
     }
   }
-  if (step.kind == Step::Kind::Matmul || step.kind == Step::Kind::Convolution) {
-    const std::vector<Action> algorithms = plan(step, program.precision, device_);
-    const size_t room = std::max(algorithms.front().workspace_bytes, kSpareWorkspaceBytes);
-    for (const Action& algorithm : algorithms) {
-      if (program.tunes || algorithm.workspace_bytes <= room) ready.ways.push_back({algorithm});
-    }
-    ready.operands.push_back({.offset = workspace_offset_});
-  }
-  ready.addresses.resize(ready.operands.size());
-  return ready;
+  if (!refusals.empty()) throw Refused(std::move(refusals));
+  place_workspaces();
 }
 
-void Executor::measure_workspace() {
-  workspace_bytes_ = 0;
-  for (const ReadyStep& step : steps_) {
-    for (const std::vector<Action>& way : step.ways)
-      workspace_bytes_ = std::max(workspace_bytes_, way.front().workspace_bytes);
+void Executor::place_workspaces() {
+  arena_bytes_ = workspace_offset_;
+  for (const bool runs_beside : {false, true}) {
+    size_t bytes = 0;
+    for (ReadyStep& step : steps_) {
+      if (!step.has_workspace() || step.runs_beside != runs_beside) continue;
+      step.operands.back().offset = static_cast<int64_t>(arena_bytes_);
+      for (size_t way = 0; way < step.plan->ways.size(); ++way) {
+        if (step.way.value_or(way) == way)
+          bytes = std::max(bytes, step.plan->ways[way].front().workspace_bytes);
+      }
+    }
+    arena_bytes_ += (bytes + kRegionAlignment - 1) / kRegionAlignment * kRegionAlignment;
   }
+  placed_at_.clear();
+}
+
+bool Executor::ReadyStep::conflicts_with(const ReadyStep& other) const {
+  return std::ranges::any_of(operands, [&](const Operand& a) {
+    return std::ranges::any_of(other.operands, [&](const Operand& b) {
+      return a.argument == b.argument && (a.is_written || b.is_written) && a.offset < b.offset + b.bytes &&
+             b.offset < a.offset + a.bytes;
+    });
+  });
 }
 
 void Executor::ReadyStep::place(const Run& run) {
@@ -72,98 +76,171 @@ void Executor::ReadyStep::place(const Run& run) {
   });
 }
 
-void Executor::ReadyStep::enqueue(CUstream stream, size_t way) const {
-  for (const Action& action : ways[way]) action.enqueue(addresses, stream);
+void Executor::ReadyStep::enqueue(CUstream stream, size_t number) const {
+  for (const Action& action : plan->ways[number]) action.enqueue(addresses, stream);
 }
 
-int64_t Executor::tune(const Run& run, int64_t seconds) {
+void Executor::place(const Run& run) {
+  if (!placed_at_.empty() && placed_at_.back() == run.arena &&
+      std::ranges::equal(std::span(placed_at_).first(run.arguments.size()), run.arguments))
+    return;
+  for (ReadyStep& step : steps_) step.place(run);
+  placed_at_.assign(run.arguments.begin(), run.arguments.end());
+  placed_at_.push_back(run.arena);
+  has_moved_ = true;
+}
+
+std::vector<int64_t> Executor::tune(const Run& run, int64_t seconds) {
+  place(run);
+  try_libraries(run);
   const auto lock = device_.lock();
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
-  int64_t changes = 0;
+  std::vector<int64_t> ways;
   for (ReadyStep& step : steps_) {
     // Kernels are safe on any values, so neither the host's work nor a check is needed.
-    if (step.kind == Step::Kind::Call || step.kind == Step::Kind::Check) continue;
-    step.place(run);
-    if (std::chrono::steady_clock::now() < deadline) {
-      const size_t best =
-          race(step.ways.size(), run.stream, [&](size_t way) { step.enqueue(run.stream, way); });
-      std::swap(step.ways.front(), step.ways[best]);
-      changes += best > 0 ? 1 : 0;
-    }
-    step.ways.resize(1);
+    const bool is_timed = step.kind == Step::Kind::Kernels || step.has_workspace();
+    const auto rivals = std::ranges::count_if(step.plan->ways, [](const std::vector<Action>& way) {
+      return way.empty() || !way.front().stands_by;
+    });
+    if (is_timed && std::cmp_less(step.way.value_or(0), rivals) &&
+        std::chrono::steady_clock::now() < deadline)
+      step.way = race(rivals, run.stream, [&](size_t way) { step.enqueue(run.stream, way); });
+    ways.push_back(static_cast<int64_t>(step.way.value_or(0)));
   }
-  measure_workspace();
-  return changes;
+  place_workspaces();
+  return ways;
+}
+
+bool Executor::choose(std::span<const int64_t> ways) {
+  const auto exists = [](int64_t way, const ReadyStep& step) {
+    return way >= 0 && way < std::ssize(step.plan->ways);
+  };
+  if (!std::ranges::equal(ways, steps_, exists)) return false;
+  for (size_t number = 0; number < ways.size(); ++number) steps_[number].way = ways[number];
+  place_workspaces();
+  return true;
 }
 
 void Executor::prepare(const Run& run) {
   const auto lock = device_.lock();
   for (ReadyStep& step : preparation_) {
     step.place(run);
-    step.enqueue(run.stream);
+    step.enqueue(run.stream, 0);
   }
+}
+
+/// A library may refuse an algorithm that it has listed. In its first call it may also load code and
+/// allocate, which a capture forbids. What these calls write holds no value yet.
+void Executor::try_libraries(const Run& run) {
+  if (has_tried_libraries_) return;
+  const auto lock = device_.lock();
+  for (size_t number = 0; number < steps_.size(); ++number) {
+    ReadyStep& step = steps_[number];
+    std::optional<size_t>& known = step.way ? step.way : step.plan->first_working;
+    const size_t count = step.plan->ways.size();
+    for (size_t way = 0; !known; ++way) {
+      try {
+        step.enqueue(run.stream, way);
+        known = way;
+      } catch (const std::runtime_error& error) {
+        if (way + 1 == count) throw Refused({{number, error.what()}});
+      }
+    }
+    step.way = known;
+  }
+  has_tried_libraries_ = true;
+}
+
+void Executor::launch(const ReadyStep& step, const Run& run) {
+  if (step.kind >= Step::Kind::Attention) return run.call(step.actions().front().host_call, step.addresses);
+  const auto lock = device_.lock();
+  step.enqueue(run.stream, step.way.value_or(0));
 }
 
 void Executor::run(const Run& run) {
-  for (ReadyStep& step : steps_) step.place(run);
-  if (segments_.empty()) return run_first(run);
+  place(run);
+  try_libraries(run);
+  if (!launches_graph_ || runs_without_graph_-- > 0 || run.after_step) {
+    for (const ReadyStep& step : steps_) {
+      launch(step, run);
+      if (run.after_step) run.after_step();
+    }
+    return;
+  }
+  if (segments_.empty()) cut_into_segments(run.capture != nullptr);
   // The graphs come before any launch, so that a failure changes no tensor.
-  for (Segment& segment : segments_) update_graph(segment, run);
+  while (!std::ranges::all_of(segments_, [&](Segment& segment) { return update_graph(segment, run); }))
+    cut_into_segments(/*captures_attention=*/false);
+  has_moved_ = false;
   for (const Segment& segment : segments_) {
-    if (segment.graph) {
-      segment.graph->launch(run.stream);
+    if (segment.graph.is_ready()) {
+      segment.graph.launch(run.stream);
     } else {
-      const auto lock = device_.lock();
-      for (const auto [action, operands] : segment.entries) action->enqueue(operands, run.stream);
+      for (const ReadyStep& step : segment.steps) launch(step, run);
     }
-    if (segment.call != nullptr) run.call(segment.call->call, segment.call->addresses);
+    if (segment.call != nullptr) launch(*segment.call, run);
   }
 }
 
-/// In its first call a library may load code and allocate, which a capture forbids. It may also refuse an
-/// algorithm that it has listed.
-void Executor::run_first(const Run& run) {
-  for (ReadyStep& step : steps_) {
-    if (step.kind == Step::Kind::Call) {
-      run.call(step.call, step.addresses);
-      continue;
-    }
-    const auto lock = device_.lock();
-    const auto enqueue = [&](size_t way) { step.enqueue(run.stream, way); };
-    size_t way = 0;
-    while (way + 1 < step.ways.size() && !can_run(way, enqueue)) ++way;
-    if (way + 1 == step.ways.size()) enqueue(way);
-    std::swap(step.ways.front(), step.ways[way]);
+void Executor::cut_into_segments(bool captures_attention) {
+  replaced_ = std::exchange(segments_, {});
+  captures_attention_ =
+      captures_attention && std::ranges::count(steps_, Step::Kind::Attention, &ReadyStep::kind) > 0;
+  auto first = steps_.cbegin();
+  for (auto step = first; step != steps_.cend(); ++step) {
+    if (step->kind < (captures_attention_ ? Step::Kind::Call : Step::Kind::Attention)) continue;
+    segments_.push_back({{first, step}, &*step});
+    first = step + 1;
   }
-  cut_into_segments();
+  segments_.push_back({{first, steps_.cend()}});
+  std::ranges::for_each(segments_, fill_graph);
 }
 
-void Executor::cut_into_segments() {
-  segments_.emplace_back();
-  for (const ReadyStep& step : steps_) {
-    if (step.kind == Step::Kind::Call) {
-      segments_.back().call = &step;
-      segments_.emplace_back();
-      continue;
-    }
-    for (const Action& action : step.ways.front())
-      segments_.back().entries.push_back({&action, step.addresses});
+/// A step waits for the last one of the other branch that it conflicts with.
+void Executor::fill_graph(Segment& segment) {
+  struct Placed {
+    const ReadyStep* step;
+    size_t last_entry;
+  };
+  std::array<std::vector<Placed>, 2> not_awaited;
+  for (const ReadyStep& step : segment.steps) {
+    if (step.actions().empty()) continue;
+    std::vector<Placed>& others = not_awaited.at(step.runs_beside ? 0 : 1);
+    const auto latest = std::find_if(others.rbegin(), others.rend(),
+                                     [&](const Placed& other) { return step.conflicts_with(*other.step); });
+    std::optional<size_t> waits_for =
+        latest != others.rend() ? std::optional(latest->last_entry) : std::nullopt;
+    others.erase(others.begin(), latest.base());
+    for (const Action& action : step.actions())
+      segment.graph.add({&action, step.addresses, step.runs_beside, std::exchange(waits_for, std::nullopt)});
+    not_awaited.at(step.runs_beside ? 1 : 0).push_back({&step, segment.graph.size() - 1});
   }
 }
 
-void Executor::update_graph(Segment& segment, const Run& run) {
-  if (!launches_graph_ || segment.entries.empty() || segment.failures == kMaxGraphFailures) return;
+bool Executor::update_graph(Segment& segment, const Run& run) {
+  Graph& graph = segment.graph;
+  if (graph.size() == 0 || segment.failures == kMaxGraphFailures || (graph.is_ready() && !has_moved_))
+    return true;
   try {
     const auto lock = device_.lock();
-    if (!segment.graph || !segment.graph->follow(segment.entries))
-      segment.graph.emplace(segment.entries, device_.own_stream());
+    const int64_t captures = graph.update([&](const Graph::Entry& entry) {
+      return entry.action->host_call >= 0
+                 ? run.capture(entry.action->host_call, entry.operands, device_.own_stream())
+                 : capture_on(device_.own_stream(), *entry.action, entry.operands);
+    });
+    const bool is_restless = std::cmp_greater((captures - kFreeCaptures) * kLaunchesOfCapture, graph.size());
+    segment.restless_updates = is_restless ? segment.restless_updates + 1 : 0;
     segment.failures = 0;
+    if (segment.restless_updates < kMaxRestlessUpdates) return true;
+    graph.drop();
+    segment.failures = kMaxGraphFailures;
   } catch (const std::exception& error) {
-    segment.graph.reset();
+    if (captures_attention_) return false;
     if (!run.do_without_graph) throw;
     ++segment.failures;
     run.do_without_graph(error);
   }
+  return true;
 }
 
 }  // namespace braze::runtime::cuda

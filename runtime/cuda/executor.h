@@ -1,16 +1,19 @@
 #pragma once
 
-#include <optional>
+#include <deque>
 #include <stdexcept>
 
-#include "runtime/cuda/device.h"
+#include "runtime/cuda/catalog.h"
 #include "runtime/cuda/graph.h"
 
 namespace braze::runtime::cuda {
 
-/// cuDNN is missing, or cannot do one of a program's convolutions.
-struct ConvolutionRefused : std::runtime_error {
-  using runtime_error::runtime_error;
+/// A library is missing, or cannot do some of a program's steps. No argument that holds a value has changed.
+struct Refused : std::runtime_error {
+  explicit Refused(std::map<size_t, std::string> by_step)
+      : runtime_error(by_step.begin()->second), reasons(std::move(by_step)) {}
+
+  std::map<size_t, std::string> reasons;
 };
 
 /// Where a program runs once. All of it may change from run to run.
@@ -20,24 +23,30 @@ struct Run {
   CUstream stream = nullptr;
   /// Performs a call step, by putting work on the stream.
   std::function<void(int64_t call, Addresses operands)> call;
+  /// The same into a graph, through the given stream. Without it, attention runs between two graphs.
+  std::function<Owned<CUgraph>(int64_t call, Addresses operands, CUstream)> capture;
   /// Hears why a graph cannot be used, and then its actions are launched one by one. Without it, that is an
   /// error.
   std::function<void(const std::exception&)> do_without_graph;
+  /// If set, there is no graph, and this follows the launches of each step.
+  std::function<void()> after_step;
 };
 
-/// Runs a program, on one thread at a time. The device's context must be current in every call, and at its
-/// end.
+/// Runs a program of fixed sizes, on one thread at a time. The device's context must be current in every
+/// call, and at its end.
 class Executor {
  public:
-  /// Loads the kernels, and asks the libraries for algorithms.
-  Executor(const Program& program, Device& device);
+  /// Building a graph pays only if it is launched often, so it waits for some runs.
+  Executor(const Program& program, Catalog& catalog, int64_t runs_without_graph = 1);
 
-  /// With the libraries' workspace. It never grows.
-  size_t arena_bytes() const { return workspace_offset_ + workspace_bytes_; }
+  /// With the libraries' workspaces. It never grows.
+  size_t arena_bytes() const { return arena_bytes_; }
 
   /// Times the ways of each step, and keeps the quickest. Spoils all that the program writes, and starts no
-  /// step after `seconds`. Returns how many steps have got another way than their first.
-  int64_t tune(const Run& run, int64_t seconds);
+  /// step after `seconds`. Returns the way of each step.
+  std::vector<int64_t> tune(const Run& run, int64_t seconds);
+  /// Takes what tuning has found before. Returns false if that does not fit.
+  bool choose(std::span<const int64_t> ways);
 
   // Neither waits for the device.
   void prepare(const Run& run);
@@ -46,37 +55,50 @@ class Executor {
  private:
   struct ReadyStep {
     Step::Kind kind;
-    int64_t call = -1;
+    bool runs_beside = false;
     std::vector<Operand> operands;
     std::vector<CUdeviceptr> addresses;
-    std::vector<std::vector<Action>> ways;  ///< The first is in use. A call has none.
+    std::shared_ptr<Plan> plan;
+    std::optional<size_t> way;  ///< Once it is known to work.
 
+    bool has_workspace() const { return kind == Step::Kind::Matmul || kind == Step::Kind::Convolution; }
+    const std::vector<Action>& actions() const { return plan->ways[way.value_or(0)]; }
+    bool conflicts_with(const ReadyStep& other) const;
     void place(const Run& run);
-    void enqueue(CUstream stream, size_t way = 0) const;
+    void enqueue(CUstream stream, size_t number) const;
   };
 
-  /// The actions up to a call, or to the end.
+  /// The steps up to a call that the host has to perform, or to the end.
   struct Segment {
-    std::vector<Graph::Entry> entries;
+    std::span<const ReadyStep> steps;
     const ReadyStep* call = nullptr;
-    std::optional<Graph> graph;
+    Graph graph;
     int failures = 0;
+    int restless_updates = 0;
   };
 
-  ReadyStep make_ready(const Step& step, const Program& program);
-  void measure_workspace();
-  void cut_into_segments();
-  void run_first(const Run& run);
-  void update_graph(Segment& segment, const Run& run);
+  void place_workspaces();
+  void place(const Run& run);
+  void try_libraries(const Run& run);
+  void launch(const ReadyStep& step, const Run& run);
+  void cut_into_segments(bool captures_attention);
+  static void fill_graph(Segment& segment);
+  /// Returns false if the segments have been cut anew.
+  bool update_graph(Segment& segment, const Run& run);
 
   Device& device_;
   bool launches_graph_;
+  int64_t runs_without_graph_;
   int64_t workspace_offset_;
-  size_t workspace_bytes_ = 0;
-  Owned<CUmodule> module_;
+  size_t arena_bytes_ = 0;
   std::vector<ReadyStep> preparation_;
   std::vector<ReadyStep> steps_;
-  std::vector<Segment> segments_;  ///< Empty before the first run.
+  std::vector<CUdeviceptr> placed_at_;  ///< The arguments and the arena that the steps have now.
+  bool has_moved_ = true;               ///< Since the graphs were updated.
+  bool has_tried_libraries_ = false;
+  bool captures_attention_ = false;
+  std::deque<Segment> segments_;  ///< Empty before the first graph.
+  std::deque<Segment> replaced_;  ///< Their launches may be under way.
 };
 
 }  // namespace braze::runtime::cuda

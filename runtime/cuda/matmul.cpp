@@ -11,6 +11,8 @@ namespace {
 // What NVIDIA recommends for Hopper.
 constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
 constexpr int kMaxCandidates = 8;
+// Its kernels take the batch from the third dim of their grid.
+constexpr int64_t kMaxBatches = 65535;
 constexpr cudaDataType_t kTypes[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
 
 int64_t bytes_of(Real type) {
@@ -27,6 +29,7 @@ struct Side {
   Side(const Matrix& matrix, int64_t rows, int64_t columns, int64_t batches, Real type, const Operand& buffer)
       : operation(matrix.column_stride == 1 ? CUBLAS_OP_N : CUBLAS_OP_T),
         offset(matrix.offset * bytes_of(type)),
+        batch_bytes(matrix.batch_stride * bytes_of(type)),
         alignment(std::gcd(buffer.alignment, offset)) {
     const bool is_row_major = operation == CUBLAS_OP_N;
     const int64_t leading = is_row_major ? matrix.row_stride : matrix.column_stride;
@@ -38,11 +41,16 @@ struct Side {
         static_cast<int32_t>(batches));
     set(blas().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
         matrix.batch_stride);
-    alignment = std::gcd(alignment, matrix.batch_stride * bytes_of(type));
+    alignment = std::gcd(alignment, batch_bytes);
+  }
+
+  void* start_of(CUdeviceptr buffer, int64_t batch) const {
+    return to_pointer(buffer + offset + (batch * batch_bytes));
   }
 
   int32_t operation;
   int64_t offset;
+  int64_t batch_bytes;
   uint32_t alignment;
   Owned<cublasLtMatrixLayout_t> layout;
 };
@@ -68,12 +76,15 @@ Owned<cublasLtMatmulPreference_t> preference_for(const Side& first, const Side& 
 std::vector<Action> plan_matmul(const Matmul& matmul, std::span<const Operand> operands,
                                 const Precision& precision, cublasLtHandle_t handle) {
   const Real wide = std::max(matmul.type, Real::Float);
-  const Side first(matmul.rhs, matmul.k, matmul.n, matmul.batches, matmul.type, operands[1]);
-  const Side second(matmul.lhs, matmul.m, matmul.k, matmul.batches, matmul.type, operands[0]);
-  Side result(matmul.result, matmul.m, matmul.n, matmul.batches, matmul.result_type, operands[2]);
+  const int64_t pieces = (matmul.batches + kMaxBatches - 1) / kMaxBatches;
+  const int64_t batches = (matmul.batches + pieces - 1) / pieces;
+  const Side first(matmul.rhs, matmul.k, matmul.n, batches, matmul.type, operands[1]);
+  const Side second(matmul.lhs, matmul.m, matmul.k, batches, matmul.type, operands[0]);
+  Side result(matmul.result, matmul.m, matmul.n, batches, matmul.result_type, operands[2]);
 
   cublasComputeType_t compute = wide == Real::Double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-  if (matmul.type == Real::Float && precision.tf32_matmuls) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+  if (matmul.type == Real::Float && precision.tf32_matmuls && !matmul.is_exact)
+    compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   const auto description = make_owned(blas().cublasLtMatmulDescDestroy, blas().cublasLtMatmulDescCreate,
                                       compute, kTypes[static_cast<size_t>(wide)]);
   const auto& setter = blas().cublasLtMatmulDescSetAttribute;
@@ -101,11 +112,15 @@ std::vector<Action> plan_matmul(const Matmul& matmul, std::span<const Operand> o
       if (bias_offset >= 0)
         set(blas().cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
             to_pointer(at[3] + bias_offset));
-      void* target = to_pointer(at[2] + result.offset);
-      blas().cublasLtMatmul(handle, description.get(), scale(wide, true), to_pointer(at[1] + first.offset),
-                            first.layout.get(), to_pointer(at[0] + second.offset), second.layout.get(),
-                            scale(wide, false), target, result.layout.get(), target, result.layout.get(),
-                            &choice.algo, to_pointer(at.back()), choice.workspaceSize, stream);
+      for (int64_t piece = 0; piece < pieces; ++piece) {
+        // The last may repeat some of the one before.
+        const int64_t batch = std::min(piece * batches, matmul.batches - batches);
+        void* target = result.start_of(at[2], batch);
+        blas().cublasLtMatmul(handle, description.get(), scale(wide, true), first.start_of(at[1], batch),
+                              first.layout.get(), second.start_of(at[0], batch), second.layout.get(),
+                              scale(wide, false), target, result.layout.get(), target, result.layout.get(),
+                              &choice.algo, to_pointer(at.back()), choice.workspaceSize, stream);
+      }
     };
     actions.push_back({.library_call = call, .workspace_bytes = choice.workspaceSize});
   }

@@ -12,11 +12,11 @@ constexpr int kTurns = 3;
 constexpr int kRunsInTurn = 4;
 constexpr float kLeastGain = 1.03F;
 
+}  // namespace
+
 Owned<CUevent> create_event() {
   return make_owned(driver().cuEventDestroy, driver().cuEventCreate, unsigned{CU_EVENT_DEFAULT});
 }
-
-}  // namespace
 
 bool can_run(size_t way, const std::function<void(size_t)>& enqueue) {
   try {

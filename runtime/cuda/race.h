@@ -6,6 +6,8 @@
 
 namespace braze::runtime::cuda {
 
+Owned<CUevent> create_event();
+
 /// Tries it. A library may list an algorithm and then refuse it.
 bool can_run(size_t way, const std::function<void(size_t way)>& enqueue);
 

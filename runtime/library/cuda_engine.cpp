@@ -15,7 +15,7 @@ using cuda::kRegionAlignment;
 
 constexpr int64_t kTuningSeconds = 60;
 
-/// Places the inputs, outputs and blocks in one allocation, after the status.
+/// Places the inputs, outputs and blocks in one allocation, after the status and the counters.
 struct Layout {
   explicit Layout(const Interface& interface) {
     const auto add = [&](Source::Kind kind, int64_t size) {
@@ -28,18 +28,23 @@ struct Layout {
   }
 
   std::array<std::vector<int64_t>, 3> offsets;
-  int64_t bytes = kRegionAlignment;
+  int64_t bytes = kRegionAlignment + cuda::kCounterBytes;
 };
 
 /// What must be made and destroyed with the context current.
 class Resident {
  public:
   Resident(const Interface& interface, const cuda::Program& program, cuda::Device& device)
-      : layout_(interface), memory_(layout_.bytes), stream_(device.own_stream()), executor_(program, device) {
-    arguments_.reserve(interface.arguments.size() + 1);
+      : layout_(interface),
+        memory_(layout_.bytes),
+        stream_(device.own_stream()),
+        catalog_(program, device),
+        executor_(program, catalog_) {
+    arguments_.reserve(interface.arguments.size() + 2);
     for (const auto [kind, number, offset] : interface.arguments)
       arguments_.push_back(address(kind, number) + offset);
-    arguments_.push_back(status());
+    arguments_.insert(arguments_.end(), {status(), status() + kRegionAlignment});
+    finish([&] { driver().cuMemsetD8Async(arguments_.back(), 0, cuda::kCounterBytes, stream_); });
     if (program.tunes) tune();
     run_ = {arguments_, arena_.emplace(executor_.arena_bytes()).address(), stream_};
   }
@@ -85,6 +90,7 @@ class Resident {
   cuda::Memory memory_;
   std::optional<cuda::Memory> arena_;
   CUstream stream_;
+  cuda::Catalog catalog_;
   cuda::Executor executor_;
   std::vector<CUdeviceptr> arguments_;
   cuda::Run run_;
@@ -114,7 +120,11 @@ class CudaEngine final : public Engine {
   ~CudaEngine() override {
     try {
       const auto current = gpu_.enter();
+      // Freeing memory would otherwise spoil a capture that the process has under way.
+      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+      driver().cuThreadExchangeStreamCaptureMode(&mode);
       resident_.reset();
+      driver().cuThreadExchangeStreamCaptureMode(&mode);
     } catch (const std::exception&) {
       // The driver has shut down, and taken everything with it.
       std::ignore = resident_.release();

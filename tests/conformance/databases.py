@@ -120,8 +120,8 @@ def check_op(name, dtype, limit, library=None, device="cpu", resizes=False):
 def _special_sample(op, dtype, differentiates, device):
     """Each pair of values. Their number is a multiple of any vector, since eager's scalar code may differ."""
     values = torch.tensor(SPECIAL_REALS if dtype.is_floating_point else SPECIAL_INTEGERS).to(device, dtype)
-    # Eager takes a step for each degree of a polynomial.
-    if "polynomial" in op.name and not dtype.is_floating_point:
+    # Eager takes a step for each degree of a polynomial. On a GPU, a huge float is the largest integer.
+    if "polynomial" in op.name and (device != "cpu" or not dtype.is_floating_point):
         values = values.clamp(max=255)
     tracks = differentiates and dtype.is_floating_point
     first, second = (

@@ -22,16 +22,29 @@ _REFUSAL = re.compile(
 )
 
 
+SWITCHES = {
+    "clusters_follow_addresses",
+    "dry",
+    "more_blocks_are_slower",
+    "other_dropout",
+    "refuses_child_updates",
+    "refuses_strides",
+    "wrong_sine",
+}
+
+
 class Emulator:
     @functools.cached_property
     def _library(self):
-        return ctypes.CDLL(str(EMULATOR))
+        library = ctypes.CDLL(str(EMULATOR))
+        library.emulator_count.restype = ctypes.c_int64
+        return library
 
     def count(self, name):
         return self._library.emulator_count(name.encode())
 
     def configure(self, *, architecture=90, runs_backward=False, failing_call="", **switches):
-        assert switches.keys() <= {"dry", "more_blocks_are_slower", "refuses_child_updates", "other_dropout"}
+        assert switches.keys() <= SWITCHES
         self._library.emulator_configure(architecture, runs_backward, failing_call.encode())
         for name in filter(switches.get, switches):
             self._library.emulator_turn_on(name.encode())

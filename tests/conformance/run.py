@@ -121,6 +121,8 @@ def main():
     parser.add_argument("--samples", type=int, help="at most so many of each entry, evenly spread")
     parser.add_argument("--other-samples", type=int, help="the same, for the types after the first")
     parser.add_argument("--every", type=int, default=1, help="take only every so-manieth entry")
+    parser.add_argument("--first", type=int, default=0, help="the number of the entry to start at")
+    parser.add_argument("--verbose", action="store_true", help="name each entry as it starts")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--document", type=Path, help="where to write the page of operators")
     parser.add_argument("--library", choices=TARGETS, help="export each case, and run it there")
@@ -132,6 +134,8 @@ def main():
 
     def work(job):
         name, dtype = job
+        if arguments.verbose:
+            print(f"entry {entries.index(name)}: {name}", file=sys.stderr, flush=True)
         limit = (
             arguments.samples
             if dtype == arguments.dtypes[0]
@@ -141,7 +145,8 @@ def main():
             name, getattr(torch, dtype), limit, arguments.library, arguments.device, arguments.changing_sizes
         )
 
-    names = arguments.names or [*OPS, *MODULES][:: arguments.every]
+    entries = [*OPS, *MODULES]
+    names = arguments.names or entries[arguments.first :: arguments.every]
     results = {}
     jobs = [(name, dtype) for dtype in arguments.dtypes for name in names]
     for done, (job, verdict) in enumerate(run_jobs(work, jobs, arguments.device, arguments.processes), 1):

@@ -9,7 +9,8 @@ braze_configure(braze-emulator-device)
 target_link_libraries(braze-emulator-device PUBLIC braze_cuda_headers)
 
 add_library(braze-emulator MODULE
-  emulator/blas.cpp emulator/blocks.cpp emulator/dnn.cpp emulator/driver.cpp emulator/module.cpp)
+  emulator/blas.cpp emulator/blocks.cpp emulator/dnn.cpp emulator/driver.cpp emulator/engines.cpp
+  emulator/module.cpp)
 braze_configure(braze-emulator)
 target_link_libraries(braze-emulator PRIVATE
   braze-emulator-device braze_mlir Boost::context ${BRAZE_CUBLASLT} ${BRAZE_CUDNN})
@@ -24,7 +25,7 @@ if(EXISTS ${TORCH_ROOT}/lib/libc10_cuda.so)
   add_library(braze-emulator-aten MODULE emulator/aliases.cpp emulator/aten.cpp)
   braze_configure(braze-emulator-aten)
   target_link_libraries(braze-emulator-aten PRIVATE
-    braze-emulator-device Braze::libtorch ${TORCH_ROOT}/lib/libc10_cuda.so)
+    braze-emulator-device Braze::libtorch ${TORCH_ROOT}/lib/libc10_cuda.so ${TORCH_ROOT}/lib/libtorch_cuda.so)
 
   set(torch_cuda ${TORCH_ROOT}/lib/libtorch_cuda.so)
   add_test(NAME gpu COMMAND ${CMAKE_COMMAND} -E env LD_PRELOAD=${torch_cuda}

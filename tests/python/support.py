@@ -34,7 +34,7 @@ def _sharing(leaves):
     return [addresses.index(address) for address in addresses]
 
 
-def lockstep(make, mode="default", calls=12, **options):
+def lockstep(make, mode="default", calls=12, must_compile=True, **options):
     """`make()` gives a function and `drive(function, call)`, which calls it and returns what to compare."""
     torch.manual_seed(0)
     eager, drive_eager = make()
@@ -46,7 +46,7 @@ def lockstep(make, mode="default", calls=12, **options):
         want = drive_eager(eager, call)
         torch.manual_seed(call + 1)
         assert_same(drive(compiled, call), want)
-    assert braze.stats(compiled)["compiled_calls"] > 0, braze.explain(compiled)
+    assert braze.stats(compiled)["compiled_calls"] > 0 or not must_compile, braze.explain(compiled)
     return compiled
 
 

@@ -21,8 +21,9 @@ class CpuExecutable final : public Executable {
   explicit CpuExecutable(const CompileRequest& request) : Executable(request) {
     const ir::SizeScope scope(request.hints, &assumptions_);
     ir::Graph graph;
-    lowering_ = lower(record_, request.memory, request.steady, graph,
-                      request.settings.has_amx ? Objection(why_left_to_amx) : nullptr);
+    lowering_ =
+        lower(record_, request.memory, request.steady, graph,
+              {request.settings.has_amx ? Objection(why_left_to_amx) : nullptr, request.settings.checks});
     codegen::CompileOptions options = request.settings.compile_options(request.threads);
     options.uses_one_core = request.is_in_background;
     if (!request.may_tune) options.tuning.seconds = 0;
@@ -49,9 +50,9 @@ class CpuExecutable final : public Executable {
                 .prepared_bytes = program_.prepared_bytes,
                 .tuning_note = std::move(compilation.tuning_note)};
     if (prepared_) summary_.reread_bytes = std::make_shared<std::atomic<int64_t>>(0);
-    steps_ = std::make_shared<const Steps>(std::move(compilation.steps));
-    if (request.settings.profiles) summary_.best_times = std::make_shared<BestTimes>(steps_);
-    if (request.is_decoding_step && is_symbolic() && !prepared_ && !summary_.best_times)
+    describe_steps(std::move(compilation.steps), std::move(compilation.probes), request.settings);
+    if (request.is_decoding_step && is_symbolic() && !prepared_ && !summary_.best_times &&
+        !request.settings.checks)
       needs_ = HeadStart::needs_of(program_, lowering_);
   }
 
@@ -129,21 +130,28 @@ class CpuExecutable final : public Executable {
 
   c10::DataPtr allocate_result(size_t bytes) const override { return outputs_->allocate(bytes); }
 
-  void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments,
-               Perform perform) const override {
+  void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments, Perform perform,
+               AfterStep after_step) const override {
     const ArenaPool::Loan arena = arenas_->lend();
     runtime::Host host = libtorch_host();
     host.call = perform;
     PreparedWeights::Copies weights;
     if (prepared_) weights = prepared_->provide([&] { return stamp_weights(memory); }, arguments, host);
-    StepTimer timer(steps_, summary_.best_times.get(), host);
+    std::optional<StepTimer> timer;
+    if (after_step) {
+      // Other threads would be at the next step already.
+      host.max_threads = 1;
+      host.after_step = [&] { after_step(arguments, arena->reserve(0)); };
+    } else {
+      timer.emplace(steps_, summary_.best_times.get(), host);
+    }
     if (!is_symbolic()) return runtime::execute(program_, arguments, *arena, host);
     runtime::execute(runtime::with_sizes(program_, ir::SizeScope::symbols()), arguments, *arena, host);
   }
 
   runtime::Program program_;
   std::map<size_t, Loop> loops_;  ///< By op.
-  std::shared_ptr<const Steps> steps_;
+
   std::shared_ptr<OutputPool> outputs_;
   std::vector<HeadStart::Need> needs_;
   std::set<size_t> weights_;                   ///< The arguments that the preparation reads.

@@ -1,40 +1,76 @@
 #include "frontend/execution/gpu/loaded_program.h"
 
 #include "frontend/execution/gpu/devices.h"
-#include "frontend/execution/gpu/driver.h"
 #include "frontend/support/gpu.h"
+#include "runtime/cuda/sizes.h"
 
 namespace braze::internal {
+
+namespace cuda = runtime::cuda;
+
+struct LoadedProgram::Resident {
+  cuda::Catalog catalog;
+  std::list<std::pair<ir::Dims, cuda::Executor>> by_symbols;  ///< The most recently used comes first.
+};
+
 namespace {
 
-using runtime::cuda::Executor;
+constexpr size_t kMaxShapes = 64;
+constexpr int64_t kRunsOfShapeWithoutGraph = 3;
 
-/// Those that wait to be unloaded. The device's lock guards them.
-std::vector<std::unique_ptr<Executor>>& retired_on(c10::Device gpu) {
-  static auto* const retired = new std::array<std::vector<std::unique_ptr<Executor>>, kMaxGpus>();
+/// Unloading has to wait for the GPU, and any such call would spoil a capture that is under way. So programs
+/// wait here for the next load, which has to do the same.
+struct Retired {
+  std::mutex mutex;
+  std::vector<std::unique_ptr<LoadedProgram::Resident>> programs;
+};
+
+Retired& retired_on(c10::Device gpu) {
+  static auto* const retired = new std::array<Retired, kMaxGpus>();
   return retired->at(gpu.index());
+}
+
+void unload_retired(c10::Device gpu) {
+  Retired& retired = retired_on(gpu);
+  std::unique_lock lock(retired.mutex);
+  auto programs = std::exchange(retired.programs, {});
+  lock.unlock();
+  if (programs.empty()) return;
+  const auto no_capture_of_ours = device_for(gpu).lock();
+  synchronize(gpu);
+  programs.clear();
 }
 
 }  // namespace
 
-LoadedProgram::LoadedProgram(const runtime::cuda::Program& program, c10::Device gpu, ir::Dims alignments)
-    : gpu_(gpu),
-      alignments_(std::move(alignments)),
-      executor_(std::make_unique<Executor>(program, device_for(gpu))) {}
+LoadedProgram::LoadedProgram(cuda::Program program, c10::Device gpu, ir::Dims alignments)
+    : program_(std::move(program)), gpu_(gpu), alignments_(std::move(alignments)) {
+  unload_retired(gpu);
+  resident_ = std::make_unique<Resident>(Resident{cuda::Catalog(program_, device_for(gpu))});
+}
 
 LoadedProgram::~LoadedProgram() {
-  try {
-    const auto lock = device_for(gpu_).lock();
-    retired_on(gpu_).push_back(std::move(executor_));
-    // Its kernels may still be queued, but a wait would spoil a capture. The lock keeps out Braze's own.
-    if (is_capturing(current_stream(gpu_))) return;
-    synchronize(gpu_);
-    const auto context = device_for(gpu_).enter();
-    retired_on(gpu_).clear();
-  } catch (const std::exception& error) {
-    // The driver has shut down or the context has failed, and everything goes with it.
-    VLOG(1) << error.what();
+  Retired& retired = retired_on(gpu_);
+  const std::scoped_lock lock(retired.mutex);
+  retired.programs.push_back(std::move(resident_));
+}
+
+cuda::Executor& LoadedProgram::executor() {
+  auto& known = resident_->by_symbols;
+  const ir::Ints symbols = program_.formulas.empty() ? ir::Ints() : ir::SizeScope::symbols();
+  const auto found = std::ranges::find_if(
+      known, [&](const auto& entry) { return std::ranges::equal(entry.first, symbols); });
+  if (found != known.end()) {
+    known.splice(known.begin(), known, found);
+  } else if (symbols.empty()) {
+    known.emplace_front(ir::Dims(), cuda::Executor(program_, resident_->catalog));
+  } else {
+    known.emplace_front(
+        ir::Dims(symbols.begin(), symbols.end()),
+        cuda::Executor(cuda::with_sizes(program_, symbols), resident_->catalog, kRunsOfShapeWithoutGraph));
+    if (known.size() > kMaxShapes) known.pop_back();
   }
+  return known.front().second;
 }
 
 }  // namespace braze::internal

@@ -74,22 +74,30 @@ at::Tensor Aliases::on(c10::Device device, const at::Tensor& result) {
   return in_storage(storage, c10::DispatchKey::CUDA, result);
 }
 
+bool is_capturing(c10::Device device) {
+  const c10::cuda::CUDAGuard guard(device);
+  LOCK();
+  return Device::instance().find(c10::cuda::getCurrentCUDAStream().stream())->capture.has_value();
+}
+
+void capture(c10::Device device, std::function<void()> work) {
+  const c10::cuda::CUDAGuard guard(device);
+  LOCK();
+  const auto unless_dry = [work = std::move(work)] {
+    if (!Device::instance().is_on("dry")) work();
+  };
+  C10_CUDA_CHECK(static_cast<cudaError_t>(
+      Device::instance().enqueue(c10::cuda::getCurrentCUDAStream().stream(), {unless_dry})));
+}
+
 void wait_for_stream(c10::Device device) {
   const c10::cuda::CUDAGuard guard(device);
   CUstream stream = c10::cuda::getCurrentCUDAStream().stream();
-  CUresult status = CUDA_SUCCESS;
-  {
-    LOCK();
-    Device& gpu = Device::instance();
-    const std::shared_ptr<Stream> queue = gpu.find(stream);
-    // As an empty piece of work, so that it takes turns with other streams as a kernel would.
-    if (queue->capture) {
-      ++gpu.counts["ATen op in a capture"];
-    } else {
-      status = gpu.enqueue(stream, {[] {}, Work::Kind::Order});
-    }
-    if (status == CUDA_SUCCESS) status = gpu.reach(Mark(queue));
-  }
+  LOCK();
+  Device& gpu = Device::instance();
+  // As an empty piece of work, so that it takes turns with other streams as a kernel would.
+  CUresult status = gpu.enqueue(stream, {[] {}, Work::Kind::Order});
+  if (status == CUDA_SUCCESS) status = gpu.reach(Mark(gpu.find(stream)));
   C10_CUDA_CHECK(static_cast<cudaError_t>(status));
 }
 

@@ -29,6 +29,10 @@ class Aliases {
   std::map<const c10::StorageImpl*, c10::Storage> on_device_;
 };
 
+/// Whether PyTorch's current stream of the device is being captured.
+bool is_capturing(c10::Device device);
+/// Puts an op's work into that capture.
+void capture(c10::Device device, std::function<void()> work);
 /// Runs the work that is queued on PyTorch's current stream of the device.
 void wait_for_stream(c10::Device device);
 

@@ -1,9 +1,10 @@
 // ATen's CUDA kernels give way to the CPU's, which run at once in the same memory. An op of the same name in
-// the namespace `emulated` takes the place of the CPU's kernel.
+// the namespace `emulated` takes the place of the CPU's kernel. In a capture, they run with the graph.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/native/Copy.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
@@ -67,11 +68,23 @@ c10::impl::ForceDispatchKeyGuard unseen() {
           c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset};
 }
 
-void count(const std::string& op) {
+void count(const std::string& op, bool is_captured) {
   LOCK();
-  ++Device::instance().counts["ATen op"];
-  ++Device::instance().counts[op];
+  auto& counts = Device::instance().counts;
+  ++counts["ATen op"];
+  ++counts[op];
+  // A captured one counts when it runs.
+  if (!is_captured) ++counts["launch"];
+  if (op == "aten::_local_scalar_dense") ++counts["wait"];
 }
+
+/// While it lives, ops in Python find this state of the generator.
+struct CapturedDraw {
+  explicit CapturedDraw(std::array<uint64_t, 2> state) { Device::instance().captured_draw = state; }
+  CapturedDraw(const CapturedDraw&) = delete;
+  CapturedDraw& operator=(const CapturedDraw&) = delete;
+  ~CapturedDraw() { Device::instance().captured_draw.reset(); }
+};
 
 /// A CPU generator whose numbers follow from the CUDA generator's seed and offset.
 at::Generator draw_from(const c10::IValue& given, c10::Device device) {
@@ -92,16 +105,19 @@ class StandIn : public c10::OperatorKernel {
         stem_(stem_of(op.operator_name())),
         replacement_(std::move(replacement)),
         takes_numbers_(takes_numbers),
-        is_foreach_(stem_.starts_with("_foreach_")) {}
+        is_foreach_(stem_.starts_with("_foreach_")),
+        may_draw_(op.hasTag(at::Tag::nondeterministic_seeded)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, c10::Stack* stack) const {
     const std::span<c10::IValue> arguments = std::span(*stack).last(schema_.arguments().size());
     const c10::Device device = device_of(arguments);
     if (is_foreach_ && has_list_elsewhere(arguments, device))
       return op.callBoxedForDispatchKey(c10::DispatchKey::CPU, *stack);
-    check_devices(arguments, device);
     const c10::DeviceGuard guard(device);
-    count(schema_.name());
+    const bool is_captured = is_capturing(device);
+    check_devices(arguments, device, is_captured);
+    count(schema_.name(), is_captured);
+    const c10::IValue first = is_captured ? arguments.front() : c10::IValue();
 
     Aliases aliases;
     for (const bool written : {true, false}) {
@@ -110,7 +126,8 @@ class StandIn : public c10::OperatorKernel {
         change_tensors(arguments[i], [&](const at::Tensor& tensor) {
           // A foreach kernel counts its own writes.
           if (written && is_foreach_ && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
-          return aliases.of(tensor, written);
+          // A graph outlives the numbers that its ops were given.
+          return is_captured && tensor.defined() && tensor.is_cpu() ? tensor : aliases.of(tensor, written);
         });
       }
     }
@@ -119,6 +136,7 @@ class StandIn : public c10::OperatorKernel {
       if (schema_.arguments()[i].name() == "generator")
         arguments[i] = draw_from(arguments[i], guard.current_device());
     }
+    if (is_captured) return capture_op(replacement_.value_or(op), device, first, aliases, *stack);
     // Only now, since reaching a tensor's memory may queue the work that fills it.
     wait_for_stream(device);
 
@@ -133,6 +151,47 @@ class StandIn : public c10::OperatorKernel {
   }
 
  private:
+  /// An op that writes nothing also runs now, for the shapes of its results.
+  void capture_op(const c10::OperatorHandle& op, c10::Device device, const c10::IValue& first,
+                  Aliases& aliases, c10::Stack& stack) const {
+    const c10::Stack arguments(stack.end() - std::ssize(schema_.arguments()), stack.end());
+    stack.resize(stack.size() - arguments.size());
+    at::PhiloxCudaState state;
+    if (may_draw_) {
+      at::Generator generator = at::globalContext().defaultGenerator(device);
+      const std::scoped_lock lock(generator.mutex());
+      state = generator.get<at::CUDAGeneratorImpl>()->philox_cuda_state(4);
+    }
+    const auto compute = [=] {
+      const CapturedDraw draw(state.captured_
+                                  ? std::array<uint64_t, 2>{static_cast<uint64_t>(*state.seed_.ptr),
+                                                            *state.offset_.ptr + state.offset_intragraph_}
+                                  : std::array<uint64_t, 2>{});
+      const auto hidden = unseen();
+      c10::Stack results = arguments;
+      op.callBoxed(results);
+      return results;
+    };
+    if (schema_.is_mutable()) {
+      TORCH_CHECK(schema_.returns().size() <= 1 && schema_.is_mutable({c10::SchemaArgType::input, 0}),
+                  schema_.name(), " is not emulated in a capture");
+      stack.insert(stack.end(), schema_.returns().size(), first);
+      return capture(device, compute);
+    }
+    std::vector<at::Tensor> targets;
+    for (c10::IValue& result : compute()) {
+      change_tensors(result, [&](const at::Tensor& tensor) { return aliases.on(device, tensor); });
+      visit_tensors(result, [&](const at::Tensor& tensor) { targets.push_back(Aliases().of(tensor, true)); });
+      stack.push_back(std::move(result));
+    }
+    capture(device, [=] {
+      const auto hidden = unseen();
+      auto target = targets.begin();
+      for (const c10::IValue& result : compute())
+        visit_tensors(result, [&](const at::Tensor& tensor) { target++->copy_(tensor); });
+    });
+  }
+
   static c10::Device device_of(std::span<c10::IValue> arguments) {
     std::optional<c10::Device> device;
     for (const c10::IValue& argument : arguments) {
@@ -165,12 +224,12 @@ class StandIn : public c10::OperatorKernel {
     return training ? arguments[*training].toBool() : !stem_.ends_with("backward");
   }
 
-  void check_devices(std::span<c10::IValue> arguments, c10::Device device) const {
+  void check_devices(std::span<c10::IValue> arguments, c10::Device device, bool is_captured) const {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const c10::Argument& argument = schema_.arguments()[i];
-      const bool may_be_on_host = lies_on_host(argument) || (is_foreach_ && argument.name() == "scalars") ||
-                                  (argument.name() == "indices" && arguments[i].isList()) ||
-                                  argument.name().ends_with("_lengths");
+      const bool may_be_on_host =
+          (lies_on_host(argument) && !is_captured) || (is_foreach_ && argument.name() == "scalars") ||
+          (argument.name() == "indices" && arguments[i].isList()) || argument.name().ends_with("_lengths");
       const bool may_be_number = (takes_numbers_ || is_foreach_) && !is_written(arguments, i);
       visit_tensors(arguments[i], [&](const at::Tensor& tensor) {
         TORCH_CHECK(tensor.device() == device ||
@@ -186,6 +245,7 @@ class StandIn : public c10::OperatorKernel {
   std::optional<c10::OperatorHandle> replacement_;
   bool takes_numbers_;
   bool is_foreach_;
+  bool may_draw_;
 };
 
 /// As PTX's cvt converts floats, to the width that LibTorch's kernel goes through.
@@ -202,16 +262,22 @@ at::Tensor saturated(const at::Tensor& floats, at::ScalarType target) {
 
 /// copy_ has one kernel for all devices, which ends here.
 void copy(at::TensorIterator& operands, bool /*non_blocking*/) {
-  count("aten::copy_");
+  const c10::Device gpu = operands.device(operands.device(0).is_cuda() ? 0 : 1);
+  const bool is_captured = is_capturing(gpu);
+  count("aten::copy_", is_captured);
   Aliases aliases;
-  const at::Tensor target = aliases.of(operands.tensor(0), true);
-  const at::Tensor source = aliases.of(operands.tensor(1), false);
+  const auto work = [target = aliases.of(operands.tensor(0), true),
+                     source = aliases.of(operands.tensor(1), false),
+                     stays = operands.device(0) == operands.device(1)] {
+    const auto hidden = unseen();
+    const bool truncates = stays && source.is_floating_point() &&
+                           at::isIntegralType(target.scalar_type(), /*includeBool=*/false);
+    target.copy_(truncates ? saturated(source, target.scalar_type()) : source);
+  };
+  if (is_captured) return capture(gpu, work);
   for (const int i : {1, 0})
     if (operands.device(i).is_cuda()) wait_for_stream(operands.device(i));
-  const auto hidden = unseen();
-  const bool truncates = operands.device(0) == operands.device(1) && source.is_floating_point() &&
-                         at::isIntegralType(target.scalar_type(), /*includeBool=*/false);
-  target.copy_(truncates ? saturated(source, target.scalar_type()) : source);
+  work();
 }
 
 struct Silence : c10::WarningHandler {

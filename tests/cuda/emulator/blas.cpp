@@ -12,6 +12,8 @@ namespace {
 
 using namespace braze::emulator;
 
+constexpr int64_t kMaxBatches = 65535;
+
 template <typename T, typename Getter, typename Handle, typename Attribute>
 T get(Getter getter, Handle handle, Attribute attribute) {
   T value{};
@@ -41,6 +43,7 @@ struct Matrix {
   int64_t place(int64_t batch, int64_t row, int64_t column) const {
     return (batch * batch_stride) + (row * row_stride) + (column * column_stride);
   }
+  int64_t bytes() const { return batches * rows * columns * static_cast<int64_t>(elements.item_bytes()); }
   double at(int64_t batch, int64_t row, int64_t column) const { return elements[place(batch, row, column)]; }
 
   Elements elements;
@@ -53,13 +56,14 @@ struct Matrix {
   bool is_valid;
 };
 
-void multiply(const Matrix& a, const Matrix& b, const Elements& bias, const Matrix& result) {
+void multiply(const Matrix& a, const Matrix& b, const Elements& bias, const Matrix& result, bool rounds) {
+  const auto factor = [&](double value) { return rounds ? to_tf32(value) : value; };
   for (int64_t batch = 0; batch < result.batches; ++batch) {
     for (int64_t column = 0; column < result.columns; ++column) {
       for (int64_t row = 0; row < result.rows; ++row) {
         double sum = 0;
         for (int64_t term = 0; term < a.columns; ++term)
-          sum += a.at(batch, row, term) * b.at(batch, term, column);
+          sum += factor(a.at(batch, row, term)) * factor(b.at(batch, term, column));
         result.elements.set(result.place(batch, row, column), bias.data != nullptr ? sum + bias[row] : sum);
       }
     }
@@ -156,7 +160,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   };
   const bool shapes_fit = a.is_valid && b.is_valid && d.is_valid && a.rows == d.rows &&
                           b.columns == d.columns && a.columns == b.rows && a.batches == d.batches &&
-                          b.batches == d.batches;
+                          b.batches == d.batches && d.batches <= kMaxBatches;
   const bool types_fit = a.elements.type == b.elements.type &&
                          (compute == CUBLAS_COMPUTE_64F) == (a.elements.type == CUDA_R_64F) &&
                          scale_type == (compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F) &&
@@ -172,7 +176,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   if (handle != current_handle() || !shapes_fit || !types_fit || !memory_fits ||
       Elements{alpha, scale_type}[0] != 1 || Elements{beta, scale_type}[0] != 0)
     return CUBLAS_STATUS_INVALID_VALUE;
-  return status_of(enqueue_algorithm(stream, "matmul", algorithm.number, workspace, workspace_bytes,
-                                     [=] { multiply(a, b, bias, d); }));
+  // The real one, too, may take another kernel for operands that are better aligned.
+  const bool is_in_pairs =
+      device.is_on("clusters_follow_addresses") && reinterpret_cast<uintptr_t>(b_data) % 32 == 0;
+  return status_of(
+      enqueue_algorithm(stream,
+                        {"matmul", algorithm.number, workspace, workspace_bytes,
+                         a.bytes() + b.bytes() + d.bytes(), is_in_pairs ? 2U : 1U},
+                        [=] { multiply(a, b, bias, d, compute == CUBLAS_COMPUTE_32F_FAST_TF32); }));
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -4,6 +4,7 @@
 #include <array>
 #include <boost/context/fiber.hpp>
 #include <boost/context/pooled_fixedsize_stack.hpp>
+#include <numeric>
 
 #include "tests/cuda/emulator/kernels.h"
 
@@ -29,6 +30,7 @@ struct Running {
   uint32_t block = 0;
   uint32_t thread = 0;
   std::vector<Thread> threads;
+  std::vector<int64_t> accesses;  ///< Of each thread of the block.
 };
 Running* running = nullptr;
 
@@ -91,27 +93,36 @@ bool Kernel::accepts(const std::vector<std::byte*>& values) const {
 }
 
 void launch(const Kernel& kernel, unsigned blocks, const std::vector<std::byte*>& parameters) {
-  Running state{.kernel = &kernel, .reach = {kernel.shared}, .threads = std::vector<Thread>(kernel.threads)};
+  Running state{.kernel = &kernel, .reach = kernel.shared, .threads = std::vector<Thread>(kernel.threads)};
   running = &state;
-  for (size_t i = 0; i < parameters.size(); ++i)
-    state.reach.emplace_back(parameters[i], kernel.parameters[i].bytes);
-  for (uint32_t step = 0; step < blocks && Device::instance().failure == CUDA_SUCCESS; ++step) {
+  Device& device = Device::instance();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Allocation* whole =
+        kernel.parameters[i].bytes == 0 ? device.allocation_of(parameters[i], 1) : nullptr;
+    state.reach.emplace_back(parameters[i], whole != nullptr ? whole->start + whole->bytes - parameters[i]
+                                                             : kernel.parameters[i].bytes);
+  }
+  int64_t most_accesses = 0;
+  for (uint32_t step = 0; step < blocks && device.failure == CUDA_SUCCESS; ++step) {
     state.block = in_order(step, blocks);
-    std::ranges::fill(kernel.shared, std::byte{0xFF});
-    if (kernel.synchronises) {
-      run_fibers(parameters.data());
-      continue;
-    }
-    for (uint32_t thread = 0; thread < kernel.threads; ++thread) {
+    state.accesses.assign(kernel.threads, 0);
+    for (const std::span<std::byte> piece : kernel.shared) std::ranges::fill(piece, std::byte{0xFF});
+    if (kernel.synchronises) run_fibers(parameters.data());
+    for (uint32_t thread = 0; thread < kernel.threads && !kernel.synchronises; ++thread) {
       state.thread = in_order(thread, kernel.threads);
       kernel.entry(parameters.data());
     }
+    device.counts["access"] += std::reduce(state.accesses.begin(), state.accesses.end());
+    most_accesses = std::max(most_accesses, std::ranges::max(state.accesses));
   }
+  device.counts["access of the busiest thread"] += most_accesses;
   running = nullptr;
 }
 
 uint32_t thread_number() { return running->thread; }
 uint32_t block_number() { return running->block; }
+// Blocks run one after the other.
+void fence() {}
 void barrier() { wait_for(Waits::Barrier); }
 
 uint32_t shuffle(uint32_t members, uint32_t value, uint32_t bits, uint32_t limits) {
@@ -131,6 +142,7 @@ void fail_assertion(const char* message, const char* file, uint32_t line, const 
 }
 
 uintptr_t checked_address(uintptr_t address, uint64_t bytes, uint64_t alignment) {
+  ++running->accesses[running->thread];
   const auto holds = [&](std::span<std::byte> buffer) {
     const uintptr_t offset = address - reinterpret_cast<uintptr_t>(buffer.data());
     return offset < buffer.size() && bytes <= buffer.size() - offset;

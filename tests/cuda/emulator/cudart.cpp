@@ -195,6 +195,7 @@ cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t 
 cudaError_t cudaDeviceSynchronize() {
   return in_context(__func__, [&] {
     ATTEMPT(device().forbid_in_capture("a wait for the GPU"));
+    ++device().counts["wait"];
     return device().synchronize_gpu(Device::current_gpu());
   });
 }
@@ -275,8 +276,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
-  return answer(__func__,
-                [&] { return nodes == nullptr ? graphs::count_nodes(graph, count) : unsupported(); });
+  return answer(__func__, [&] { return graphs::list_nodes(graph, nodes, count); });
 }
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t graph,
                                           unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
@@ -286,10 +286,16 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
   return in_context(__func__, [&] { return graphs::launch(instance, stream); });
 }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return answer(__func__, [&] { return graphs::destroy(graph); });
+  return answer(__func__, [&] {
+    ATTEMPT(device().forbid_in_capture("the end of a graph"));
+    return graphs::destroy(graph);
+  });
 }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
-  return answer(__func__, [&] { return graphs::destroy(instance); });
+  return answer(__func__, [&] {
+    ATTEMPT(device().forbid_in_capture("the end of a graph"));
+    return graphs::destroy(instance);
+  });
 }
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void**, size_t, cudaStream_t) {

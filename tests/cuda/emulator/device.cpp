@@ -1,6 +1,8 @@
 #include "tests/cuda/emulator/device.h"
 
+#include <algorithm>
 #include <atomic>
+#include <dlfcn.h>
 #include <iostream>
 
 namespace braze::emulator {
@@ -19,6 +21,19 @@ Device::Device() {
 Device& Device::instance() {
   static auto* const device = new Device();
   return *device;
+}
+
+std::unique_lock<std::recursive_mutex> Device::lock() {
+  std::unique_lock held(mutex, std::try_to_lock);
+  if (held) return held;
+  const auto has_gil = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Check"));
+  void* thread = has_gil != nullptr && has_gil() != 0
+                     ? reinterpret_cast<void* (*)()>(dlsym(RTLD_DEFAULT, "PyEval_SaveThread"))()
+                     : nullptr;
+  held.lock();
+  if (thread != nullptr)
+    reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, "PyEval_RestoreThread"))(thread);
+  return held;
 }
 
 std::vector<int>& Device::contexts() {
@@ -73,6 +88,13 @@ void emulator_configure(int architecture, bool runs_backward, const char* failin
 void emulator_turn_on(const char* name) {
   LOCK();
   Device::instance().switches.emplace(name);
+}
+
+int emulator_captured_draw(uint64_t* state) {
+  LOCK();
+  const auto& draw = Device::instance().captured_draw;
+  if (draw) std::ranges::copy(*draw, state);
+  return draw ? 1 : 0;
 }
 
 int emulator_is_on(const char* name) {

@@ -30,6 +30,7 @@ struct Work {
   std::function<void()> run;
   Kind kind = Kind::Kernel;
   double microseconds = 0;
+  unsigned cluster = 0;
 };
 
 struct Capture {
@@ -65,6 +66,7 @@ struct Allocation {
   std::shared_ptr<void> owner;
   size_t bytes = 0;
   int gpu = 0;
+  std::byte* start = nullptr;
 };
 
 /// A handle that is never used again, so that a stale one is noticed.
@@ -113,6 +115,7 @@ class Device {
   CUresult reach(const Mark& mark);
   /// The first look finds unfinished work as it is. The next runs it, so that a loop ends.
   CUresult poll(const Mark& mark, bool& was_polled);
+  void perform(const Work& work);
   CUresult synchronize(CUstream handle);
   CUresult synchronize_gpu(int gpu);
 
@@ -124,12 +127,18 @@ class Device {
   /// Fails the capture of this stream, if there is one.
   CUresult forbid_capturing(CUstream handle, const char* call) const;
 
+  /// A graph's ops may be written in Python, so a thread that has to wait lets go of the GIL.
+  std::unique_lock<std::recursive_mutex> lock();
+
   std::recursive_mutex mutex;
   std::map<CUstream, std::shared_ptr<Stream>> streams;
-  /// By function. "live" counts the objects of Braze's that have yet to be destroyed.
+  /// By function. "launch" counts the kernels, copies and fills that have run, with one for each ATen op, and
+  /// "bytes" their buffers. "live" counts the objects of Braze's that have yet to be destroyed.
   std::map<std::string, int64_t, std::less<>> counts;
   std::set<std::string, std::less<>> switches;
   std::string failing_call;
+  /// The seed and the offset for a captured ATen op, while that runs.
+  std::optional<std::array<uint64_t, 2>> captured_draw;
   int architecture = 90;
   bool runs_backward = false;  ///< The order of blocks and threads.
   CUresult failure = CUDA_SUCCESS;
@@ -148,4 +157,4 @@ class Device {
 
 #define ATTEMPT(call) \
   if (const CUresult attempted = (call); attempted != CUDA_SUCCESS) return attempted
-#define LOCK() const std::scoped_lock lock(braze::emulator::Device::instance().mutex)
+#define LOCK() const auto lock = braze::emulator::Device::instance().lock()

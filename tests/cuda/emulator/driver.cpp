@@ -48,8 +48,9 @@ CUresult to_work(const CUDA_KERNEL_NODE_PARAMS& call, Work& work) {
   if (!kernel->accepts(values))
     return Device::refuse(CUDA_ERROR_INVALID_VALUE, "a buffer is not where its kernel was promised");
   work.microseconds = device().is_on("more_blocks_are_slower") ? 10.0 * blocks : 10000.0 / blocks;
-  work.run = [=, module = kernel->module] {
+  work.run = [=, kernel_bytes = kernel->bytes, module = kernel->module] {
     ++device().counts["kernel run"];
+    device().counts["bytes"] += kernel_bytes;
     if (module.expired()) return device().fault("a kernel runs after its module was unloaded");
     if (!kernel->accepts(values)) return device().fault(kernel->name + " runs after its memory was freed");
     if (kernel->entry != nullptr && !device().is_on("dry")) launch(*kernel, blocks, values);
@@ -286,6 +287,34 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode* handle, CUgraph graph, const CUgr
   return graphs::add(handle, graph, {dependencies, count}, std::move(node));
 }
 
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* handles, size_t* count) {
+  ENTER();
+  return graphs::list_nodes(graph, handles, count);
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode handle, CUgraphNodeType* type) {
+  ENTER();
+  const graphs::Node* node = graphs::find(handle);
+  if (node == nullptr || node->is_child) return CUDA_ERROR_INVALID_VALUE;
+  *type =
+      node->work.front().kind == Work::Kind::Kernel ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_MEMCPY;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeGetAttribute(CUgraphNode handle, CUkernelNodeAttrID name,
+                                       CUkernelNodeAttrValue* value) {
+  ENTER();
+  const graphs::Node* node = graphs::find(handle);
+  if (node == nullptr || name != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) return CUDA_ERROR_INVALID_VALUE;
+  value->clusterDim = {node->work.front().cluster, 1, 1};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, Device::thread_capture_mode());
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiate(CUgraphExec* instance, CUgraph graph,
                             unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
   ENTER_OUTSIDE_CAPTURE();
@@ -315,11 +344,13 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
 
 CUresult cuGraphDestroy(CUgraph graph) {
   ENTER_WITHOUT_CONTEXT();
+  ATTEMPT(device().forbid_in_capture(__func__));
   return destroyed(graphs::destroy(graph));
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec instance) {
   ENTER_WITHOUT_CONTEXT();
+  ATTEMPT(device().forbid_in_capture(__func__));
   return destroyed(destroyed(graphs::destroy(instance)), "live graph execs");
 }
 
@@ -335,7 +366,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 /// The driver promises no wait, so a launch that is still queued faults.
 CUresult cuModuleUnload(CUmodule module) {
-  ENTER();
+  ENTER_OUTSIDE_CAPTURE();
   delete module;
   return destroyed();
 }

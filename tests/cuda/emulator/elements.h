@@ -42,27 +42,43 @@ struct Elements {
   cudaDataType_t type = CUDA_R_32F;
 };
 
+inline double to_tf32(double value) {
+  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+  return std::isnan(value) ? value : std::bit_cast<float>((bits + 0x1000) & ~uint32_t{0x1FFF});
+}
+
 /// Both libraries offer three algorithms, of which the last is the quickest. It has one more kernel than the
 /// others, and a larger workspace.
 inline constexpr int kQuickAlgorithm = 2;
 inline size_t workspace_bytes_of(int algorithm) { return algorithm == kQuickAlgorithm ? 3000 : 1000; }
 
+struct LibraryCall {
+  std::string name;
+  int algorithm = 0;
+  void* workspace = nullptr;
+  size_t workspace_bytes = 0;
+  int64_t bytes = 0;     ///< Of its operands.
+  unsigned cluster = 0;  ///< The blocks that its kernel needs together.
+};
+
 /// The workspace is spoiled. Each run counts under the name, and for the quickest under "quick" and the name.
-inline CUresult enqueue_algorithm(CUstream stream, const std::string& name, int algorithm, void* workspace,
-                                  size_t workspace_bytes, const std::function<void()>& compute) {
+inline CUresult enqueue_algorithm(CUstream stream, const LibraryCall& call,
+                                  const std::function<void()>& compute) {
   Device& device = Device::instance();
-  const bool is_quick = algorithm == kQuickAlgorithm;
+  const bool is_quick = call.algorithm == kQuickAlgorithm;
   if (is_quick) ATTEMPT(device.enqueue(stream, {[] {}}));
   const auto run = [=, &device, gpu = Device::current_gpu()] {
-    ++device.counts[name];
-    if (is_quick) ++device.counts["quick " + name];
-    if (!device.holds(workspace, workspace_bytes, gpu))
-      return device.fault("a " + name + " runs after its workspace was freed");
+    ++device.counts[call.name];
+    device.counts["bytes"] += call.bytes;
+    if (is_quick) ++device.counts["quick " + call.name];
+    if (!device.holds(call.workspace, call.workspace_bytes, gpu))
+      return device.fault("a " + call.name + " runs after its workspace was freed");
     if (device.is_on("dry")) return;
-    std::memset(workspace, 0xFF, workspace_bytes);
+    std::memset(call.workspace, 0xFF, call.workspace_bytes);
     compute();
   };
-  return device.enqueue(stream, {run, Work::Kind::Kernel, is_quick ? 40.0 : 100.0 + (20 * algorithm)});
+  return device.enqueue(
+      stream, {run, Work::Kind::Kernel, is_quick ? 40.0 : 100.0 + (20 * call.algorithm), call.cluster});
 }
 
 }  // namespace braze::emulator

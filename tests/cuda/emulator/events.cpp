@@ -63,6 +63,7 @@ CUresult record(CUevent handle, CUstream stream) {
 CUresult synchronize(CUevent handle) {
   ATTEMPT(check_readable(handle));
   ATTEMPT(Device::instance().forbid_in_capture("a wait for an event"));
+  ++Device::instance().counts["wait"];
   return Device::instance().reach(all()[handle].mark);
 }
 

@@ -1,12 +1,13 @@
 #include "tests/cuda/emulator/graphs.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace braze::emulator::graphs {
 namespace {
 
 struct Graph {
-  std::vector<Node> nodes;
+  std::vector<std::shared_ptr<const Node>> nodes;
   std::vector<std::vector<size_t>> dependencies;
   std::map<CUgraphNode, size_t> places;
 };
@@ -15,6 +16,7 @@ struct Instance {
   Graph graph;
   CUgraph origin = nullptr;
   Mark last_launch;
+  std::array<std::vector<size_t>, 2> orders;  ///< Forward and backward.
 };
 
 template <typename Handle, typename Object>
@@ -69,7 +71,7 @@ std::vector<Work> in_order(const Graph& graph) {
   std::vector<Work> work;
   for (const size_t node :
        Device::instance().runs_backward ? newest_ready_first(graph) : last_node_first(graph))
-    work.insert(work.end(), graph.nodes[node].work.begin(), graph.nodes[node].work.end());
+    work.insert(work.end(), graph.nodes[node]->work.begin(), graph.nodes[node]->work.end());
   return work;
 }
 
@@ -93,20 +95,30 @@ CUresult end_capture(CUstream stream, CUgraph* graph) {
 
 CUresult destroy(CUgraph graph) {
   ATTEMPT(check(graph));
+  for (const auto& [handle, place] : graphs()[graph].places) all<CUgraphNode, const Node*>().erase(handle);
   graphs().erase(graph);
   return CUDA_SUCCESS;
 }
 
-CUresult count_nodes(CUgraph graph, size_t* count) {
+CUresult list_nodes(CUgraph graph, CUgraphNode* handles, size_t* count) {
   ATTEMPT(check(graph));
-  *count = graphs()[graph].nodes.size();
+  const Graph& whole = graphs()[graph];
+  for (const auto& [handle, place] : whole.places) {
+    if (handles != nullptr && place < *count) handles[place] = handle;
+  }
+  *count = whole.nodes.size();
   return CUDA_SUCCESS;
+}
+
+const Node* find(CUgraphNode handle) {
+  const auto& nodes = all<CUgraphNode, const Node*>();
+  return nodes.contains(handle) ? nodes.at(handle) : nullptr;
 }
 
 CUresult to_child(CUgraph graph, Node& child) {
   ATTEMPT(check(graph));
   const Graph& whole = graphs()[graph];
-  child = {in_order(whole), whole.nodes.empty() ? Device::current_gpu() : whole.nodes.front().gpu, true};
+  child = {in_order(whole), whole.nodes.empty() ? Device::current_gpu() : whole.nodes.front()->gpu, true};
   return CUDA_SUCCESS;
 }
 
@@ -119,14 +131,17 @@ CUresult add(CUgraphNode* handle, CUgraph graph, std::span<const CUgraphNode> de
     ATTEMPT(require(places.insert(whole.places[dependency]).second, "a node has one dependency twice"));
   }
   whole.places[*handle = new_handle<CUgraphNode>()] = whole.nodes.size();
-  whole.nodes.push_back(std::move(node));
+  all<CUgraphNode, const Node*>()[*handle] =
+      whole.nodes.emplace_back(std::make_shared<Node>(std::move(node))).get();
+  if (places.size() > 1) ++Device::instance().counts["join of branches"];
   whole.dependencies.emplace_back(places.rbegin(), places.rend());
   return CUDA_SUCCESS;
 }
 
 CUresult instantiate(CUgraphExec* instance, CUgraph graph) {
   ATTEMPT(check(graph));
-  instances()[*instance = new_handle<CUgraphExec>()] = {graphs()[graph], graph};
+  instances()[*instance = new_handle<CUgraphExec>()] = {
+      graphs()[graph], graph, {}, {last_node_first(graphs()[graph]), newest_ready_first(graphs()[graph])}};
   return CUDA_SUCCESS;
 }
 
@@ -138,27 +153,45 @@ CUresult destroy(CUgraphExec instance) {
 
 CUresult update(CUgraphExec instance, CUgraphNode handle, Node node) {
   ATTEMPT(check(instance));
-  auto& [graph, origin, last_launch] = instances()[instance];
+  auto& [graph, origin, last_launch, orders] = instances()[instance];
   ATTEMPT(require(graphs().contains(origin), "an update names a node of a graph that is gone"));
   ATTEMPT(require(graph.places.contains(handle), "an update names no node that was instantiated"));
-  Node& old = graph.nodes[graph.places[handle]];
+  const Node& old = *graph.nodes[graph.places[handle]];
   ATTEMPT(require(old.gpu == node.gpu, "an update changes a node's context"));
   ATTEMPT(require(
       old.is_child == node.is_child && std::ranges::equal(old.work, node.work, {}, &Work::kind, &Work::kind),
       "an update changes a graph's topology"));
-  old = std::move(node);
+  for (size_t i = 0; i < node.work.size(); ++i) {
+    if (std::exchange(node.work[i].cluster, old.work[i].cluster) != old.work[i].cluster)
+      node.work[i].run = [] {
+        Device::instance().fault("a patched kernel runs in the clusters of the one before");
+      };
+  }
+  graph.nodes[graph.places[handle]] = std::make_shared<Node>(std::move(node));
   return CUDA_SUCCESS;
 }
 
 CUresult launch(CUgraphExec instance, CUstream stream) {
   ATTEMPT(check(instance));
   Device& device = Device::instance();
-  auto& [graph, origin, last_launch] = instances()[instance];
+  auto& [graph, origin, last_launch, orders] = instances()[instance];
   ATTEMPT(device.forbid_capturing(stream, "a graph's launch"));
-  ATTEMPT(require(graph.nodes.empty() || graph.nodes.front().gpu == device.find(stream)->gpu,
+  ATTEMPT(require(graph.nodes.empty() || graph.nodes.front()->gpu == device.find(stream)->gpu,
                   "a graph goes to a stream of another context"));
   ATTEMPT(device.order(stream, last_launch));
-  for (Work& work : in_order(graph)) ATTEMPT(device.enqueue(stream, std::move(work)));
+  // As one piece of work, so that a launch takes the host as little time as a real one.
+  std::vector<std::shared_ptr<const Node>> nodes;
+  nodes.reserve(graph.nodes.size());
+  for (const size_t node : orders.at(device.runs_backward ? 1 : 0)) nodes.push_back(graph.nodes[node]);
+  auto run = [nodes = std::move(nodes), &device, &clock = device.find(stream)->microseconds] {
+    for (const std::shared_ptr<const Node>& node : nodes) {
+      for (const Work& work : node->work) {
+        clock += work.microseconds;
+        device.perform(work);
+      }
+    }
+  };
+  ATTEMPT(device.enqueue(stream, {std::move(run), Work::Kind::Order}));
   last_launch = Mark(device.find(stream));
   return CUDA_SUCCESS;
 }

@@ -18,7 +18,10 @@ CUgraph create();
 /// A chain of what the stream has captured.
 CUresult end_capture(CUstream stream, CUgraph* graph);
 CUresult destroy(CUgraph graph);
-CUresult count_nodes(CUgraph graph, size_t* count);
+/// As cuGraphGetNodes.
+CUresult list_nodes(CUgraph graph, CUgraphNode* handles, size_t* count);
+/// Null for a stale handle.
+const Node* find(CUgraphNode handle);
 /// A copy of all of the graph.
 CUresult to_child(CUgraph graph, Node& child);
 CUresult add(CUgraphNode* handle, CUgraph graph, std::span<const CUgraphNode> dependencies, Node node);

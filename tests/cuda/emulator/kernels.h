@@ -14,7 +14,7 @@ namespace braze::emulator {
 inline constexpr int kWarp = 32;
 
 struct Kernel {
-  /// What its IR says of a pointer. A number points to no bytes.
+  /// What its IR says of a pointer. Without a size, it may reach to the end of its allocation.
   struct Parameter {
     size_t bytes = 0;
     size_t alignment = 1;
@@ -27,9 +27,10 @@ struct Kernel {
   std::string name;
   void (*entry)(std::byte* const* parameters) = nullptr;  ///< Null if it was loaded dry.
   std::vector<Parameter> parameters;
+  int64_t bytes = 0;  ///< Of its buffers.
   unsigned threads = 0;
   bool synchronises = false;
-  std::span<std::byte> shared;
+  std::vector<std::span<std::byte>> shared;
   int gpu = Device::current_gpu();
   std::weak_ptr<void> module;
 };
@@ -57,6 +58,7 @@ void launch(const Kernel& kernel, unsigned blocks, const std::vector<std::byte*>
 uint32_t thread_number();
 uint32_t block_number();
 void barrier();
+void fence();
 uint32_t shuffle(uint32_t members, uint32_t value, uint32_t bits, uint32_t limits);
 void fail_assertion(const char* message, const char* file, uint32_t line, const char* function,
                     uint64_t char_bytes);

@@ -17,7 +17,7 @@ std::byte* Device::allocate(size_t bytes, int gpu) {
       static_cast<std::byte*>(owner.get()) + (-reinterpret_cast<uintptr_t>(owner.get()) % kAlignment);
   // Untouched pages cost nothing.
   if (!is_on("dry")) std::memset(first, 0xFF, bytes);
-  allocations_[first] = {owner, bytes, gpu};
+  allocations_[first] = {owner, bytes, gpu, first};
   return first;
 }
 
@@ -45,8 +45,11 @@ bool Device::holds(const void* first, size_t bytes, int gpu) const {
 CUresult Device::copy(void* target, const void* source, size_t bytes, CUstream handle) {
   if (allocation_of(source, bytes) == nullptr || allocation_of(target, bytes) == nullptr)
     ATTEMPT(forbid_capturing(handle, "a copy of pageable memory"));
+  counts["bytes"] += 2 * static_cast<int64_t>(bytes);
   if (allocation_of(source, bytes) != nullptr)
     return enqueue(handle, {[=] { std::memmove(target, source, bytes); }, Work::Kind::Copy});
+  // The driver may have to wait for the stream, for room to stage it.
+  ++counts["wait"];
   const std::string staged(static_cast<const char*>(source), bytes);
   return enqueue(handle, {[=] { std::memcpy(target, staged.data(), bytes); }, Work::Kind::Copy});
 }

@@ -9,6 +9,7 @@
 #include <llvm/Support/SourceMgr.h>
 #include <llvm/Support/TargetSelect.h>
 
+#include "runtime/cuda/program.h"
 #include "tests/cuda/emulator/kernels.h"
 
 namespace braze::emulator {
@@ -64,8 +65,10 @@ bool redirect(llvm::CallInst* call) {
   if (name == "llvm.nvvm.read.ptx.sreg.ctaid.x") stand_in = reinterpret_cast<const void*>(&block_number);
   if (name == "llvm.nvvm.shfl.sync.bfly.i32") stand_in = reinterpret_cast<const void*>(&shuffle);
   if (name == "llvm.nvvm.barrier.cta.sync.aligned.all") stand_in = reinterpret_cast<const void*>(&barrier);
+  if (name == "llvm.nvvm.membar.gl") stand_in = reinterpret_cast<const void*>(&fence);
   if (name == "__assertfail") stand_in = reinterpret_cast<const void*>(&fail_assertion);
   if (name.starts_with("__nv_")) stand_in = dlsym(RTLD_DEFAULT, name.drop_front(5).str().c_str());
+  if (name == "__nv_sinf" && Device::instance().is_on("wrong_sine")) stand_in = dlsym(RTLD_DEFAULT, "tanhf");
   if (stand_in == nullptr) {
     const bool is_portable = name.starts_with("llvm.") && !name.starts_with("llvm.nvvm.");
     if (is_portable && call->onlyAccessesInaccessibleMemory()) return false;
@@ -94,6 +97,11 @@ Kernel adapt(llvm::Function& function) {
                                                         argument.getParamAlign().valueOrOne().value()}
                                     : Kernel::Parameter{.own_bytes = bytes});
   }
+  for (const llvm::Argument& argument : function.args()) {
+    // It takes few of the counters.
+    if (argument.hasNoAliasAttr() || argument.getDereferenceableBytes() != runtime::cuda::kCounterBytes)
+      kernel.bytes += static_cast<int64_t>(argument.getDereferenceableBytes());
+  }
   if (kernel.parameters.size() * sizeof(void*) > kMaxParameterBytes)
     throw std::runtime_error("a kernel has too many parameters");
   function.setCallingConv(llvm::CallingConv::C);
@@ -103,6 +111,8 @@ Kernel adapt(llvm::Function& function) {
       add_check(load, load->getType());
     } else if (auto* store = llvm::dyn_cast<llvm::StoreInst>(op)) {
       add_check(store, store->getValueOperand()->getType());
+    } else if (auto* update = llvm::dyn_cast<llvm::AtomicRMWInst>(op)) {
+      add_check(update, update->getType());
     } else if (auto* call = llvm::dyn_cast<llvm::CallInst>(op)) {
       kernel.synchronises = redirect(call) || kernel.synchronises;
     }
@@ -144,27 +154,30 @@ Module::Module(const std::string& ptx) {
                      .create());
   code->setTargetTriple(jit_->getTargetTriple());
   code->setDataLayout(jit_->getDataLayout());
-  std::map<std::string, size_t> shared_bytes;
+
   for (llvm::Function* function : llvm::to_vector(llvm::make_pointer_range(*code))) {
     if (function->getCallingConv() != llvm::CallingConv::PTX_Kernel) continue;
     const std::string name = function->getName().str();
     kernels_[name] = adapt(*function);
     kernels_[name].module = jit_;
-    if (llvm::GlobalVariable* shared = code->getNamedGlobal(name + "_shared")) {
-      shared->setLinkage(llvm::GlobalValue::ExternalLinkage);
-      shared_bytes[name] = code->getDataLayout().getTypeAllocSize(shared->getValueType());
-      if (shared_bytes[name] > kMaxSharedBytes)
-        throw std::runtime_error("a kernel has too much shared memory");
-    }
+  }
+  // LLVM may have split a kernel's shared memory into several.
+  std::map<std::string, size_t> shared_bytes;
+  for (llvm::GlobalVariable& shared : code->globals()) {
+    if (!shared.getName().contains("_shared")) continue;
+    shared.setLinkage(llvm::GlobalValue::ExternalLinkage);
+    const size_t bytes = code->getDataLayout().getTypeAllocSize(shared.getValueType());
+    if (bytes > kMaxSharedBytes) throw std::runtime_error("a kernel has too much shared memory");
+    shared_bytes[shared.getName().str()] = bytes;
   }
   if (Device::instance().is_on("dry")) return;
   if (llvm::Error error = jit_->addIRModule({std::move(code), std::move(context)}))
     throw std::runtime_error(llvm::toString(std::move(error)));
-  for (auto& [name, kernel] : kernels_) {
+  for (auto& [name, kernel] : kernels_)
     kernel.entry = checked(jit_->lookup(name + "_entry")).toPtr<decltype(kernel.entry)>();
-    if (shared_bytes.contains(name))
-      kernel.shared = {checked(jit_->lookup(name + "_shared")).toPtr<std::byte*>(), shared_bytes[name]};
-  }
+  for (const auto& [name, bytes] : shared_bytes)
+    kernels_.at(name.substr(0, name.find("_shared")))
+        .shared.emplace_back(checked(jit_->lookup(name)).toPtr<std::byte*>(), bytes);
 }
 
 Module::~Module() = default;

@@ -72,13 +72,19 @@ CUresult Device::order(CUstream handle, const Mark& mark) {
   return CUDA_SUCCESS;
 }
 
+void Device::perform(const Work& work) {
+  if (failure == CUDA_ERROR_ASSERT) return;
+  if (work.kind != Work::Kind::Order) ++counts["launch"];
+  work.run();
+}
+
 CUresult Device::reach(const Mark& mark) {
   while (!mark.is_reached()) {
     const Work work = std::move(mark.stream->queued.front());
     mark.stream->queued.pop_front();
     ++mark.stream->started;
     mark.stream->microseconds += work.microseconds;
-    if (failure != CUDA_ERROR_ASSERT) work.run();
+    perform(work);
   }
   return failure;
 }
@@ -93,6 +99,7 @@ CUresult Device::synchronize(CUstream handle) {
   if (!stream) return stale();
   ATTEMPT(forbid_capturing(handle, "a wait for a stream"));
   ATTEMPT(forbid_in_capture("a wait for a stream"));
+  ++counts["wait"];
   return reach(Mark(stream));
 }
 

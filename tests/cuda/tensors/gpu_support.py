@@ -54,12 +54,22 @@ def counted(work, *names):
     return tuple(emulator.count(name) - count for name, count in zip(names, before, strict=True))
 
 
+def waits(work):
+    """How often the host waits for the GPU, but for the once that counting takes."""
+    return counted(work, "wait")[0] - 1
+
+
 def launches(work):
     """Those of graphs, of Braze's kernels and library calls outside graphs, and of LibTorch's kernels."""
     graphs, *direct, captures, ops = counted(
-        work, "cuGraphLaunch", "cuLaunchKernel", "cublasLtMatmul", "cudnnConvolutionForward",
-        "cudnnConvolutionBackwardData", "cudnnConvolutionBackwardFilter", "cuStreamEndCapture", "ATen op",
-    )  # fmt: skip
+        work,
+        "cuGraphLaunch",
+        "cuLaunchKernel",
+        "cublasLtMatmul",
+        "cudnnBackendExecute",
+        "cuStreamEndCapture",
+        "ATen op",
+    )
     return graphs, sum(direct) - captures, ops
 
 

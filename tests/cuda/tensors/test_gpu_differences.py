@@ -47,7 +47,6 @@ def compiled_on(function, x):
         (lambda x: x - 0.999, bfloat16, [1], [0.001]),
         (lambda x: 1e5 - x, float16, [60000], [40000]),
         (lambda x: torch.zeros_like(x).add_(x, alpha=1e-8), float16, [50000], [5e-4]),
-        (lambda x: x // (x - 7), torch.int32, [7], [0]),
         (lambda x: x.pow(0.5), float16, [-inf], [nan]),
         (lambda x: x.logit(1e-8), float16, [0], [-18.42]),
         (lambda x: functional.threshold(x, 0.1, 5), bfloat16, [0.1], [5]),
@@ -63,6 +62,12 @@ def test_values(function, dtype, values, expected):
     assert (braze.stats(compiled)["compiled_calls"], braze.stats(compiled)["fallback_ops"]) == (2, {})
     for result in [got] if IS_EMULATED else [got, function(x)]:
         assert_close(result.cpu(), torch.tensor(expected, dtype=result.dtype), equal_nan=True)
+
+
+def test_an_integer_quotient_by_zero_raises_nothing():
+    """Its value is undefined, and an H100 does not give zero."""
+    compiled, got = compiled_on(lambda x: x // (x - 7), torch.tensor([7, 9, 4], dtype=torch.int32).cuda())
+    assert got[1:].tolist() == [4, -2] and braze.stats(compiled)["compiled_calls"] == 2
 
 
 def upsampled(size):

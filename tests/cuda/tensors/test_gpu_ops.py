@@ -12,6 +12,7 @@ from gpu_support import (
     only_emulated,
     randn,
     training,
+    waits,
     wholly_compiled,
 )
 from libraries import emulator
@@ -130,7 +131,7 @@ def attention(backend, dtype, **options):
 
 @pytest.mark.parametrize("options", [{}, {"is_causal": True, "scale": 0.4}])
 @pytest.mark.parametrize(("backend", "dtype"), BACKENDS)
-def test_small_attention_is_generated(backend, dtype, options, mode):
+def test_attention_and_its_gradients(backend, dtype, options, mode):
     assert (skipped_calls(wholly_compiled(attention(backend, dtype, **options), mode)) > 0) == (
         mode != "default"
     )
@@ -139,8 +140,7 @@ def test_small_attention_is_generated(backend, dtype, options, mode):
 @pytest.mark.parametrize(("backend", "dtype"), [BACKENDS[0], BACKENDS[1], BACKENDS[3]])
 def test_attention_with_a_mask_that_hides_a_whole_row(backend, dtype):
     mask = torch.full((10, 10), torch.finfo(dtype).min, dtype=dtype).triu().cuda()
-    compiled = lockstep(attention(backend, dtype, attn_mask=mask), calls=3)
-    assert len(braze.stats(compiled)["fallback_ops"]) == (2 if backend == SDPBackend.CUDNN_ATTENTION else 0)
+    wholly_compiled(attention(backend, dtype, attn_mask=mask), calls=3)
 
 
 @pytest.mark.parametrize(("backend", "dtype"), BACKENDS)
@@ -175,14 +175,35 @@ def test_a_split_into_given_tensors_is_generated(mode):
     wholly_compiled(calls_of(function, (5, 3)), mode)
 
 
-def test_large_attention_is_libtorchs_between_two_graphs():
-    def function(x):
-        return functional.scaled_dot_product_attention(x * 2, x, x).relu()
+def attend_to_itself(x):
+    return functional.scaled_dot_product_attention(x * 2, x, x, dropout_p=0.1).relu()
 
-    compiled = lockstep(calls_of(function, (1, 2, 1500, 8)), "reduce-overhead", calls=5)
-    assert braze.stats(compiled)["fallback_ops"] == {"aten::_scaled_dot_product_efficient_attention": 1}
-    x = randn(1, 2, 1500, 8)
-    assert not IS_EMULATED or launches(lambda: compiled(x))[:2] == (2, 0)
+
+def test_attention_is_a_part_of_the_graph():
+    compiled = wholly_compiled(calls_of(attend_to_itself, (1, 2, 300, 8)), "reduce-overhead")
+    x = randn(1, 2, 300, 8)
+    assert not IS_EMULATED or (launches(lambda: compiled(x)), waits(lambda: compiled(x))) == ((1, 0, 0), 0)
+
+
+@only_emulated
+def test_attention_that_cannot_be_captured_runs_between_two_graphs():
+    emulator.configure(failing_call="cudaStreamBeginCapture")
+    with pytest.warns(UserWarning, match="attention runs between CUDA graphs"):
+        compiled = wholly_compiled(calls_of(attend_to_itself, (1, 2, 30, 8)), "reduce-overhead")
+    x = randn(1, 2, 30, 8)
+    assert launches(lambda: compiled(x))[0] == 2
+
+
+@pytest.mark.parametrize("p", [0, 0.25])
+@pytest.mark.parametrize(("backend", "dtype"), BACKENDS)
+def test_attention_over_any_length(backend, dtype, p):
+    function, _ = attention(backend, dtype, dropout_p=p, is_causal=True)()
+
+    def drive(compiled, call):
+        return compiled(*(randn(2 + call % 3, 5 + 7 * call, 3, 16) for _ in range(3)))
+
+    stats = braze.stats(lockstep(lambda: (function, drive), calls=10))
+    assert stats["graphs"] <= 2 and stats["compiled_calls"] >= 5 and len(stats["fallback_ops"]) == (p > 0) * 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -16,12 +16,11 @@ from gpu_support import (
     needs_gpu,
     only_emulated,
     randn,
-    training,
     warmed,
 )
 from libraries import emulator
 from processes import in_a_new_process
-from small_steps import STEPS, small_resnet, small_step, step_of
+from small_steps import small_resnet, small_step
 from support import lockstep
 from torch import nn
 from torch.nn import functional
@@ -64,16 +63,19 @@ def test_batches_from_one_tensor_start_anywhere(mode):
 
 
 @only_emulated
-def test_graphs_end_with_their_function():
-    gc.collect()
-    before = emulator.count("live graph execs")
-    compiled = braze.compile(layer, mode="reduce-overhead")
+def test_graphs_of_an_ended_function_go_when_the_next_is_loaded():
+    def live_graphs():
+        gc.collect()
+        warmed(torch.sin, randn(3), mode="default")
+        return emulator.count("live graph execs")
+
+    before = live_graphs()
+    compiled = braze.compile(layer, mode="reduce-overhead", dynamic=False)
     for rows in (2, 3, 4) * 6:
         compiled(randn(rows, 8), randn(8, 6))
-    assert emulator.count("live graph execs") == before + 3
+    assert live_graphs() == before + 3
     del compiled
-    gc.collect()
-    assert emulator.count("live graph execs") == before
+    assert live_graphs() == before
 
 
 def test_a_bad_index_is_a_device_side_assert_as_in_eager():
@@ -107,7 +109,7 @@ print([double(torch.ones(1, device="cuda")).item() for _ in range(3)], braze.exp
 @pytest.mark.parametrize("call", ["cuMemcpyHtoDAsync_v2", "cuGraphLaunch"])
 def test_a_failed_call_is_named_and_changes_nothing(call):
     def function(x, weight):
-        return layer(x.mul_(2.5), weight)
+        return layer(functional.dropout(x, 1e-9).add_(x.mul_(2.5)), weight)
 
     weight = randn(8, 6)
     compiled, x = warmed(function, randn(5, 8), weight), randn(5, 8)
@@ -135,19 +137,11 @@ def test_a_call_does_without_a_graph_that_fails(call):
 
 
 @only_emulated
-def test_convolutions_that_cudnn_refuses_are_left_to_libtorch(mode):
-    emulator.configure(failing_call="cudnnGetConvolutionBackwardFilterAlgorithm_v7")
-    compiled = lockstep(training(*STEPS["resnet"], step_of), mode, calls=4)
-    assert set(braze.stats(compiled)["fallback_ops"]) == {"aten::convolution", "aten::convolution_backward"}
-    assert "cudnnGetConvolutionBackwardFilterAlgorithm_v7 failed" in braze.explain(compiled)
-
-
-@only_emulated
 def test_without_room_for_its_arena_a_call_runs_in_libtorch(mode, request):
     def function(x):
-        return functional.scaled_dot_product_attention(x, x, x)
+        return functional.conv2d(x, x[:, :, :3, :3], stride=50).relu()
 
-    x = randn(1, 4, 1000, 4)
+    x = randn(1, 4, 1500, 1500)
     compiled = braze.compile(function, mode=mode)
     compiled(x)
     gc.collect()
@@ -207,3 +201,40 @@ def test_tuning_changes_launch_shapes_and_no_tensor(more_blocks_are_slower):
     assert re.search("another launch shape or algorithm for [1-9]", braze.explain(compiled))
     x = randn(64 * 300)
     assert launches(lambda: compiled(x)) == (1, 0, 0)
+
+
+@only_emulated
+def test_tuning_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("BRAZE_CACHE_MB")
+    x, weight, tuned = randn(5, 8), randn(8, 6), []
+
+    def tune():
+        tuned.append(warmed(layer, x, weight, mode="max-autotune"))
+
+    assert [counted(tune, "cuEventSynchronize")[0] > 0 for _ in range(2)] == [True, False]
+    assert "from the cache" in braze.explain(tuned[1])
+    assert counted(lambda: tuned[1](x, weight), "quick matmul") == (1,)
+
+
+def test_profile_lists_the_kernels(mode):
+    profile = braze.profile(layer, (randn(5, 8), randn(8, 6)), mode=mode)
+    assert re.search("library matmul.*mm", str(profile)) and re.search("sum.*tanh|tanh.*sum", str(profile))
+
+
+@only_emulated
+def test_braze_check_names_a_wrong_kernel_and_gives_eagers_result(mode, monkeypatch):
+    def make():
+        weight, total = randn(40, 40) / 6, torch.zeros((), device="cuda")
+
+        def function(x):
+            y = ((x.exp() @ weight).sin() @ weight).softmax(1)
+            return y, total.add_(y[0, 0])
+
+        return function, lambda compiled, call: compiled(randn(30, 40))
+
+    monkeypatch.setenv("BRAZE_CHECK", "1")
+    lockstep(make, mode, calls=6)
+    emulator.configure(wrong_sine=True)
+    with pytest.warns(UserWarning, match=r"BRAZE_CHECK.* number 3 of \d, `[^`]*sin`. A result of aten::sin "):
+        assert braze.stats(lockstep(make, mode, calls=6, must_compile=False))["compiled_calls"] == 0

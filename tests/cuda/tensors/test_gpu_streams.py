@@ -123,7 +123,6 @@ def test_a_wait_inside_a_call_is_for_its_ops_too(wait, mode):
 
 
 def test_a_replay_of_the_callers_graph_keeps_its_place(mode):
-    """The emulated GPU cannot capture LibTorch's ops, so this counts them."""
     order = []
 
     class Graph(torch.cuda.CUDAGraph):
@@ -153,6 +152,8 @@ def test_a_capture_may_begin_inside_a_call():
 
 def test_a_function_may_end_during_a_capture():
     compiled, graph = warmed(torch.sin, x := randn(3)), torch.cuda.CUDAGraph()
+    # The end of another test's CUDAGraph would spoil the capture, with or without Braze.
+    gc.collect()
     with torch.cuda.graph(graph):
         y = x + 1
         del compiled

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from gpu_support import IS_EMULATED, launches, needs_gpu, randn, training, wholly_compiled
+from gpu_support import IS_EMULATED, launches, needs_gpu, randn, training, waits, wholly_compiled
 from small_steps import STEPS, labelled, small_resnet, step_of
 from support import lockstep, skipped_calls, small_batch, small_net, state_of
 from torch import nn, optim
@@ -26,8 +26,7 @@ def test_steps_follow_eager_under_a_changing_rate(name, mode):
     assert (skipped_calls(compiled) > 0) == (mode != "default"), braze.explain(compiled)
     if IS_EMULATED:
         batch = [tensor.cuda() for tensor in STEPS[name][1]()]
-        graphs, direct, eager = launches(lambda: compiled(*batch))
-        assert (graphs, direct > 0, eager) == ((0, True, 0) if mode == "default" else (1, False, 0))
+        assert launches(lambda: compiled(*batch)) == (1, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +89,9 @@ def test_a_scaler_skips_steps_and_changes_its_scale(make_optimizer, fused, mode)
 
     compiled = wholly_compiled(make, mode, calls=12) if fused else lockstep(make, mode)
     assert braze.stats(compiled)["fallback_ops"] == {}
+    if IS_EMULATED:
+        x = randn(6, 4)
+        assert waits(lambda: compiled(x)) == (0 if fused else 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

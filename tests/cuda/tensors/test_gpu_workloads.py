@@ -1,48 +1,71 @@
 """The benchmarks' workloads at full size."""
 
+import itertools
+from dataclasses import replace
+from functools import partial
+
 import check_compile
 import pytest
 import torch
 import workloads
-from assembler import assert_assembles
-from gpu_support import launches, needs_gpu, only_emulated
+from assembler import PTXAS, assert_assembles
+from gpu_support import counted, launches, needs_gpu, only_emulated, waits
+from jobs import JOBS, texts
 from libraries import emulator
 from packed import peers
-from small_steps import step_of
 from support import skipped_calls
 
 import braze
 
 pytestmark = needs_gpu
 
+# Eager's on an H100.
+EAGER_LAUNCHES = {"resnet18-cifar": 307, "resnet50-cifar": 760, "resnet50-cifar-amp": 828, "gpt-small": 208}
+
+
+def steady_step(job, folder, monkeypatch):
+    """Return its launches. The emulated GPU checks them, but computes nothing."""
+    monkeypatch.setenv("BRAZE_DUMP", str(folder))
+    emulator.configure(architecture=80, dry=True)
+    compiled = braze.compile(job.step(job.model()), mode="reduce-overhead")
+    batches = itertools.cycle([job.batch() for _ in range(3)])
+
+    def step():
+        compiled(*next(batches))
+
+    for _ in range(8):
+        step()
+    skipped = skipped_calls(compiled)
+    assert ([launches(step) for _ in range(3)], waits(step)) == ([(1, 0, 0)] * 3, 0), braze.explain(compiled)
+    assert skipped_calls(compiled) >= skipped + 3, braze.explain(compiled)
+    [ptx] = folder.glob("graph-*/kernels.ptx")
+    if PTXAS:
+        assert_assembles(ptx, ["sm_80", "sm_90"])
+    return counted(step, "launch")[0]
+
 
 @only_emulated
-@pytest.mark.parametrize("name", workloads.WORKLOADS)
-def test_a_steady_step_is_one_graph_whose_kernels_do_not_spill(name, tmp_path, monkeypatch):
-    """The emulated GPU checks these launches, but computes nothing."""
-    monkeypatch.setenv("BRAZE_DUMP", str(tmp_path))
-    emulator.configure(architecture=80, dry=True)
-    work = workloads.WORKLOADS[name]
-    model = work.model().cuda().train(work.optimizer is not None)
-    step = (
-        step_of(model, work.optimizer(model.parameters()), work.loss)
-        if work.optimizer
-        else torch.no_grad()(model)
-    )
-    compiled = braze.compile(step, mode="reduce-overhead")
-    for _ in range(8):
-        compiled(*(tensor.cuda() for tensor in work.batch()))
-    skipped = skipped_calls(compiled)
-    for batch in [[tensor.cuda() for tensor in work.batch()] for _ in range(3)]:
-        assert launches(lambda batch=batch: compiled(*batch)) == (1, 0, 0)
-    assert skipped_calls(compiled) >= skipped + 2, braze.explain(compiled)
-    [ptx] = tmp_path.glob("graph-*/kernels.ptx")
-    assert_assembles(ptx, ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", [*workloads.WORKLOADS, "resnet50-cifar-amp"])
+def test_a_steady_step_is_one_graph_of_few_kernels_that_do_not_spill(name, tmp_path, monkeypatch):
+    job = JOBS[name]
+    assert steady_step(job, tmp_path, monkeypatch) <= 0.6 * EAGER_LAUNCHES.get(name, float("inf"))
 
 
-def test_the_check_of_compile(capsys, monkeypatch):
+@only_emulated
+@pytest.mark.parametrize(
+    ("name", "batch"), [("bert-amp", (4, 128, 4, 2)), ("gpt2-amp", (1, 128, 128, 50257))]
+)
+def test_a_transformer_under_autocast_is_one_graph(name, batch, tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    job = JOBS[name]
+    work = replace(job.work, model=partial(job.work.model, layers=1), batch=texts(*batch))
+    steady_step(replace(job, work=work), tmp_path, monkeypatch)
+
+
+def test_the_check_of_compile(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(check_compile, "ROUNDS", 1)
-    assert check_compile.check("house-mlp", calls=1, peers=[])
+    with (tmp_path / "lock").open("w") as lock:
+        assert check_compile.check("house-mlp", 1, {"eager": {}}, lock)
     output = capsys.readouterr().out
     assert (output.count(": ok"), output.count("us a call")) == (3, 4)
 

@@ -32,3 +32,17 @@ def logit_backward(grad, x, eps):
 @replaces("logit")
 def logit(x, eps):
     return wide(x).logit(eps).to(x.dtype) if x.is_floating_point() else x.logit(eps)
+
+
+def _refusing_endless_degrees(name):
+    @replaces(name)
+    def polynomial(x, n):
+        """The CPU takes a float that fits no integer for a negative one, and a GPU for the largest."""
+        if (torch.as_tensor(n) > 2**31).any():
+            raise RuntimeError(f"a GPU would never end {name} of such a degree")
+        return getattr(aten, name)(x, n)
+
+
+for _kind in ("chebyshev_polynomial_", "shifted_chebyshev_polynomial_"):
+    for _letter in "tuvw":
+        _refusing_endless_degrees(f"special_{_kind}{_letter}")

@@ -1,5 +1,6 @@
 """Makes each function an op in the namespace `emulated`, where aten.cpp looks for it."""
 
+import ctypes
 import functools
 import re
 
@@ -49,6 +50,9 @@ def like(model, values, **options):
 
 def draw(count):
     """The CUDA generator's seed and offset, which then moves on by at least the count."""
+    state = (ctypes.c_uint64 * 2)()
+    if _runtime.emulator_captured_draw(state):
+        return tuple(state)
     generator = torch.cuda.default_generators[torch.cuda.current_device()]
     offset = generator.get_offset()
     generator.set_offset(offset + -(-count // 4) * 4)
