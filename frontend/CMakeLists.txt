@@ -1,7 +1,7 @@
 add_library(braze_frontend OBJECT
   api/attempt.cpp api/call.cpp api/function.cpp api/report.cpp
   capture/account.cpp capture/backward.cpp capture/callers.cpp capture/compiling.cpp capture/data_hooks.cpp
-  capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/forerunner.cpp capture/gpu_draws.cpp
+  capture/describe.cpp capture/difference.cpp capture/dispatch.cpp capture/foreign_memory.cpp capture/forerunner.cpp capture/foresight.cpp capture/gpu_draws.cpp
   capture/listener.cpp capture/matmuls.cpp capture/op_table.cpp capture/packing.cpp capture/recorder.cpp capture/records.cpp
   capture/recurrent.cpp capture/recurrent_layer.cpp capture/session.cpp capture/site.cpp capture/slots.cpp
   capture/steadiness.cpp capture/substitutes.cpp capture/variety.cpp
@@ -21,7 +21,7 @@ add_library(braze_frontend OBJECT
   patterns/draws.cpp patterns/families.cpp patterns/generalize.cpp patterns/guesser.cpp patterns/pattern.cpp patterns/simplify.cpp
   patterns/size_rules.cpp
   record/record.cpp record/scan.cpp record/tree.cpp
-  replay/arithmetic.cpp replay/autograd_part.cpp replay/history.cpp replay/replayed_node.cpp
+  replay/arithmetic.cpp replay/autograd_part.cpp replay/history.cpp replay/replayed_node.cpp replay/spare_gradients.cpp
   replay/compare.cpp replay/conclusion.cpp replay/flat.cpp replay/formulas.cpp replay/inputs.cpp
   replay/observer.cpp replay/optimizers.cpp replay/plan.cpp replay/replay.cpp replay/replayer.cpp replay/rollback.cpp
   replay/tape.cpp replay/watchlist.cpp

@@ -93,6 +93,8 @@ std::string lower_to_ptx(mlir::ModuleOp module, const Options& options, const Du
     if (function.isDeclaration()) continue;
     function.setCallingConv(llvm::CallingConv::PTX_Kernel);
     function.addFnAttr("nvvm.reqntid", std::to_string(runtime::cuda::kBlockThreads));
+    // Or ptxas would spill a register to fit one more block on a multiprocessor.
+    function.addFnAttr("nvvm.minctasm", "2");
   }
   optimize(*code, *machine, "default<O2>");
   dump.write("kernels.ll", [&](llvm::raw_ostream& out) { out << *code; });

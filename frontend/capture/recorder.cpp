@@ -145,6 +145,12 @@ void Recorder::handle(const OpInfo& called, c10::DispatchKeySet keys, torch::jit
   if (op.has_value_dependent_shape && (!op.may_take_masks || has_masks(call.arguments()[1])))
     session_->note_size_from_values();
   if (op.treatment == Treatment::Defer) return defer(call, site.spans_devices);
+  if (site.device.is_cuda() && op.name == "aten::_local_scalar_dense") {
+    if (const std::optional<c10::Scalar> value = session_->foresee(stack.back().toTensor())) {
+      stack.back() = *value;
+      return;
+    }
+  }
   run_now(call, op.reason, op.treatment == Treatment::Compute);
 }
 

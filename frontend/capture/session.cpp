@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "frontend/capture/dispatch.h"
+#include "frontend/capture/foresight.h"
 #include "frontend/capture/gpu_draws.h"
 #include "frontend/execution/executable.h"
 #include "frontend/execution/gpu/driver.h"
@@ -270,6 +271,13 @@ void Session::flush(const char* cause, const OpInfo* op) {
 void Session::pause(const char* cause, const OpInfo& op) {
   break_graph(cause, &op);
   if (listener() != nullptr) listener_->note_pause();
+}
+
+std::optional<c10::Scalar> Session::foresee(const at::Tensor& scalar) const {
+  const int32_t slot = slots_.find(storage_of(scalar));
+  if (slot < 0 || scalar.numel() != 1 || slots_[slot].dtype != scalar.scalar_type()) return std::nullopt;
+  const ir::SizeScope scope(node_->is_symbolic ? ir::Ints(fits_.front().symbols) : ir::Ints());
+  return internal::foresee(*node_, slot, scalar.storage_offset(), scalar.scalar_type());
 }
 
 void Session::break_graph(const char* cause, const OpInfo* op) {

@@ -53,6 +53,8 @@ class Session final : public PendingWork {
   void flush(const char* cause, const OpInfo* op = nullptr);
   /// The same for an op that needs the pending values, after which a replay can go on.
   void pause(const char* cause, const OpInfo& op);
+  /// The tensor's one value, if that needs no flush. See foresight.h.
+  std::optional<c10::Scalar> foresee(const at::Tensor& scalar) const;
   /// Ends the last record. Takes the lock itself.
   void finish();
   void run_before(const c10::StorageImpl* storage, Access access) override;

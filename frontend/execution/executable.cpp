@@ -73,7 +73,8 @@ void Executable::run_program(std::span<const SlotMemory> memory, std::span<Numbe
       }
       const SlotMemory& slot = memory[binding.position];
       const SlotBuffer& buffer = lowering_.slots[binding.position];
-      if (!slot.is_input) {
+      // A replay may bring the memory of an old gradient.
+      if (!slot.is_input && (!slot.storage || slot.storage.data() == nullptr)) {
         c10::DataPtr data = head_start != nullptr ? head_start->take_result(arguments.size())
                                                   : allocate_result(buffer.result_bytes.current());
         slot.storage ? give_memory(slot.storage, std::move(data)) : unwanted.push_back(std::move(data));

@@ -41,24 +41,36 @@ void add_modes(std::vector<int64_t>& key, const Gpus& gpus) {
 /// Describes tensors one after the other, each with how it overlaps those before.
 class Describer {
  public:
-  explicit Describer(Inputs& inputs) : inputs_(inputs) { first_with_.reserve(4 * inputs.tensors.size()); }
+  explicit Describer(Inputs& inputs) : inputs_(inputs) {}
 
   /// Returns whether the tensor is an ordinary one that has not come before.
   bool add(size_t position) {
     const at::Tensor& tensor = inputs_.tensors[position];
     std::vector<int64_t>& key = inputs_.key;
     if (!tensor.defined()) return append(key, kUndefined), false;
-    if (const size_t first = first_with(tensor.unsafeGetTensorImpl(), position); first != position)
-      return append(key, kRepeated, first), false;
+    if (!is_only_here(position)) {
+      if (const size_t first = first_with(tensor.unsafeGetTensorImpl(), position); first != position)
+        return append(key, kRepeated, first), false;
+    }
     if (!is_plain(tensor)) return append(key, kUnusual, tensor.key_set().raw_repr()), false;
     add_metadata(tensor, key);
-    const size_t first = first_with(storage_of(tensor), position);
+    const size_t first = tensor.unsafeGetTensorImpl()->unsafe_storage().use_count() == 1
+                             ? position
+                             : first_with(storage_of(tensor), position);
     first == position ? append(key, kOwnStorage)
                       : append(key, first, offset_in_bytes(tensor) - offset_in_bytes(inputs_.tensors[first]));
     return true;
   }
 
  private:
+  /// Its references tell, which is quicker than the table.
+  bool is_only_here(size_t position) const {
+    const at::Tensor& tensor = inputs_.tensors[position];
+    const size_t of_python = tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() != nullptr ? 1 : 0;
+    const size_t of_owner = position >= inputs_.fixed_count ? 1 : 0;
+    return tensor.use_count() == 1 + of_python + of_owner;
+  }
+
   size_t first_with(const void* object, size_t position) {
     return first_with_.emplace(object, position).first->second;
   }
@@ -82,10 +94,6 @@ bool has_hooked_accumulator(const at::Tensor& tensor) {
 }
 
 void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key) {
-  append(key, tensor.key_set().raw_repr(), tensor.get_device(), tensor.scalar_type(),
-         is_owned(*storage_of(tensor)), tensor.dim());
-  key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
-  key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
   int64_t flags = 0;
   if (const auto* autograd = torch::autograd::impl::get_autograd_meta(tensor)) {
     if (autograd->cpp_hooks_list_)
@@ -98,7 +106,16 @@ void add_metadata(const at::Tensor& tensor, std::vector<int64_t>& key) {
       flags = (2 * flags) + (flag ? 1 : 0);
     }
   }
+  key.push_back(static_cast<int64_t>(tensor.key_set().raw_repr()));
   key.push_back(flags);
+  key.push_back((tensor.dim() << 24) | ((tensor.get_device() + 1) << 16) |
+                (static_cast<int64_t>(tensor.scalar_type()) << 1) | (is_owned(*storage_of(tensor)) ? 1 : 0));
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const c10::IntArrayRef strides = tensor.strides();
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    key.push_back(sizes[dim]);
+    key.push_back(strides[dim]);
+  }
 }
 
 bool Inputs::is_same_call_as(const Inputs& other) const {

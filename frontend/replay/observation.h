@@ -97,6 +97,9 @@ struct Increment {
   Place place;
   c10::ScalarType dtype = c10::kFloat;
   size_t ops_before = 0;
+  /// If set, it adds this float times that number of the call, as a _foreach_add_ of counters does.
+  std::optional<Place> amount;
+  size_t factor = 0;
 
   bool operator==(const Increment&) const = default;
 };

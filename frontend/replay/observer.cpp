@@ -39,6 +39,15 @@ bool is_increment(const RecordedOp& op) {
          (count.dtype == c10::kFloat || count.dtype == c10::kLong);
 }
 
+bool adds_one_float(const RecordedOp& op) {
+  const auto is_one_float = [](const Item& item) {
+    return item.kind == Item::Kind::Tensor && item.tensors.front().sizes.empty() &&
+           item.tensors.front().device.is_cpu() && item.tensors.front().dtype == c10::kFloat;
+  };
+  return op.info->name == "aten::add_" && is_one_float(op.arguments[0]) && is_one_float(op.arguments[1]) &&
+         op.arguments[2].kind == Item::Kind::Number && op.arguments[2].constant.isDouble();
+}
+
 bool fits_a_number(c10::ScalarType dtype) {
   return c10::isIntegralType(dtype, /*includeBool=*/true)
              ? !c10::isBarebonesUnsignedType(dtype)
@@ -315,15 +324,20 @@ void Observer::note_immediate(const OpInfo& op, torch::jit::Stack& stack, c10::f
     }
     immediate.origins.push_back(origin_of(storage, slots[number].origin, slots[number].dtype));
   }
-  if (is_increment(immediate.op)) {
-    const TensorRef& count = immediate.op.arguments.front().tensors.front();
-    immediates().emplace_back(
-        Increment{place_of(count, immediate.origins[count.slot]), count.dtype, deferred_ops_});
-    return;
-  }
   immediate.first_number = observation_.numbers.size();
   add_numbers({&immediate.op}, numbers);
-  immediates().emplace_back(std::move(immediate));
+  const auto place = [&](size_t position) {
+    const TensorRef& scalar = immediate.op.arguments[position].tensors.front();
+    return place_of(scalar, immediate.origins[scalar.slot]);
+  };
+  if (is_increment(immediate.op)) {
+    immediates().emplace_back(Increment{place(0), arguments.front().toTensor().scalar_type(), deferred_ops_});
+  } else if (adds_one_float(immediate.op)) {
+    immediates().emplace_back(
+        Increment{place(0), c10::kFloat, deferred_ops_, place(1), immediate.first_number});
+  } else {
+    immediates().emplace_back(std::move(immediate));
+  }
 }
 
 void Observer::note_draw(c10::Device gpu, const Draw& draw, c10::function_ref<void()> take) {

@@ -54,7 +54,8 @@ Plan::Plan(const Observation& earlier, std::shared_ptr<const Observation> later,
            std::vector<Sample> samples, Formulas formulas)
     : observation_(std::move(later)),
       samples_(std::move(samples)),
-      arithmetic_(observation_->tape, std::move(formulas), observation_->reads.size()) {
+      arithmetic_(observation_->tape, std::move(formulas), observation_->reads.size()),
+      spare_gradients_(*observation_) {
   const std::vector<Cell>& cells = observation_->cells;
   const size_t last_risk = observation_->history ? SIZE_MAX : arithmetic_.last_risk();
   for (size_t number = 0; number < cells.size(); ++number) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontend/replay/arithmetic.h"
-#include "frontend/replay/observation.h"
+#include "frontend/replay/spare_gradients.h"
 
 namespace braze::internal {
 
@@ -54,6 +54,7 @@ class Plan {
   std::shared_ptr<const Observation> observation_;
   std::vector<Sample> samples_;
   Arithmetic arithmetic_;
+  SpareGradients spare_gradients_;
   std::shared_ptr<const Plan> backward_;
   std::vector<Binding> bindings_;  ///< One for each cell.
   std::unordered_map<const c10::TensorImpl*, const Sighting*> captured_tensors_;

@@ -15,6 +15,8 @@ namespace {
 
 using Origin = Cell::Origin;
 
+constexpr size_t kFewSuspects = 8;
+
 bool is_unchanged(const Sighting& sighting) {
   auto alive = sighting.tensor.lock();
   if (!alive) return false;
@@ -90,7 +92,14 @@ bool Replay::has_new_overlap() const {
   for (size_t number = 0; number < cells.size(); ++number) {
     if (memory_[number].storage) extents.push_back(extent_of(number));
   }
-  if (std::ranges::none_of(extents, &Extent::is_suspect)) return false;
+  c10::SmallVector<Extent, kFewSuspects> suspects;
+  std::ranges::copy_if(extents, std::back_inserter(suspects), &Extent::is_suspect);
+  const auto is_apart = [&](const Extent& a) {
+    return std::ranges::none_of(suspects,
+                                [&](const Extent& b) { return a.first < b.end && b.first < a.end; });
+  };
+  if (suspects.size() <= kFewSuspects)
+    extents.erase(std::ranges::remove_if(extents, is_apart).begin(), extents.end());
   std::ranges::sort(extents, {}, &Extent::first);
   for (const Extent* a = extents.begin(); a != extents.end(); ++a) {
     for (const Extent* b = a + 1; b != extents.end() && b->first < a->end; ++b) {
@@ -136,6 +145,14 @@ void Replay::commit() {
   // The old gradients go first, so that the new ones get their memory while it is still in cache.
   for (const size_t owner : observation_.gradient_owners) inputs_.tensors[owner].mutable_grad().reset();
   if (!plan_.returns_old_gradient_) inputs_.tensors.resize(inputs_.fixed_count);
+}
+
+void Replay::take_spares() {
+  spares_ = plan_.spare_gradients_.find(inputs_);
+  const auto gradients = std::span(observation_.outputs).last(spares_.size());
+  for (size_t number = 0; number < spares_.size(); ++number) {
+    if (spares_[number].defined()) memory_[gradients[number].place.cell].storage = spares_[number].storage();
+  }
 }
 
 void Replay::allocate() {
@@ -184,7 +201,11 @@ void Replay::run_immediate(const Increment& increment, const Stage& /*stage*/, U
   const int64_t offset = elements_before(increment.place, c10::kByte);
   counters.save(storage, offset, c10::elementSize(increment.dtype), increment.ops_before);
   void* count = static_cast<std::byte*>(data_of(storage)) + offset;
-  if (increment.dtype == c10::kFloat) {
+  if (const std::optional<Place>& amount = increment.amount) {
+    *static_cast<float*>(count) += static_cast<float>(numbers_[increment.factor].real) *
+                                   static_cast<const float*>(data_of(
+                                       memory_[amount->cell].storage))[elements_before(*amount, c10::kFloat)];
+  } else if (increment.dtype == c10::kFloat) {
     *static_cast<float*>(count) += 1;
   } else {
     *static_cast<uint64_t*>(count) += 1;
@@ -290,8 +311,17 @@ Results Replay::make_results() {
   results.flat.numbers = arithmetic_.numbers_of(observation_.tape.results);
   std::vector<at::Tensor>& outputs = results.flat.tensors;
   outputs.reserve(observation_.outputs.size());
-  for (const Output& output : observation_.outputs) outputs.push_back(make_output(output, outputs));
-  const size_t result_count = outputs.size() - observation_.gradient_owners.size();
+  const size_t result_count = observation_.outputs.size() - observation_.gradient_owners.size();
+  for (const Output& output : observation_.outputs) {
+    const size_t gradient = outputs.size() - result_count;
+    const bool may_be_spare = outputs.size() >= result_count && gradient < spares_.size();
+    if (may_be_spare && spares_[gradient].defined()) {
+      outputs.push_back(std::move(spares_[gradient]));
+      continue;
+    }
+    outputs.push_back(make_output(output, outputs));
+    if (may_be_spare) plan_.spare_gradients_.note_made(gradient, outputs.back());
+  }
   for (size_t i = 0; i < observation_.gradient_owners.size(); ++i)
     inputs_.tensors[observation_.gradient_owners[i]].mutable_grad() = std::move(outputs[result_count + i]);
   outputs.resize(result_count);
@@ -320,6 +350,7 @@ std::optional<Results> Replay::run(const std::shared_ptr<Records>& records) {
     rollback.save(memory_[number].storage, memory_[number].start + cell.low, cell.high - cell.low);
   }
   for (const c10::Device device : plan_.generators_at_risk_) rollback.save(generator_of(device));
+  take_spares();
   if (plan_.arithmetic_.last_risk() == 0) commit();
   allocate();
   numbers_ = observation_.numbers;

@@ -50,6 +50,7 @@ class Replay {
   bool indices_are_valid(std::optional<size_t> stage) const;
   /// From here on, the call cannot leave its path.
   void commit();
+  void take_spares();
   void allocate();
   void bind_numbers();
   /// Returns false if the call has left its path.
@@ -73,6 +74,7 @@ class Replay {
   Arithmetic::Run arithmetic_;
   std::vector<Memory> memory_;
   std::vector<Number> numbers_;
+  std::vector<at::Tensor> spares_;
   bool is_on_path_ = true;
   bool is_committed_ = false;
   bool has_run_a_program_ = false;

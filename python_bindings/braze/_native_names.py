@@ -24,7 +24,7 @@ STATELESS_TYPES = _pattern(
         "numpy": "ndarray ufunc dtype dtypes.* _DTypeMeta _ArrayFunctionDispatcher",
         "torch": "Size Stream finfo iinfo return_types.* ScriptModule ScriptMethod jit.ScriptFunction",
         "torch._C": """TensorBase _TensorMeta _EngineBase _VariableFunctionsClass DispatchKeySet
-            _CudaStreamBase FunctionSchema ParameterDict BufferDict ModuleDict""",
+            _CudaStreamBase _CudaDeviceProperties FunctionSchema ParameterDict BufferDict ModuleDict""",
         "braze._C": "Function",
     }
 )
@@ -105,8 +105,8 @@ UNGUARDED_ATTRIBUTES = frozenset(
 )
 """Of the types above: they have effects, or tell of what no guard covers."""
 
-HARDWARE_QUERIES = frozenset({"_raw_device_count_nvml", "_raw_device_uuid_nvml"})
-"""Of torch.cuda. They ask through ctypes for what never changes. Adam calls them under Lightning."""
+HARDWARE_QUERIES = frozenset({"_raw_device_count_nvml", "_raw_device_uuid_nvml", "get_device_properties"})
+"""Of torch.cuda. They ask for what never changes. Autocast calls them, and Adam under Lightning."""
 
 SCRIPT_EFFECTS = re.compile(
     r"\b(prim::(?:Print|TimePoint|CallMethod)|aten::(?:manual_seed|warn|save))\b(?:.* # (.*:\d+):\d+)?"

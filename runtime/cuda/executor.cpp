@@ -41,6 +41,13 @@ Executor::Executor(const Program& program, Catalog& catalog, int64_t runs_withou
     }
   }
   if (!refusals.empty()) throw Refused(std::move(refusals));
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    for (size_t operand = 0; operand < steps_[step].operands.size(); ++operand) {
+      const int64_t argument = steps_[step].operands[operand].argument;
+      if (argument >= std::ssize(users_)) users_.resize(argument + 1);
+      if (argument >= 0) users_[argument].emplace_back(step, operand);
+    }
+  }
   place_workspaces();
 }
 
@@ -81,13 +88,19 @@ void Executor::ReadyStep::enqueue(CUstream stream, size_t number) const {
 }
 
 void Executor::place(const Run& run) {
-  if (!placed_at_.empty() && placed_at_.back() == run.arena &&
-      std::ranges::equal(std::span(placed_at_).first(run.arguments.size()), run.arguments))
-    return;
-  for (ReadyStep& step : steps_) step.place(run);
+  if (placed_at_.empty() || placed_at_.back() != run.arena) {
+    for (ReadyStep& step : steps_) step.place(run);
+    has_moved_ = true;
+  } else {
+    for (size_t argument = 0; argument < users_.size(); ++argument) {
+      if (placed_at_[argument] == run.arguments[argument]) continue;
+      for (const auto [step, operand] : users_[argument])
+        steps_[step].addresses[operand] = run.arguments[argument] + steps_[step].operands[operand].offset;
+      has_moved_ = true;
+    }
+  }
   placed_at_.assign(run.arguments.begin(), run.arguments.end());
   placed_at_.push_back(run.arena);
-  has_moved_ = true;
 }
 
 std::vector<int64_t> Executor::tune(const Run& run, int64_t seconds) {

@@ -93,6 +93,7 @@ class Executor {
   size_t arena_bytes_ = 0;
   std::vector<ReadyStep> preparation_;
   std::vector<ReadyStep> steps_;
+  std::vector<std::vector<std::pair<size_t, size_t>>> users_;  ///< By argument: its steps and operands.
   std::vector<CUdeviceptr> placed_at_;  ///< The arguments and the arena that the steps have now.
   bool has_moved_ = true;               ///< Since the graphs were updated.
   bool has_tried_libraries_ = false;

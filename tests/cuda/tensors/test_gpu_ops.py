@@ -307,3 +307,26 @@ def test_long_scatters_keep_their_order():
         return table.index_add(0, ids, rows), with_gradients(lambda table: table[ids])(table)
 
     wholly_compiled(calls_of(function, (50, 6), (3000, 6)), calls=2)
+
+
+@pytest.mark.parametrize("lengths", [[6] * 9, range(3, 14)])
+def test_a_value_that_follows_from_sizes_needs_no_wait(lengths, mode):
+    def function(x):
+        steps = torch.arange(len(x), device="cuda").diff()
+        steps[1:] -= 1
+        y = x.sin() * steps.cumsum(0)[-1].item()
+        return y + 1 if (steps[1:] == 0).all() else y
+
+    compiled = wholly_compiled(lambda: (function, lambda f, call: f(randn(lengths[call]))), mode, len(lengths))
+    x = randn(6)
+    assert not IS_EMULATED or waits(lambda: compiled(x)) == 0
+
+
+def test_a_value_that_follows_from_an_input_or_a_number_is_read(mode):
+    def function(ids, first):
+        positions = torch.arange(4, device="cuda")
+        shifted = positions + first
+        positions[1:] += ids
+        return shifted.sum().item(), positions.sum().item(), ids * 2
+
+    lockstep(lambda: (function, lambda f, call: f(torch.full((3,), call // 4).cuda(), 2 + call // 3)), mode)

@@ -114,6 +114,7 @@ def test_autocast(name, dtype, mode):
             assert (got - want).norm() < (0.02 if dtype == torch.float16 else 0.15) * want.norm()
     stats = braze.stats(compiled)
     assert (stats["compiled_calls"], stats["graph_breaks"], stats["fallback_ops"]) == (4, 0, {})
+    assert (skipped_calls(compiled) > 0) == (mode != "default"), braze.explain(compiled)
 
 
 @pytest.mark.parametrize("name", ["resnet", "gpt"])
@@ -170,3 +171,25 @@ def test_as_a_back_end_of_torch_compile():
         with torch.no_grad():
             assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-5)
     assert not IS_EMULATED or launches(lambda: torch.no_grad()(compiled)(x)) == (1, 0, 0)
+
+
+def test_a_replay_reuses_only_gradients_that_nobody_has_seen():
+    def make():
+        model, kept = small_net().cuda(), []
+        function = step_of(model, optim.Adam(model.parameters(), eps=1e-4))
+        first, *_, last = model.parameters()
+
+        def drive(step, call):
+            loss = step(*(tensor.cuda() for tensor in small_batch()))
+            if call % 5 == 4:
+                kept.extend([first.grad, last.grad.view(-1)])
+            return loss, [each.clone() for each in kept], model.state_dict()
+
+        return function, drive
+
+    compiled = wholly_compiled(make, "reduce-overhead", calls=16)
+    batch = [tensor.cuda() for tensor in small_batch()]
+    for _ in range(3):
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        compiled(*batch)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before + 1
