@@ -73,7 +73,10 @@ if(BRAZE_BUILD_PYTHON)
       --device cuda --dtypes float32 --samples 1 --every 4)
     add_test(NAME emulated-tensor-fuzz COMMAND ${emulated} ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py
       --device cuda --programs 200)
-    list(APPEND python_tests emulated-tensors emulated-tensor-conformance emulated-tensor-fuzz)
+    add_test(NAME emulated-fuzz-with-changing-sizes COMMAND ${emulated} ${CMAKE_CURRENT_SOURCE_DIR}/conformance/fuzz.py
+      --device cuda --changing-sizes --programs 60)
+    list(APPEND python_tests
+      emulated-tensors emulated-tensor-conformance emulated-tensor-fuzz emulated-fuzz-with-changing-sizes)
   endif()
   set_tests_properties(${python_tests} PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 3000)
 endif()

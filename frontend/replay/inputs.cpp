@@ -38,6 +38,15 @@ void add_modes(std::vector<int64_t>& key, const Gpus& gpus) {
   for (const c10::Device gpu : gpus) append(key, current_stream(gpu).id());
 }
 
+void prefetch_parts(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const auto* storage = reinterpret_cast<const char*>(impl.unsafe_storage().unsafeGetStorageImpl());
+  __builtin_prefetch(storage);
+  __builtin_prefetch(storage + 64);
+  __builtin_prefetch(impl.autograd_meta());
+  __builtin_prefetch(reinterpret_cast<const char*>(&impl) + 128);
+}
+
 /// Describes tensors one after the other, each with how it overlaps those before.
 class Describer {
  public:
@@ -134,11 +143,13 @@ Inputs::Inputs(Flat guards, const Gpus& gpus)
       guards_key_size(key.size()),
       fixed_count(tensors.size()) {
   constexpr size_t kTypicalTokens = 16;
+  constexpr size_t kLookAhead = 6;
   key.reserve(key.size() + (kTypicalTokens * (fixed_count + 1)));
   append(key, key.size(), fixed_count);
   add_modes(key, gpus);
   Describer describer(*this);
   for (size_t position = 0; position < fixed_count; ++position) {
+    if (position + kLookAhead < fixed_count) prefetch_parts(tensors[position + kLookAhead]);
     if (describer.add(position) && gradient_of(tensors[position]).defined()) owners.push_back(position);
   }
   fixed_key_size = key.size();

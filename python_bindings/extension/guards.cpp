@@ -10,6 +10,8 @@
 namespace braze::python {
 namespace {
 
+constexpr size_t kLookAhead = 12;
+
 int64_t last_identity = 0;
 
 /// Runs no Python code. Zeros of different sign differ.
@@ -57,6 +59,14 @@ Guards::Guards(const py::list& nodes, const py::list& addresses) : identity_(++l
          reinterpret_cast<PyTypeObject*>(field(node, 2).ptr()), field(node, 3).ptr(),
          std::ranges::count(std::span(entries_).subspan(first_entry), Expect::Numbers, &Entry::expect) > 0});
   }
+  std::vector<bool> has_type_checked(objects_.size());
+  for (Node& node : nodes_) {
+    if (node.source > Source::Attributes) has_type_checked[node.holder] = true;
+  }
+  for (Node& node : nodes_) {
+    const bool is_empty = node.source == Source::Attributes && node.first_entry == node.end_entry;
+    if (!is_empty || !has_type_checked[node.holder]) needed_.push_back(&node);
+  }
 }
 
 bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
@@ -69,7 +79,13 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
   roots_ = roots;
   numbers_.clear();
   const std::pair sizes(flat.key.size(), flat.tensors.size());
-  const bool pass = std::ranges::all_of(nodes_, [&](Node& node) {
+  const bool pass = std::ranges::all_of(needed_, [&](Node* const& each) {
+    // The time goes into fetching thousands of objects.
+    if (&each + kLookAhead < std::to_address(needed_.end())) {
+      const Node& later = *(&each)[kLookAhead];
+      if (later.source != Source::Roots) __builtin_prefetch(objects_[later.holder]);
+    }
+    Node& node = *each;
     if (node.source != Source::Roots && std::ranges::count(replaced_lists_, node.holder) > 0) return true;
     node_ = &node;
     next_entry_ = node.first_entry;
@@ -90,6 +106,8 @@ bool Guards::hold(std::span<PyObject* const> roots, internal::Flat& flat) {
   trusts_versions_ = true;
   ++times_held_;
   flat.add_integer(identity_);
+  // Their gradients will follow.
+  flat.tensors.reserve(flat.tensors.size() + (2 * tensors_.size()));
   for (const uint32_t tensor : tensors_) flat.tensors.push_back(THPVariable_Unpack(objects_[tensor]));
   for (const Found& found : numbers_) add_numbers(found.value, flat.numbers);
   return true;

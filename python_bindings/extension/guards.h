@@ -27,6 +27,8 @@ class Guards {
   /// `nodes` are braze._nodes.Node, and must outlive the guards. `addresses` are those of the objects that
   /// they number.
   Guards(const py::list& nodes, const py::list& addresses);
+  Guards(const Guards&) = delete;
+  Guards& operator=(const Guards&) = delete;
 
   /// Adds the tensors and the numbers that it finds to `flat`, and its own identity to the key.
   bool hold(std::span<PyObject* const> roots, internal::Flat& flat);
@@ -98,6 +100,7 @@ class Guards {
   int64_t identity_;
   int64_t times_held_ = 0;
   std::vector<Node> nodes_;
+  std::vector<Node*> needed_;  ///< Without those that only check a type, as another does too.
   std::vector<Entry> entries_;
   std::vector<PyObject*> objects_;
   std::vector<bool> is_shared_;    ///< Whether more than one entry holds the object.

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from math import inf, nan
 
 import torch
@@ -23,6 +24,10 @@ SPECIAL_INTEGERS = [0, 1, -1, 2, -3, 7, 31, 64, -65, 127, -128, 255, 40000, -(2*
 
 # With other sizes their offsets leave gaps, where eager returns uninitialised memory.
 HAVE_OFFSETS = ("nn.functional.embedding_bag", "_segment_reduce.lengths", "_segment_reduce.offsets")
+# Repeated rows make its matrix singular, and the last bit of a sum then decides between infinity and NaN.
+NEED_FULL_RANK = ("linalg.qr",)
+# Older releases of PyTorch do not mark them.
+LEAVE_MEMORY_UNSET = re.compile(r".*empty.*|.*_attention_forward")
 
 OPS = {op.full_name: op for op in op_db}
 MODULES = {info.name: info for info in module_db}
@@ -95,8 +100,8 @@ def check_op(name, dtype, limit, library=None, device="cpu", resizes=False):
             label,
             lambda _: function,
             arguments,
-            compares_values=not op.has_nondeterministic_output,
-            resizes=resizes and name not in HAVE_OFFSETS,
+            compares_values=not LEAVE_MEMORY_UNSET.fullmatch(name),
+            resizes=resizes and name not in HAVE_OFFSETS and (device == "cpu" or name not in NEED_FULL_RANK),
             **options,
         )
 

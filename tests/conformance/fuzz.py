@@ -27,6 +27,15 @@ def _with_gradients(program, dtype=None):
     return lambda *arguments: (results := body(*arguments), gradients(results, arguments))
 
 
+def _would_end_the_gpu(program, call):
+    """Sizes that shrink leave indices out of range, which there is an assertion."""
+    if program.device == "cpu" or not program.changes_sizes:
+        return False
+    on_cpu = dataclasses.replace(program, device="cpu")
+    outcome = observe(_with_gradients(on_cpu), on_cpu.arguments(call))
+    return isinstance(outcome, Exception) and bool(re.search("out of (range|bounds)", str(outcome)))
+
+
 def check(program):
     """Return what differs, and the compiled function. One program in four goes on until it is replayed."""
     function, wide_function = _with_gradients(program), _with_gradients(program, torch.float64)
@@ -34,6 +43,8 @@ def check(program):
     dynamic = True if program.changes_sizes and program.seed % 5 == 0 else None
     compiled = braze.compile(function, mode="reduce-overhead" if replays else "default", dynamic=dynamic)
     for call in range(CALLS_WITH_CHANGING_SIZES if program.changes_sizes else 6 if replays else 3):
+        if _would_end_the_gpu(program, call):
+            continue
         braze.wait(compiled)
         want = observe(function, program.arguments(call))
         wide = functools.cache(

@@ -32,7 +32,9 @@ class Verdict:
         stats = braze.stats(function)
         self.cases += 1
         self.compiled += stats["compiled_calls"] > 0
-        self.symbolic += "sizes are symbolic" in braze.explain(function)
+        explanation = braze.explain(function)
+        self.symbolic += "sizes are symbolic" in explanation
+        self.faults += [line for line in explanation.splitlines() if "BRAZE_CHECK" in line]
         self.breaks |= stats["graph_breaks"] > 0
         self.fallbacks |= set(stats["fallback_ops"])
 

@@ -153,7 +153,7 @@ def test_a_linear_layer_in_sixteen_bits_needs_no_kernel_for_its_bias(exported, d
 )
 def test_convolutions(exported, device, dtype, convolve, input_shape, weight_shape, options):
     inputs = [torch.randn(shape).to(dtype).requires_grad_() for shape in (input_shape, weight_shape)]
-    calls = [f"cudnnConvolution{name}" for name in ("Forward", "BackwardData", "BackwardFilter")]
-    before = list(map(emulator.count, calls))
+    before = emulator.count("cudnnBackendExecute")
     assert_matches(exported, with_gradients(lambda x, w: convolve(x, w, **options)), *inputs)
-    assert device == "gpu" or [emulator.count(call) - 2 for call in calls] == before
+    # Each of the three is tried, launched, and captured.
+    assert device == "gpu" or emulator.count("cudnnBackendExecute") == before + 3 * 3

@@ -98,7 +98,7 @@ def test_each_failure_names_its_call_and_leaks_nothing(exported, tmp_path):
     exported(model, x)
     calls = """cuInit cuMemAlloc_v2 cuStreamCreate cuModuleLoadData cuModuleGetFunction cublasLtCreate
         cudnnCreate cublasLtMatmulAlgoGetHeuristic cuMemcpyHtoDAsync_v2 cuLaunchKernel cublasLtMatmul
-        cudnnConvolutionForward cuStreamBeginCapture_v2 cuStreamEndCapture cuGraphInstantiateWithFlags
+        cuStreamBeginCapture_v2 cuStreamEndCapture cuGraphInstantiateWithFlags
         cuGraphCreate cuGraphAddKernelNode_v2 cuGraphAddChildGraphNode
         cuGraphLaunch cuMemcpyDtoHAsync_v2 cuStreamSynchronize"""
     for call in calls.split():

@@ -22,6 +22,7 @@ func.func @matmul(%a: memref<12xf32>, %b: memref<40xf32>, %c: memref<15xf32>) {
 // SHARE-NOT: braze.write
 // SHARE: id 1 {{.*}}(%[[COPY]], %arg1
 // SHARE-NOT: id 2
+// SHARE: return
 func.func @copies(%x: memref<4xf32>, %y: memref<4xf32>) {
   %a = braze.alloc : memref<4xf32>
   %b = braze.alloc : memref<4xf32>
@@ -120,5 +121,52 @@ func.func @recomputed(%a: memref<64xf32>, %b: memref<64xf32>, %first: memref<64x
   braze.call "other" id 0 writes []
   %2 = braze.map sub %erf, %sum : tensor<64xf32>, tensor<64xf32> -> tensor<64xf32>
   braze.write %2, %second at 0 by [1] : tensor<64xf32> -> memref<64xf32>
+  return
+}
+
+// A library writes its result where it is wanted, unless that memory is read meanwhile.
+// ALL-LABEL: @in_place
+// ALL: braze.call "matmul" id 0 {{.*}}(%arg0, %arg1 :
+// ALL: braze.call "matmul" id 1 {{.*}}(%arg2, %{{[0-9]+}} :
+// ALL: braze.kernel({{.*}}%arg2
+func.func @in_place(%x: memref<4xf32>, %y: memref<4xf32>, %z: memref<4xf32>) {
+  %a = braze.alloc : memref<4xf32>
+  %b = braze.alloc : memref<4xf32>
+  braze.call "matmul" id 0 writes [1] {braze.settings = array<i64>} (%x, %a : memref<4xf32>, memref<4xf32>)
+  %0 = braze.read %a at 0 by [1] : memref<4xf32> -> tensor<4xf32>
+  braze.write %0, %y at 0 by [1] : tensor<4xf32> -> memref<4xf32>
+  braze.call "matmul" id 1 writes [1] {braze.settings = array<i64>} (%z, %b : memref<4xf32>, memref<4xf32>)
+  %1 = braze.read %b at 0 by [1] : memref<4xf32> -> tensor<4xf32>
+  braze.write %1, %z at 0 by [1] : tensor<4xf32> -> memref<4xf32>
+  return
+}
+
+// What is computed from each column's sum alone goes with the sums. What needs another column's does not.
+// ALL-LABEL: @finishes
+// ALL: braze.reduce sum
+// ALL: braze.kernel({{.*}}%arg1 {{.*}} {braze.finishes}
+// ALL-NOT: braze.finishes
+// ALL: return
+func.func @finishes(%x: memref<8192xf32>, %roots: memref<8xf32>, %reversed: memref<8xf32>) {
+  %0 = braze.read %x at 0 by [8, 1] : memref<8192xf32> -> tensor<1024x8xf32>
+  %1 = braze.reduce sum %0 over [0] : tensor<1024x8xf32> -> tensor<8xf32>
+  %2 = braze.map sqrt %1 : tensor<8xf32> -> tensor<8xf32>
+  braze.write %2, %roots at 0 by [1] : tensor<8xf32> -> memref<8xf32>
+  %3 = braze.view %1 by affine_map<(d0) -> (6 - d0)> : tensor<8xf32> -> tensor<7xf32>
+  %4 = braze.map neg %3 : tensor<7xf32> -> tensor<7xf32>
+  braze.write %4, %reversed at 0 by [1] : tensor<7xf32> -> memref<8xf32>
+  return
+}
+
+// Only the call whose result none of the next two needs runs beside them.
+// ALL-LABEL: @beside
+// ALL: id 0 writes [1] {braze.beside,
+// ALL-NOT: braze.beside
+// ALL: return
+func.func @beside(%x: memref<4xf32>, %late: memref<4xf32>, %a: memref<4xf32>, %b: memref<4xf32>) {
+  braze.call "matmul" id 0 writes [1] {braze.settings = array<i64>} (%x, %late : memref<4xf32>, memref<4xf32>)
+  braze.call "matmul" id 1 writes [1] {braze.settings = array<i64>} (%x, %a : memref<4xf32>, memref<4xf32>)
+  braze.call "matmul" id 2 writes [1] {braze.settings = array<i64>} (%a, %b : memref<4xf32>, memref<4xf32>)
+  braze.call "matmul" id 3 writes [1] {braze.settings = array<i64>} (%late, %b : memref<4xf32>, memref<4xf32>)
   return
 }

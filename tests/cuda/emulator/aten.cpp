@@ -1,5 +1,7 @@
 // ATen's CUDA kernels give way to the CPU's, which run at once in the same memory. An op of the same name in
 // the namespace `emulated` takes the place of the CPU's kernel. In a capture, they run with the graph.
+#include <span>
+
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/TensorIterator.h>

@@ -317,7 +317,9 @@ def test_a_value_that_follows_from_sizes_needs_no_wait(lengths, mode):
         y = x.sin() * steps.cumsum(0)[-1].item()
         return y + 1 if (steps[1:] == 0).all() else y
 
-    compiled = wholly_compiled(lambda: (function, lambda f, call: f(randn(lengths[call]))), mode, len(lengths))
+    compiled = wholly_compiled(
+        lambda: (function, lambda f, call: f(randn(lengths[call]))), mode, len(lengths)
+    )
     x = randn(6)
     assert not IS_EMULATED or waits(lambda: compiled(x)) == 0
 

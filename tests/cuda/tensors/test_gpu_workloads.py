@@ -6,7 +6,6 @@ from functools import partial
 
 import check_compile
 import pytest
-import torch
 import workloads
 from assembler import PTXAS, assert_assembles
 from gpu_support import counted, launches, needs_gpu, only_emulated, waits
