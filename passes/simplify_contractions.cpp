@@ -1,4 +1,5 @@
 #include "ir/access.h"
+#include "ir/marks.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -89,7 +90,10 @@ void split_long_sum(ContractOp op) {
   partial.setChannels(Dims{op.getChannels()[0] + 1, op.getChannels()[1] + 1});
   if (sums_images) partial.setBatch(op.getBatchAttr().getInt() + 1);
   builder.setInsertionPoint(op);
-  op.replaceAllUsesWith(create_reduce(builder, op.getLoc(), ReduceKind::Sum, partial, Dims{0}));
+  const mlir::Value total = create_reduce(builder, op.getLoc(), ReduceKind::Sum, partial, Dims{0});
+  partial->removeAttr(kMarkAttribute);
+  pass_mark(op, total.getDefiningOp());
+  op.replaceAllUsesWith(total);
   op.erase();
 }
 

@@ -148,7 +148,7 @@ std::optional<Item> describe_random_state(const RecordedOp& op, const c10::IValu
   if (!op.info->may_draw || !result.isTensor()) return std::nullopt;
   const at::Tensor& tensor = result.toTensor();
   if (!tensor.defined() || !tensor.is_cpu()) return std::nullopt;
-  // Then they hold nothing, and calls can share them.
+  // Then they hold nothing.
   if (!op.draw) return Item{.constant = result};
   const bool is_seed = op.info->handle.schema().returns()[op.results.size()].name() == "philox_seed";
   const size_t position = is_seed ? op.draw->seed_number : op.draw->offset_number();

@@ -5,6 +5,21 @@
 #include "frontend/lowering/dropout.h"
 
 namespace braze::internal {
+namespace {
+
+/// Without dropout, attention's seed and offset on the host hold nothing. Each call makes its own, or a
+/// replay of the backward pass would take them for captured state.
+void give_unset_state(const RecordedOp& op, torch::jit::Stack& stack, Listener* listener) {
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    if (op.results[i].kind != Item::Kind::Constant || !op.results[i].constant.isTensor()) continue;
+    const KernelsOnly kernels_only;
+    const at::Tensor state = op.results[i].constant.toTensor().clone();
+    if (listener != nullptr) listener->note_snapshot(op.results[i].constant.toTensor(), state);
+    torch::jit::peek(stack, i, op.results.size()) = state;
+  }
+}
+
+}  // namespace
 
 void sign_for_gpu(const Dispatch& call, Signature& signature) {
   signature.form.insert(signature.form.end(), {call.device.index(), call.gpu_switches.bits()});
@@ -38,7 +53,7 @@ void record_on_gpu(const Dispatch& call, RecordedOp& op, std::vector<Number>& nu
 
 void take_draw(const RecordedOp& op, torch::jit::Stack& stack, std::vector<Number>& numbers,
                Listener* listener) {
-  if (!op.draw) return;
+  if (!op.draw) return op.info->may_draw ? give_unset_state(op, stack, listener) : void();
   Draw draw = *op.draw;
   draw.increment = draw.increment.current();
   numbers.resize(draw.offset_number() + 1);

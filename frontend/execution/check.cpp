@@ -194,7 +194,7 @@ class Comparison {
       shaken_.perform(op, numbers);
       const auto [first, end] = evidence.equal_range(number);
       for (auto each = first; each != end; ++each) compare(op, each->second);
-      for (auto each = first; each != end; ++each) adopt(each->second);
+      for (auto each = first; each != end; ++each) adopt(op, each->second);
       evidence.erase(first, end);
       op.for_each_result([&](int32_t slot, ir::Size) { shake(slot); });
       op.for_each_tensor([&](const TensorRef& tensor) {
@@ -211,13 +211,16 @@ class Comparison {
     if (buffer.item_bytes == 0) return;
     if (c10::isIntegralType(buffer.dtype, /*includeBool=*/false))
       shaken_.all_of(slot).copy_(plain_.all_of(slot));
-    const auto [tf32_matmuls, tf32_convolutions, deterministic] =
-        suspect_.record.front()->gpu_switches.precision;
-    const double most = buffer.dtype == c10::kFloat && (tf32_matmuls || tf32_convolutions)
-                            ? kTf32Shake
-                            : tolerance_of(buffer.dtype).shake;
+    shake(shaken_.all_of(slot));
+  }
+
+  void shake(const at::Tensor& values) {
+    const runtime::cuda::Precision& precision = suspect_.record.front()->gpu_switches.precision;
+    const bool has_tf32 =
+        values.scalar_type() == c10::kFloat && (precision.tf32_matmuls || precision.tf32_convolutions);
+    const double most = has_tf32 ? kTf32Shake : tolerance_of(values.scalar_type()).shake;
     if (most == 0) return;
-    const at::Tensor values = shaken_.all_of(slot);
+
     values.mul_(at::empty(values.sizes(), c10::kDouble)
                     .uniform_(1 - most, 1 - (most / 4), generator_)
                     .to(values.options()));
@@ -236,9 +239,10 @@ class Comparison {
     finding_ += c10::str(". A result of ", op.info->name, " ", difference);
   }
 
-  void adopt(const Evidence& evidence) const {
+  void adopt(const RecordedOp& op, const Evidence& evidence) {
     if (!evidence.step || at::has_internal_overlap(plain_[evidence.tensor]) == at::MemOverlap::Yes) return;
     for (const World* world : {&plain_, &shaken_}) (*world)[evidence.tensor].copy_(evidence.value);
+    if (op.written != 0 && !plain_.slots[evidence.tensor.slot].is_input) shake(shaken_[evidence.tensor]);
   }
 
   const Suspect& suspect_;

@@ -96,6 +96,33 @@ def test_a_small_fault_shows_where_rounding_alone_drifts_far(is_wrong):
     assert braze.stats(compiled)["compiled_calls"] == (0 if is_wrong else 2)
 
 
+class Residual(nn.Module):
+    """Its first bias's gradient is a sum that cancels."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.last = (
+            nn.Sequential(nn.Conv2d(24, 24, 1, bias=False), nn.BatchNorm2d(24)) for _ in range(3)
+        )
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.last(x + self.second(x))
+
+
+@pytest.mark.parametrize(
+    ("make_model", "shape"),
+    [(Residual, (16, 24, 4, 4)), (lambda: nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 32)), (5000, 64))],
+)
+def test_sums_that_cancel_or_are_cut_into_pieces_raise_no_alarm(make_model, shape):
+    model = make_model()
+    compiled = braze.compile(lambda x: model(x).sin().mean().backward())
+    for _ in range(3):
+        model.zero_grad()
+        compiled(torch.randn(shape))
+    assert braze.stats(compiled)["compiled_calls"] == 2, braze.explain(compiled)
+
+
 def test_an_error_of_the_call_is_eagers():
     compiled = braze.compile(lambda table, ids: table[ids + 1])
     compiled(torch.ones(4), torch.tensor([0]))

@@ -132,7 +132,8 @@ def test_a_backward_pass_outside_the_call_is_compiled_on_the_gpus_thread(name, m
 
         return model, drive
 
-    compiled = wholly_compiled(make, mode)
+    compiled = wholly_compiled(make, mode, calls=8)
+    assert (skipped_calls(compiled) > 0) == (mode != "default"), braze.explain(compiled)
     # A replayed backward pass may come again, so it copies what cuDNN's batch norm would use up.
     graphs = 3 if name == "resnet" and mode != "default" else 2
     assert braze.stats(compiled)["graphs"] == graphs, braze.explain(compiled)
