@@ -35,6 +35,14 @@ class FirstFit {
   std::vector<Range> taken_;
 };
 
+llvm::SmallVector<AllocOp> allocs_of(mlir::Operation& op) {
+  llvm::SmallVector<AllocOp> allocs;
+  for (const mlir::Value operand : op.getOperands()) {
+    if (auto alloc = operand.getDefiningOp<AllocOp>()) allocs.push_back(alloc);
+  }
+  return allocs;
+}
+
 }  // namespace
 
 void plan_memory(FuncOp function, const Target& /*target*/) {
@@ -50,10 +58,7 @@ void plan_memory(FuncOp function, const Target& /*target*/) {
   llvm::DenseMap<AllocOp, int64_t> held_until;
   llvm::SmallVector<AllocOp> finished;
   for (mlir::Operation& op : function.front()) {
-    llvm::SmallVector<AllocOp> used;
-    for (const mlir::Value operand : op.getOperands()) {
-      if (auto alloc = operand.getDefiningOp<AllocOp>()) used.push_back(alloc);
-    }
+    const llvm::SmallVector<AllocOp> used = allocs_of(op);
     for (AllocOp alloc : used) {
       if (alloc.getOffsetAttr()) continue;
       const Size bytes = round_up(allocated_bytes(alloc) == 0 ? 1 : allocated_bytes(alloc), kBufferAlignment);

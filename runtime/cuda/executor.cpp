@@ -219,11 +219,11 @@ void Executor::fill_graph(Segment& segment) {
   for (const ReadyStep& step : segment.steps) {
     if (step.actions().empty()) continue;
     std::vector<Placed>& others = not_awaited.at(step.runs_beside ? 0 : 1);
-    const auto latest = std::find_if(others.rbegin(), others.rend(),
-                                     [&](const Placed& other) { return step.conflicts_with(*other.step); });
-    std::optional<size_t> waits_for =
-        latest != others.rend() ? std::optional(latest->last_entry) : std::nullopt;
-    others.erase(others.begin(), latest.base());
+    auto end = others.end();
+    while (end != others.begin() && !step.conflicts_with(*std::prev(end)->step)) --end;
+    std::optional<size_t> waits_for;
+    if (end != others.begin()) waits_for = std::prev(end)->last_entry;
+    others.erase(others.begin(), end);
     for (const Action& action : step.actions())
       segment.graph.add({&action, step.addresses, step.runs_beside, std::exchange(waits_for, std::nullopt)});
     not_awaited.at(step.runs_beside ? 1 : 0).push_back({&step, segment.graph.size() - 1});

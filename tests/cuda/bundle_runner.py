@@ -159,10 +159,10 @@ def in_turns(lists):
     return [item for turn in itertools.zip_longest(*lists) for item in turn if item]
 
 
-def races(lock):
+def races(lock, *inductor):
     names = RACES.split() + (["bert-amp", "gpt2-amp"] if importlib.util.find_spec("transformers") else [])
     command = (sys.executable, "tests/cuda/check_compile.py", "--calls", "10", "--lock", str(lock))
-    return [Part("race", (*command, "--workloads", name), float("inf")) for name in names]
+    return [Part("race", (*command, "--workloads", name, "--inductor", *inductor), 400) for name in names]
 
 
 def page(runs):
@@ -206,6 +206,7 @@ def enter(folder, place):
     (place / "nvvm").mkdir()
     (place / "nvvm/libdevice").symlink_to(triton / "lib")
     os.environ.update(BRAZE_CACHE_MB="0", OMP_NUM_THREADS="2", PYTHONUNBUFFERED="1")
+    os.environ.setdefault("BRAZE_TUNE_SECONDS", "10")
     os.environ.setdefault("CUDA_HOME", str(place))
 
 
@@ -239,7 +240,9 @@ def main():
             parts = in_turns(checks(python, device, has_gpu) for device, python in pythons.items())
             # Timing needs the GPU for itself.
             runs += supervise(parts, logs, (deadline + time.monotonic()) / 2 if has_gpu else deadline, width)
-            runs += supervise(races(Path(place) / "lock") if has_gpu else [], logs, deadline, width // 2)
+            # Inductor compiles for minutes, during which no other process could time.
+            for inductor in ((), ("reduce-overhead",)) if has_gpu else ():
+                runs += supervise(races(Path(place) / "lock", *inductor), logs, deadline, width // 2)
     gpu = probe.text().splitlines()[-1] if has_gpu else "no GPU, so the emulated one"
     print(f"Braze {facts['commit']}, torch {torch}, Python {facts['python']}, {gpu}\n")
     print(f"{page(runs)} The logs are in {logs}.")

@@ -8,6 +8,7 @@ import os
 import statistics
 import sys
 import tempfile
+import time
 from functools import partial
 from unittest import mock
 
@@ -91,9 +92,19 @@ def race(name, steps, batches, calls):
         print(f"{f'{name}, {label}':54} {statistics.median(rounds):9.1f} us a call {ratio:6.2f}x", flush=True)
 
 
+def take(lock, kind):
+    """The dots tell a supervisor that this process has not hung."""
+    while True:
+        try:
+            return fcntl.flock(lock, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(".", file=sys.stderr, flush=True)
+            time.sleep(0.5)
+
+
 def check(name, calls, peers, lock):
     job, steps, is_right = JOBS[name], {}, True
-    fcntl.flock(lock, fcntl.LOCK_SH)
+    take(lock, fcntl.LOCK_SH)
     batches = itertools.cycle([job.batch() for _ in range(4)])
     for mode in MODES:
         steps[mode], faults = checked(job, mode, batches)
@@ -108,7 +119,7 @@ def check(name, calls, peers, lock):
             steps[label] = step
         except Exception as error:
             print(f"{name}, {label} does not run: {error!r:.300}", flush=True)
-    fcntl.flock(lock, fcntl.LOCK_EX)
+    take(lock, fcntl.LOCK_EX)
     race(name, steps, batches, calls)
     return is_right
 

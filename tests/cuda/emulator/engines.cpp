@@ -172,9 +172,9 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   return description.real != nullptr ? kFinalize(description.real) : CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const handle,
-                                       cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t /*type*/,
-                                       int64_t room, int64_t* count, void* items) {
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t /*type*/, int64_t room, int64_t* count,
+                                       void* items) {
   ENTER();
   const Description& description = description_of(handle);
   if (!description.is_final) return CUDNN_STATUS_NOT_INITIALIZED;
