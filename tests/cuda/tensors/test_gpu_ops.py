@@ -182,6 +182,8 @@ def attend_to_itself(x):
 def test_attention_is_a_part_of_the_graph():
     compiled = wholly_compiled(calls_of(attend_to_itself, (1, 2, 300, 8)), "reduce-overhead")
     x = randn(1, 2, 300, 8)
+    # Attention is captured once more if the allocator has put x in a new place.
+    assert not IS_EMULATED or launches(lambda: compiled(x))[0] == 1
     assert not IS_EMULATED or (launches(lambda: compiled(x)), waits(lambda: compiled(x))) == ((1, 0, 0), 0)
 
 
