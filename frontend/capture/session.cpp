@@ -363,9 +363,11 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   const CoreLeftFree core;
   HeadStart* head_start = forerunner_.hand_over(*choice.executable, choice.symbols);
   if (head_start != nullptr) records_->with_ledger([](Ledger& ledger) { ++ledger.head_starts; });
+  // A run that fails counts too, but not one that turns to LibTorch for good.
+  const auto count =
+      c10::make_scope_exit([&] { ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0; });
   choice.executable->run(memory, numbers_, counters_, head_start);
   effort_.program_seconds += stopwatch.elapsed();
-  ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0;
   if (const std::string* fault = choice.executable->fault()) records_->add_note(*fault);
 }
 
