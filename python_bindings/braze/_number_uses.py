@@ -52,6 +52,7 @@ class Use(enum.IntEnum):
     CLASSIFIES = 21
     """It tells whether one is finite."""
     COMPUTES_ON_REALS = 22
+    STORES_VARIABLE = 23
 
 
 _OPERATIONS = (
@@ -90,6 +91,8 @@ def effect_of(op: dis.Instruction, first: int, end: int) -> Effect | None:
     def on_top(use: Use, count: int, operation: str = "constant") -> Effect:
         return Effect(use, _OPERATIONS.index(operation), end - count, end)
 
+    if name in ("STORE_GLOBAL", "STORE_DEREF"):
+        return on_top(Use.STORES_VARIABLE, 1)
     if (
         name.startswith(_MOVING)
         or name.endswith(("_GLOBAL", "DEREF", "_NAME"))

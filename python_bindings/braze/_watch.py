@@ -156,7 +156,7 @@ class Watch:
         if before is None or not (
             is_check
             or variant.guards.follow(self._function, call.body, flat, numbers, variant.names_of_numbers)
-        ):  # Another thread has changed something meanwhile.
+        ):  # Another thread has changed something meanwhile, or is following the same numbers.
             return self._function.call(*call, None)
         present = variant.at_present()
         parts = list(call.parts())

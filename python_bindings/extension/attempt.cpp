@@ -54,13 +54,11 @@ py::object check(Guards& guards, const Function& function, py::handle body, py::
   return guards.hold(call.roots(), call.flat()) ? py::cast(guards.replaceable_addresses()) : py::none();
 }
 
-/// Returns false if the guards fail.
+/// Returns false if the guards fail, or another thread is following the numbers.
 bool follow(Guards& guards, const Function& function, py::handle body, py::handle arguments, Numbers& numbers,
             const std::vector<std::string>& names) {
   Flattener call = flatten_call(function, body, arguments);
-  if (!guards.hold(call.roots(), call.flat())) return false;
-  numbers.follow(guards.sites(), names);
-  return true;
+  return guards.hold(call.roots(), call.flat()) && numbers.follow(guards.sites(), names);
 }
 
 std::vector<Guards::Failure> changed_numbers(Guards& guards, const Function& function, py::handle body,

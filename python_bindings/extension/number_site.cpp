@@ -27,8 +27,7 @@ void NumberSite::set(py::handle object) const {
 }
 
 void add_numbers(PyObject* value, std::vector<HostNumber>& numbers) {
-  for (PyObject* item : is_sequence(value) ? items_of(value) : std::span(&value, 1))
-    numbers.push_back(number_in(item).value_or(HostNumber()));
+  for (PyObject* item : numbers_of(value)) numbers.push_back(number_in(item).value_or(HostNumber()));
 }
 
 void update_sites(std::span<const NumberSite> sites,

@@ -17,7 +17,11 @@ struct NumberSite {
   size_t size() const { return holds_several() ? PySequence_Fast_GET_SIZE(value.ptr()) : 1; }
 };
 
-/// Adds those of a number, or of a tuple or list of numbers.
+/// The items of a tuple or list, or else the value alone.
+inline std::span<PyObject* const> numbers_of(PyObject* const& value) {
+  return is_sequence(value) ? items_of(value) : std::span(&value, 1);
+}
+
 void add_numbers(PyObject* value, std::vector<internal::HostNumber>& numbers);
 
 /// Gives the sites what `update` makes of their present numbers. Other threads may have changed those since.

@@ -30,7 +30,15 @@ bool stores_as_it_is(PyObject* object, PyObject* name) {
   return descriptor == nullptr || !Py_IS_TYPE(descriptor, &PyGetSetDescr_Type);
 }
 
+/// Those whose copies are in place. The interpreter's lock guards it.
+std::set<const Numbers*>& followers() {
+  static auto* const all = new std::set<const Numbers*>();
+  return *all;
+}
+
 }  // namespace
+
+Numbers::~Numbers() { followers().erase(this); }
 
 std::optional<internal::Tape::Id> Numbers::find(PyObject* object) const {
   const auto entry = steps_.find(object);
@@ -50,7 +58,19 @@ void Numbers::add_input(py::handle number, std::string name) {
   add(number, tape_.input(number_in(number.ptr()).value_or(HostNumber()), std::move(name)));
 }
 
-void Numbers::follow(std::vector<NumberSite> sites, const std::vector<std::string>& names) {
+bool Numbers::is_followed_elsewhere(const NumberSite& site) const {
+  PyObject* value = site.value.ptr();
+  return site.holder && std::ranges::any_of(followers(), [&](const Numbers* other) {
+           return other->thread_ != thread_ && std::ranges::any_of(numbers_of(value), [&](PyObject* n) {
+                    return other->find(n).has_value();
+                  });
+         });
+}
+
+bool Numbers::follow(std::vector<NumberSite> sites, const std::vector<std::string>& names) {
+  if (std::ranges::any_of(sites, [&](const NumberSite& site) { return is_followed_elsewhere(site); }))
+    return false;
+  followers().insert(this);
   for (NumberSite& site : sites) {
     // Two nodes of the guards may have one site.
     site.value = py::reinterpret_borrow<py::object>(site.get());
@@ -72,9 +92,30 @@ void Numbers::follow(std::vector<NumberSite> sites, const std::vector<std::strin
     }
     sites_.push_back({site, names.at(sites_.size()), py::tuple(inputs)});
   }
+  return true;
+}
+
+void Numbers::look_for_strangers() {
+  const auto is_stranger = [&](PyObject* number) { return number_in(number) && !find(number); };
+  for (const Followed& followed : sites_) {
+    PyObject* now = followed.site.get();
+    if (now != nullptr && !stored_.contains(now) && std::ranges::any_of(numbers_of(now), is_stranger))
+      disturbed_site_ = followed.name;
+  }
+}
+
+void Numbers::before_store(PyObject* value) {
+  if (sites_.empty() || (!number_in(value) && !is_sequence(value))) return;
+  // The store may cover up what another thread has left.
+  look_for_strangers();
+  // A sequence may come to hold tensors, which must not live longer for this.
+  stored_[value] = is_sequence(value) ? py::object() : py::reinterpret_borrow<py::object>(value);
 }
 
 std::optional<std::string> Numbers::conclude() {
+  followers().erase(this);
+  look_for_strangers();
+  if (disturbed_site_) return disturbed_site_;
   for (const auto& [site, name, inputs] : sites_) {
     PyObject* now = site.get();
     const size_t first = tape_.finals.size();
@@ -87,7 +128,7 @@ std::optional<std::string> Numbers::conclude() {
       const bool is_shared = now != site.value.ptr() && Py_REFCNT(now) > std::ssize(holders);
       if (is_shared || !std::ranges::equal(items_of(site.value.ptr()), items_of(inputs.ptr()))) return name;
     }
-    for (PyObject* number : site.holds_several() ? items_of(now) : std::span(&now, 1)) {
+    for (PyObject* number : numbers_of(now)) {
       tape_.finals.push_back(step_of(number));
       // A replay could not make NumPy's.
       if (!is_plain_number(number) && number != inputs[tape_.finals.size() - first - 1].ptr()) return name;
@@ -221,6 +262,7 @@ void Numbers::call(Operands operands, bool is_unpacking, Sequel& sequel) {
   switch (effect.use) {
     case Use::StoresAttribute:
       sequel.takes_results = true;
+      before_store(arguments.back());
       if (arguments.size() == 3 && stores_as_it_is(arguments[0], arguments[1])) return;
       // A bound slot has its object within.
       if (arguments.size() == 2 && stores_as_it_is(py::handle(callee).attr("__self__").ptr(), arguments[0]))
@@ -252,7 +294,6 @@ void Numbers::call(Operands operands, bool is_unpacking, Sequel& sequel) {
 
 void Numbers::run(const Effect& effect, PyObject* name, PyFrameObject* frame, Sequel& sequel) {
   sequel = {.takes_results = effect.use == Use::Moves, .slot = effect.first};
-
   if (effect.use == Use::Moves) return;
   c10::SmallVector<PyObject*> operands;
   for (int slot = effect.first; slot < effect.end; ++slot) {
@@ -272,10 +313,14 @@ void Numbers::run(const Effect& effect, PyObject* name, PyFrameObject* frame, Se
     case Use::Indexes:
       sequel.takes_results = true;
       return pin_all(Operands(operands).subspan(1));
+    case Use::StoresVariable:
+      return before_store(operands[0]);
     case Use::StoresItem:
+      before_store(operands[0]);
       if (!PyDict_Check(operands[1]) && !PyList_Check(operands[1])) pin_all(operands[0]);
       return pin_all(Operands(operands).subspan(2));
     case Use::StoresAttribute:
+      before_store(operands[0]);
       if (!stores_as_it_is(operands[1], name)) pin_all(operands[0]);
       return;
     case Use::Inspects:

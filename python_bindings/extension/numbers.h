@@ -1,5 +1,6 @@
 #pragma once
 
+#include <thread>
 #include <unordered_map>
 
 #include "frontend/replay/tape.h"
@@ -40,7 +41,9 @@ class Numbers {
     Reads,
     Bisects,
     Classifies,
-    ComputesOnReals
+    ComputesOnReals,
+    // Only for instructions.
+    StoresVariable
   };
   /// What an instruction does with the slots of its frame from `first` to `end`, or a callee with its
   /// arguments.
@@ -62,12 +65,16 @@ class Numbers {
 
   /// `classify` is braze._number_uses.use_by.
   explicit Numbers(py::object classify) : classify_(std::move(classify)) {}
+  Numbers(const Numbers&) = delete;
+  Numbers& operator=(const Numbers&) = delete;
+  ~Numbers();
 
   Tape& tape() { return tape_; }
   /// The number must be a fresh copy.
   void add_input(py::handle number, std::string name);
-  /// Makes inputs of their numbers. There is a name for each site.
-  void follow(std::vector<NumberSite> sites, const std::vector<std::string>& names);
+  /// Makes inputs of their numbers. There is a name for each site. Returns false, and does nothing, if a call
+  /// on another thread is following one of them.
+  bool follow(std::vector<NumberSite> sites, const std::vector<std::string>& names);
   /// Notes what the call has left at the sites. Returns the name of one that a replay could not leave alike.
   std::optional<std::string> conclude();
   /// Its step, or else a constant.
@@ -84,6 +91,10 @@ class Numbers {
 
   std::optional<Tape::Id> find(PyObject* object) const;
   void add(py::handle number, Tape::Id step);
+  bool is_followed_elsewhere(const NumberSite& site) const;
+  /// Notes a site with a number that another thread has put there. The tape would take that for a constant.
+  void look_for_strangers();
+  void before_store(PyObject* value);
   void pin(Tape::Id step);
   void pin_all(Operands operands);
   /// Pins the outcome, or else the operands.
@@ -107,6 +118,10 @@ class Numbers {
     py::tuple inputs;
   };
   std::vector<Followed> sites_;
+  /// The numbers and sequences that the call itself has stored anywhere.
+  std::unordered_map<const PyObject*, py::object> stored_;
+  std::optional<std::string> disturbed_site_;
+  std::thread::id thread_ = std::this_thread::get_id();
 };
 
 void define_numbers(py::module_& module);

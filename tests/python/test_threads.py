@@ -187,6 +187,64 @@ def test_another_thread_runs_the_code_that_is_being_traced():
     assert_same(fast(torch.ones(4)), torch.full((4,), 6.0))
 
 
+@pytest.mark.parametrize("stores", [False, True])
+@pytest.mark.parametrize("intrusion", ["call", "write"])
+def test_a_number_that_another_thread_replaces_is_no_constant(intrusion, stores):
+    settings, x = {"scale": 0.5}, torch.ones(4)
+
+    def scale(x):
+        factor = settings["scale"]
+        if stores:
+            settings["scale"] = factor
+        return x * factor
+
+    def intrude(_):
+        if intrusion == "call":
+            fast(x)
+        else:
+            settings["scale"] = float("2")
+
+    def run_elsewhere(frame, event, argument):
+        if frame.f_code is scale.__code__:
+            in_threads(1, intrude)
+
+    fast, earlier = braze.compile(scale, mode="reduce-overhead"), sys.gettrace()
+    for _ in range(6):
+        fast(x)
+    settings["scale"] = 2.0
+    sys.settrace(run_elsewhere)
+    try:
+        for _ in range(8):
+            assert_same(fast(x), x * 2)
+    finally:
+        sys.settrace(earlier)
+    before = skipped_calls(fast)
+    for value in range(3, 400):
+        settings["scale"] = float(value)
+        assert_same(fast(x), x * value)
+        assert settings["scale"] == value
+    assert skipped_calls(fast) > before
+
+
+def test_numbers_that_a_call_resets_itself_are_replayed():
+    count, settings = 0, {"rates": [0.0]}
+
+    def step(x):
+        nonlocal count
+        count += 1
+        y = x * count + settings["rates"][0]
+        settings["rates"] = [count / 2]
+        if count == 3:
+            count, settings["rates"] = 0, [0.25]
+        return y
+
+    fast, x = braze.compile(step, mode="reduce-overhead"), torch.ones(4)
+    got = [fast(x) for _ in range(60)]
+    count, settings["rates"] = 0, [0.0]
+    assert_same(got, [step(x) for _ in range(60)])
+    assert skipped_calls(fast) > 30, braze.explain(fast)
+
+
 class Served(nn.Module):
     def __init__(self):
         super().__init__()
