@@ -33,7 +33,8 @@ def _would_end_the_gpu(program, call):
         return False
     on_cpu = dataclasses.replace(program, device="cpu")
     outcome = observe(_with_gradients(on_cpu), on_cpu.arguments(call))
-    return isinstance(outcome, Exception) and bool(re.search("out of (range|bounds)", str(outcome)))
+    wordings = "out of (range|bounds|DATA bounds)|indexing axis dim should be positive"
+    return isinstance(outcome, Exception) and bool(re.search(wordings, str(outcome)))
 
 
 def check(program):

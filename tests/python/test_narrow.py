@@ -141,6 +141,11 @@ def test_products_of_bytes_are_exact(shape, is_transposed, unsigned):
     x, weight = int8(rows, terms), int8(columns, terms).T if is_transposed else int8(terms, columns)
     x[0], weight[:, 0], weight[:, 1] = -128, -128, 127
     x = x.to(torch.uint8) if unsigned else x
+    try:
+        torch._int_mm(x, weight)
+    except RuntimeError:
+        assert unsigned
+        pytest.skip("this release of PyTorch multiplies only signed bytes")
     assert torch.equal(run(torch._int_mm, x, weight)[0], x.int() @ weight.int())
 
 
