@@ -239,10 +239,12 @@ def test_numbers_that_a_call_resets_itself_are_replayed():
         return y
 
     fast, x = braze.compile(step, mode="reduce-overhead"), torch.ones(4)
-    got = [fast(x) for _ in range(60)]
+    got = [fast(x) for _ in range(150)]
+    before = skipped_calls(fast)
+    got += [fast(x) for _ in range(60)]
+    assert skipped_calls(fast) == before + 60, braze.explain(fast)
     count, settings["rates"] = 0, [0.0]
-    assert_same(got, [step(x) for _ in range(60)])
-    assert skipped_calls(fast) > 30, braze.explain(fast)
+    assert_same(got, [step(x) for _ in range(210)])
 
 
 class Served(nn.Module):
