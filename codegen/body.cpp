@@ -47,6 +47,8 @@ Body::Body(KernelOp op) : kernel(op), move(llvm::dyn_cast<MoveOp>(op.getBody()->
     if (auto contract = llvm::dyn_cast<ContractOp>(inner)) {
       contraction = contract;
       factors = {load_of(contract.getLhs()), load_of(contract.getRhs())};
+    } else if (llvm::isa<AttentionOp>(inner)) {
+      attention = llvm::cast<AttentionOp>(inner);
     } else if (auto reduce = llvm::dyn_cast<ReduceOp>(inner)) {
       reductions.push_back(reduce);
     } else if (auto write = llvm::dyn_cast<WriteOp>(inner)) {
@@ -58,6 +60,9 @@ Body::Body(KernelOp op) : kernel(op), move(llvm::dyn_cast<MoveOp>(op.getBody()->
   }
   if (contraction) {
     domain = shape_of(contraction.getLhs());
+  } else if (attention) {
+    const AttentionOp::Sizes sizes = attention.sizes();
+    domain = {sizes.batch, sizes.heads, sizes.queries, sizes.keys, sizes.features};
   } else {
     domain = shape_of(reductions.empty() ? stores.front().value : reductions.front().getInput());
   }
@@ -160,7 +165,7 @@ bool Body::has_long_chains() const {
 }
 
 Size Body::worth_of_threads() const {
-  if (contraction) return product(domain) / kProductsWorthThreads;
+  if (contraction || attention) return product(domain) / kProductsWorthThreads;
   return product(domain) * ((has_long_chains() ? 4 : 1) + (maps_in(kernel) / 8)) / kElementsWorthThreads;
 }
 

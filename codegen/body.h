@@ -39,6 +39,7 @@ struct Body {
   ir::Shape domain;
   ir::ContractOp contraction;
   ir::MoveOp move;
+  ir::AttentionOp attention;
   llvm::SmallVector<ir::ReduceOp> reductions;
   std::vector<Transfer> factors;  ///< The operands of the contraction.
   std::vector<Transfer> moved;    ///< The source, the target and any offsets of the move.

@@ -91,6 +91,11 @@ Value exp_float32(Emitter& emit, Value input) {
   return f.where(vanishes, f.number(0), result);
 }
 
+Value softmax_exp_float32(Emitter& emit, Value input) {
+  Floats f(emit, input);
+  return f.where(f.is(input, CmpFPredicate::OLT, -87), f.number(0), moderate_exp(emit, f.at_most(input, 88)));
+}
+
 // log(2^n m) = n ln(2) + 2 atanh(s), with s = (m - 1) / (m + 1) and m within a factor sqrt(2) of 1
 Value log_float32(Emitter& emit, Value input) {
   Floats f(emit, input);

@@ -23,6 +23,7 @@ void for_each_origin(mlir::Location location, llvm::function_ref<void(Part, llvm
 std::string loops_of(Body body) {
   const char* loops = body.reductions.empty() ? "elementwise" : "reduction";
   if (!body.reductions.empty() && body.reductions.front().getStream()) loops = "stream";
+  if (body.attention) loops = "attention";
   const char* kind = body.contraction ? "contraction" : loops;
   std::erase(body.domain, 1);
   std::string text;
@@ -53,6 +54,9 @@ void add_work(ir::KernelOp kernel, StepSummary& step) {
     if (auto read = llvm::dyn_cast<ir::ReadOp>(op)) count_bytes(read, ir::extent_of(read));
     if (auto write = llvm::dyn_cast<ir::WriteOp>(op)) count_bytes(write.getValue(), ir::extent_of(write));
     if (llvm::isa<ir::ContractOp>(op)) count(step.flops, 2 * ir::size_of(op.getOperand(0)));
+    if (auto attention = llvm::dyn_cast<ir::AttentionOp>(op))
+      count(step.flops,
+            (attention.is_backward() ? 5 : 2) * (attention.getCausal() ? 1 : 2) * ir::product(body.domain));
     if (llvm::isa<ir::ReduceOp>(op)) count(step.flops, ir::size_of(op.getOperand(0)));
     if (auto map = llvm::dyn_cast<ir::MapOp>(op);
         map && ir::element_of(map).isFloat() && !ir::is_uniform(map))

@@ -13,7 +13,8 @@ foreach(kind dialect op enum)
   endforeach()
 endforeach()
 
-braze_layer(braze_ir access.cpp affine.cpp builder.cpp index.cpp marks.cpp moves.cpp ops.cpp polynomial.cpp size.cpp ${generated})
+braze_layer(braze_ir access.cpp affine.cpp attention.cpp builder.cpp index.cpp marks.cpp moves.cpp ops.cpp polynomial.cpp
+  size.cpp ${generated})
 target_include_directories(braze_ir SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(braze_ir PUBLIC braze_mlir)
 target_precompile_headers(braze_ir PRIVATE

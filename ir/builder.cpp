@@ -293,11 +293,9 @@ Value contract(Value lhs, Value rhs, const Contraction& dims) {
   Shape shape = lhs.shape();
   shape.resize(dims.result_rank);
   const mlir::IntegerAttr batch = dims.batch ? graph.state().builder.getI64IntegerAttr(*dims.batch) : nullptr;
-  const auto triangle =
-      dims.triangle.empty() ? nullptr : graph.state().builder.getDenseI64ArrayAttr(dims.triangle);
   const Value result = create<ContractOp>(graph, tensor_type(graph, shape, lhs.element()), unwrap(lhs),
                                           unwrap(rhs), Dims{dims.rhs_channel, dims.lhs_channel}, batch,
-                                          triangle, nullptr, nullptr, nullptr, nullptr, nullptr);
+                                          nullptr, nullptr, nullptr, nullptr, nullptr);
   if (dims.is_exact)
     unwrap(result).getDefiningOp()->setAttr(kExactAttribute, graph.state().builder.getUnitAttr());
   if (!dims.convolution.empty())

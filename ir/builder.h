@@ -199,10 +199,21 @@ struct Contraction {
   int64_t rhs_channel = 0;
   int64_t lhs_channel = 0;
   std::optional<int64_t> batch;
-  Dims triangle;
   Dims convolution;       ///< See kConvolutionAttribute.
   bool is_exact = false;  ///< See kExactAttribute.
 };
 Value contract(Value lhs, Value rhs, const Contraction& dims);
+
+/// See braze.attention.
+struct AttentionInputs {
+  std::vector<Value> tensors;
+  Value mask;
+  double scale = 1;
+  bool is_causal = false;
+};
+std::vector<Value> attention(const AttentionInputs& inputs, std::span<const Value> plain);
+
+/// In the features of one position. A kernel keeps blocks of those on its stack.
+constexpr int64_t most_attention_bytes(bool is_backward) { return is_backward ? 1024 : 2048; }
 
 }  // namespace braze::ir

@@ -25,7 +25,8 @@ void Graph::mark_last_write(int64_t name) {
   const mlir::Value value = llvm::cast<WriteOp>(*std::prev(state_->builder.getInsertionPoint())).getValue();
   const mlir::Value source = behind_views(value);
   mlir::Operation* op = source.getDefiningOp();
-  if (!llvm::isa<MapOp, ReduceOp, ContractOp>(op) || op->hasAttr(kMarkAttribute) || !can_resolve(value))
+  if (!llvm::isa<MapOp, ReduceOp, ContractOp, AttentionOp>(op) || source != op->getResult(0) ||
+      op->hasAttr(kMarkAttribute) || !can_resolve(value))
     return;
   // No pass has chosen an order for it yet.
   if (const Access access = access_of(value); access.is_strided())

@@ -383,11 +383,6 @@ LogicalResult ContractOp::verify() {
   if (getDotAttr() && !below(getDotAttr().getInt() - rank_of(*this), std::ssize(loops) - rank_of(*this))) {
     return emitOpError("needs a dot dim that is summed");
   }
-  if (const auto triangle = getTriangle()) {
-    const auto exists = [&](int64_t dim) { return below(dim, std::ssize(loops)); };
-    if (triangle->size() != 2 || !llvm::all_of(*triangle, exists))
-      return emitOpError("needs a triangle of two dims");
-  }
   if (getKnobsAttr() && (std::size(getKnobsAttr().asArrayRef()) != kKnobCount ||
                          std::ranges::min(getKnobsAttr().asArrayRef()) < 0))
     return emitOpError("needs one number, not below zero, for each knob");

@@ -172,20 +172,48 @@ def Braze_ContractOp : Braze_Op<"contract", [Pure]> {
   let description = [{
     Both operands span the whole loop nest, as views; matmul and the three convolutions differ in those
     views alone. `channels` names two dims: the one that only `rhs` varies along, then the channel dim of
-    `lhs`. A convolution also names its `batch` dim. With `triangle = [a, b]`, the terms where dim b is past
-    dim a may be left out: they are zero, or their sums are not used. With `terms`, each operand is an i32
-    that holds several terms.
+    `lhs`. A convolution also names its `batch` dim. With `terms`, each operand is an i32 that holds several
+    terms.
 
     Layout assignment sets `columns`, the width of a register tile along `channels[0]`, and
     `dot` if vectors are to run along that summed dim instead of along the columns. `knobs` overrule the
     cost models; see ir/knobs.h.
   }];
   let arguments = (ins Braze_Tensor:$lhs, Braze_Tensor:$rhs, DenseI64ArrayAttr:$channels,
-                       OptionalAttr<I64Attr>:$batch, OptionalAttr<DenseI64ArrayAttr>:$triangle,
-                       OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
+                       OptionalAttr<I64Attr>:$batch, OptionalAttr<I64Attr>:$columns, OptionalAttr<I64Attr>:$dot,
                        OptionalAttr<DenseI64ArrayAttr>:$order, OptionalAttr<DenseI64ArrayAttr>:$knobs,
                        OptionalAttr<Braze_Terms>:$terms);
   let results = (outs Braze_Tensor:$result);
   let assemblyFormat =
       "$lhs `,` $rhs `channels` $channels attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+}
+
+def Braze_AttentionOp : Braze_Op<"attention", [Pure]> {
+  let summary = "softmax(scale * query * key + mask) * value, or its gradients";
+  let description = [{
+    Tensors are [batch, heads, positions, features]. Neighbouring heads may share their keys and values. A
+    `causal` query sees the keys up to its own position.
+
+    The forward pass takes the query, the key and the value. It gives the output, and the logarithm of each
+    row's sum. The backward pass also takes the output's gradient, those logarithms, and each row's sum of the
+    gradient times the output. It gives the three gradients. If it is `masked`, the mask comes next.
+
+    Outside a kernel, the last operands are the results once more, as other ops compute them. Inside one, the
+    gradients of the keys and values may have several heads for each, which are to be added up.
+  }];
+  let arguments = (ins Variadic<Braze_Tensor>:$values, F64Attr:$scale, UnitAttr:$causal, UnitAttr:$masked);
+  let results = (outs Variadic<Braze_Tensor>:$results);
+  let extraClassDeclaration = [{
+    enum Input : uint8_t { kQuery, kKey, kValue, kGradient, kLogarithms, kExpected };
+    struct Sizes {
+      Size batch, heads, queries, keys, features, mixed;
+    };
+
+    bool is_backward() { return getNumResults() == 3; }
+    size_t input_count() { return (is_backward() ? 6 : 3) + (getMasked() ? 1 : 0); }
+    ::mlir::OperandRange inputs() { return getValues().take_front(input_count()); }
+    ::mlir::Value operand(size_t position) { return getValues()[position]; }
+    Sizes sizes();
+  }];
+  let assemblyFormat = "$values attr-dict `:` functional-type($values, $results)";
 }

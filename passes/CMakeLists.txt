@@ -1,6 +1,6 @@
 braze_layer(braze_passes
-  assign_layouts.cpp digits.cpp form_bands.cpp forward_writes.cpp fuse.cpp legalize_views.cpp lift_offsets.cpp narrow.cpp
-  pack_terms.cpp pipeline.cpp plan_memory.cpp prepare_weights.cpp remove_dead_writes.cpp simplify.cpp
+  assign_layouts.cpp digits.cpp form_bands.cpp forward_writes.cpp fuse.cpp fuse_attention.cpp legalize_views.cpp
+  lift_offsets.cpp narrow.cpp pack_terms.cpp pipeline.cpp plan_memory.cpp prepare_weights.cpp remove_dead_writes.cpp simplify.cpp
   simplify_contractions.cpp stream_contractions.cpp tile_model.cpp
   bands/band.cpp bands/slicing.cpp fusion/groups.cpp fusion/merge.cpp fusion/outline.cpp fusion/recompute.cpp
   gpu/band_rows.cpp gpu/branch_calls.cpp gpu/call_libraries.cpp gpu/convolution.cpp gpu/finish_reductions.cpp

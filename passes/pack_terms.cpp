@@ -82,8 +82,7 @@ std::optional<int64_t> choose_dim(ContractOp op, const Factor& lhs, const Factor
   std::optional<int64_t> best;
   const llvm::ArrayRef<Size> loops = shape_of(op.getLhs());
   for (int64_t dim = rank_of(op); dim < std::ssize(loops); ++dim) {
-    const bool is_triangular = op.getTriangle() && llvm::is_contained(op.getTriangleAttr().asArrayRef(), dim);
-    if (!is_triangular && source_dim(lhs.view, dim) && source_dim(rhs.view, dim) &&
+    if (source_dim(lhs.view, dim) && source_dim(rhs.view, dim) &&
         loops[dim].hint() >= (best ? loops[*best].hint() : kFewestTerms))
       best = dim;
   }

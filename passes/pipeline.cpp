@@ -8,6 +8,8 @@ constexpr Pass kForwardWrites{"forward-writes", "Replace reads by the values tha
 constexpr Pass kRemoveDeadWrites{"remove-dead-writes", "Drop writes that nobody can see", remove_dead_writes};
 constexpr Pass kSimplify{"simplify", "Fold views and identities, share equal values, drop unused ones",
                          simplify};
+constexpr Pass kFuseAttention{"fuse-attention", "Make attention one kernel or, for a GPU, its plain ops",
+                              fuse_attention};
 constexpr Pass kLegalizeViews{"legalize-views", "Store what a view cannot address directly", legalize_views};
 constexpr Pass kAssignLayouts{"assign-layouts", "Choose dim orders and register tiles; pad and pack operands",
                               assign_layouts, true};
@@ -23,6 +25,7 @@ llvm::ArrayRef<Pass> pipeline() {
       kForwardWrites,
       kRemoveDeadWrites,
       kSimplify,
+      kFuseAttention,
       Pass{"stream-contractions", "Read the weight of few rows once, as it is stored", stream_contractions},
       Pass{"simplify-contractions", "Drop taps that meet only padding; turn thin contractions into loops",
            simplify_contractions},
@@ -41,6 +44,7 @@ llvm::ArrayRef<Pass> pipeline() {
 
 llvm::ArrayRef<Pass> gpu_pipeline() {
   static constexpr std::array kPipeline{
+      kFuseAttention,
       Pass{"call-libraries", "Hand matmuls and convolutions to the GPU's libraries", call_libraries},
       kForwardWrites,
       kRemoveDeadWrites,

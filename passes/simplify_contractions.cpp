@@ -66,8 +66,7 @@ void split_long_sum(ContractOp op) {
       std::find_if(loops.begin() + kept, loops.end(), [](Size size) { return size != 1; }) - loops.begin();
   const bool sums_images = op.getBatchAttr() && op.getBatchAttr().getInt() >= kept;
   if (!loops[dim].is_constant() || size_of(op).hint() > kFewResults ||
-      std::ranges::max(hints(shape_of(op))) > kNarrow || op.getTriangle() ||
-      (op.getBatchAttr() && !sums_images))
+      std::ranges::max(hints(shape_of(op))) > kNarrow || (op.getBatchAttr() && !sums_images))
     return;
   const int64_t length = loops[dim].pinned();
   int64_t pieces = std::min(length, ceil_div((product(loops) / size_of(op)).hint(), kPieceTerms));

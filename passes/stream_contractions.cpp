@@ -153,8 +153,8 @@ class Candidate {
     if (rows_ <= kFewRows) return is_large || (buffer && rank_of(op_) > 2);
     // With fewer columns than rows, as in the gradient of a narrow first layer, it is no weight.
     if (shape_of(op_)[column_].hint() < rows_) return false;
-    return is_large && buffer && buffer.getDefiningOp() == nullptr && !op_.getTriangle() &&
-           rank_of(op_) == 2 && (lane == column_ || terms_ >= kLongSum);
+    return is_large && buffer && buffer.getDefiningOp() == nullptr && rank_of(op_) == 2 &&
+           (lane == column_ || terms_ >= kLongSum);
   }
 
   int64_t most_rows(Value rhs, TermsAttr terms) {

@@ -29,6 +29,8 @@ void KernelWriter::add_phase(ir::Size tasks, ir::Size parallel,
 KernelPlan KernelWriter::write() {
   if (body_.move) {
     write_move(*this);
+  } else if (body_.attention) {
+    write_attention(*this);
   } else if (body_.contraction) {
     write_contraction(*this);
   } else if (body_.reductions.empty()) {

@@ -51,6 +51,7 @@ void write_elementwise(KernelWriter& writer);
 void write_reduction(KernelWriter& writer);
 void write_stream(KernelWriter& writer);
 void write_contraction(KernelWriter& writer);
+void write_attention(KernelWriter& writer);
 void write_move(KernelWriter& writer);
 
 }  // namespace braze::codegen

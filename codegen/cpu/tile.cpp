@@ -111,34 +111,6 @@ Values TileLoops::walk(Emitter& emit, Value run, Position& position, Values carr
   return carried;
 }
 
-Values TileLoops::walk_triangle(Emitter& emit, Value run, Position& position, const Values& carried,
-                                llvm::function_ref<Values(Value, const Values&)> step) const {
-  const int64_t term = plan_.summed.front();
-  const auto [first, last] = sum_.bounds_of(emit, run);
-  const auto low = [&](int64_t dim) { return emit.evaluate(ir::Index::dim(dim), position); };
-  const auto high = [&](int64_t dim) {
-    if (dim == plan_.row_dim) return emit.add(low(dim), plan_.rows);
-    return emit.add(low(dim), dim == plan_.column_dim ? plan_.columns : 1);
-  };
-  const int64_t leading = plan_.triangle[0];
-  const int64_t trailing = plan_.triangle[1];
-  Value begin = first;
-  Value end = last;
-  if (leading == term) {
-    begin = emit.make<mlir::arith::MaxSIOp>(first, low(trailing));
-  } else if (trailing == term) {
-    end = emit.make<mlir::arith::MinSIOp>(last, high(leading));
-  } else {
-    const Value is_used =
-        emit.make<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::slt, low(trailing), high(leading));
-    end = emit.make<mlir::arith::SelectOp>(is_used, last, first);
-  }
-  return emit.fold(begin, end, carried, [&](Value counter, const Values& values) {
-    position[term] = counter;
-    return step(emit.subtract(counter, first), values);
-  });
-}
-
 void TileLoops::emit_inline(Emitter& emit, TileWork work, const TileShape& shape) const {
   const Step step(emit, body_, plan_, work, shape);
   const Values zeros(shape.rows.length * plan_.vectors_for(shape.columns.length),
@@ -146,8 +118,7 @@ void TileLoops::emit_inline(Emitter& emit, TileWork work, const TileShape& shape
   const auto add_term = [&](Value number, const Values& sums) {
     return plan_.is_dot ? step.along_sum(sums) : step.along_columns(number, sums);
   };
-  const Values tile = plan_.triangle.empty() ? walk(emit, work.run, work.position, zeros, add_term)
-                                             : walk_triangle(emit, work.run, work.position, zeros, add_term);
+  const Values tile = walk(emit, work.run, work.position, zeros, add_term);
   const auto keep = [&](bool add) {
     for (int64_t i = 0; i < std::ssize(tile); ++i) {
       const Pointer slot = work.sums.plus(emit, i * plan_.width);

@@ -37,9 +37,6 @@ class TileLoops {
   void emit_tile(Emitter& emit, const TileWork& work, const TileShape& shape) const;
 
  private:
-  /// The same, for only those terms that lie in the triangle at some place of the tile.
-  Values walk_triangle(Emitter& emit, Value run, Position& position, const Values& carried,
-                       llvm::function_ref<Values(Value number, const Values&)> step) const;
   void emit_inline(Emitter& emit, TileWork work, const TileShape& shape) const;
 
   const Body& body_;

@@ -43,12 +43,9 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   ir::Dims kinds(body.domain.size(), 1);
   std::fill_n(kinds.begin(), ir::rank_of(op), 0);
   kinds[column_dim] = 2;
-  if (op.getTriangle()) triangle = op.getTriangleAttr().asArrayRef();
-  for (const int64_t dim : triangle) kinds[dim] = 3 + dim;
   sizes = body.loop_sizes(kinds);
   choose_rows(body, target);
   order_sum(body, target);
-  if (is_dot || summed.size() != 1 || !guards.empty()) triangle.clear();
   panels = ceil_div(sizes[column_dim], columns);
   sweeps = !is_dot && is_surely_at_most(ir::product(ir::select(sizes, summed)), kFewTerms);
   // A guard is emitted once, and so cannot be on an unrolled loop.

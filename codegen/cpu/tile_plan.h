@@ -25,7 +25,6 @@ struct TilePlan {
   int64_t columns;
   int64_t rows = 1;
   std::vector<ir::Guard> guards;
-  ir::Dims triangle;  ///< That of the contraction, if tiles can make use of it.
 
   ir::Shape sizes;
   ir::Shape

@@ -8,13 +8,11 @@
 namespace braze::internal {
 namespace {
 
-// Bands hold the scores of one head on each thread, where LibTorch's kernel holds a small block. Should no
-// band form, all scores are stored.
+// Fewer queries would leave most lanes of the kernel by blocks empty, and their scores take little memory.
+constexpr int64_t kFewestQueries = 12;
+// Without that kernel, bands hold the scores of one head on each thread. Should no band form, all are stored.
 constexpr int64_t kMaxScoresOfHead = int64_t{1} << 21;
 constexpr int64_t kMaxScores = int64_t{1} << 28;
-// Up to this many, the backward pass is quicker with the scores of the forward pass than computing them
-// again.
-constexpr int64_t kMaxKeptScores = int64_t{1} << 21;
 
 // A GPU stores all scores, and up to this many stay in its cache. It comes here only where LibTorch's fused
 // kernel would have to run between two graphs.
@@ -53,13 +51,21 @@ class Attention {
     value = grouped(at.query + 2);
     scale = op.has(at.scale) ? op.real(at.scale) : 1 / std::sqrt(static_cast<double>(fixed(shape.back())));
     shape.back() = key.shape()[3];
-    require_few_scores(op, shape);
-    // Written as in the forward pass, the product would be shared with it.
-    const bool recomputes = at.query > 0 && ir::product(shape).hint() > kMaxKeptScores && !op.is_on_gpu();
-    scores = recomputes ? multiply(query * scale, transposed(key), Triangle::LowerResult)
-                        : multiply(query, transposed(key), Triangle::LowerResult) * scale;
+    const int64_t item_bytes = query.element() == Element::F64 ? 8 : 4;
+    const auto fits = [&](Size features) {
+      return features.is_constant() &&
+             features.pinned() * item_bytes <= ir::most_attention_bytes(at.query > 0);
+    };
+    const bool has_few_queries = shape[2].is_constant() && shape[2].pinned() < kFewestQueries;
+    by_blocks_ =
+        !op.is_on_gpu() && !has_few_queries && fits(query.shape().back()) && fits(value.shape().back());
+    if (op.is_on_gpu() || (!by_blocks_ && !has_few_queries)) require_few_scores(op, shape);
+    inputs_ = {.tensors = {op.value(at.query), op.value(at.query + 1), op.value(at.query + 2)},
+               .scale = scale,
+               .is_causal = is_causal_};
+    scores = multiply(query, transposed(key)) * scale;
     if (op.has(at.mask)) {
-      Value mask = broadcast(op.value(at.mask, scores.element()), shape);
+      Value mask = inputs_.mask = broadcast(op.value(at.mask, scores.element()), shape);
       // The efficient kernel works in base two, where the lowest floats overflow and so mask a row entirely.
       if (op.is_on_gpu()) mask = where(mask < -FLT_MAX / std::numbers::log2e, -HUGE_VAL, mask);
       const IndexMap map = {Index::dim(0), Index::dim(1) * query.shape()[2] + Index::dim(2), Index::dim(3),
@@ -85,8 +91,13 @@ class Attention {
   Value as_factor(Value x) const { return op_.is_on_gpu() ? cast(x, op_.result_element()) : x; }
 
   /// The fused kernels keep all of float32, whatever matmuls are allowed.
-  Value multiply(Value a, Value b, Triangle if_causal) const {
-    return matmul(a, b, is_causal_ ? if_causal : Triangle::None, /*is_exact=*/true);
+  static Value multiply(Value a, Value b) { return matmul(a, b, /*is_exact=*/true); }
+
+  /// The same results, which a CPU may then compute by blocks. See braze.attention for the further inputs.
+  std::vector<Value> offered(const std::vector<Value>& plain, const std::vector<Value>& further = {}) const {
+    ir::AttentionInputs inputs = inputs_;
+    inputs.tensors.insert(inputs.tensors.end(), further.begin(), further.end());
+    return by_blocks_ ? ir::attention(inputs, plain) : plain;
   }
 
   static Value along_rows(Value per_row, const Value& model) {
@@ -102,6 +113,8 @@ class Attention {
  private:
   Size key_heads_;
   bool is_causal_;
+  bool by_blocks_ = false;
+  ir::AttentionInputs inputs_;
   Op& op_;
 };
 
@@ -110,7 +123,6 @@ void set_logarithms(Op& op, Value logarithms) {
   if (!op.has_result(1)) return;
   Shape shape = op.shape(0);
   shape.pop_back();
-  logarithms = reshape(logarithms, shape);
   const Size queries = std::exchange(shape[2], op.result(1).sizes[2]);
   op.set(1, shape[2] == queries ? logarithms : padded_view(logarithms, shape, ir::identity_map(3), HUGE_VAL));
 }
@@ -131,28 +143,39 @@ Value attend(Op& op, const Positions& at) {
   const Value weights = exp(attention.scores - Attention::along_rows(shift, attention.scores));
   const Value summed = sum(weights, keys);
   const Value total = where(equal(summed, 0), 1, summed);
-  set_logarithms(op, shift + log(total));
-  const Value mixed =
-      attention.multiply(attention.as_factor(weights), attention.value, Triangle::LowerFactor);
-  return reshape(mixed * Attention::along_rows(1 / total, mixed), op.result().sizes);
+  const Value mixed = Attention::multiply(attention.as_factor(weights), attention.value);
+  const Shape& shape = op.result().sizes;
+  const std::vector<Value> results =
+      attention.offered({reshape(mixed * Attention::along_rows(1 / total, mixed), shape),
+                         reshape(shift + log(total), ir::Sizes(shape).first(3))});
+  set_logarithms(op, results[1]);
+  return results[0];
 }
 
 Value attend_backward(Op& op, const Positions& at) {
   const Attention attention(op, at);
   const Value gradient = attention.grouped(0);
-  const Value weights = exp(
-      attention.scores - Attention::along_rows(attention.grouped(read_logarithms(op, at)), attention.scores));
-  const Value expected =
-      Attention::along_rows(sum(gradient * attention.grouped(at.output), Dims{4}), weights);
+  const Value logarithms = read_logarithms(op, at);
+  const Value expected = sum(op.value(0) * op.value(at.output), Dims{3});
+  const auto along_rows = [&](Value x) {
+    return Attention::along_rows(attention.grouped(x), attention.scores);
+  };
+  const Value weights = exp(attention.scores - along_rows(logarithms));
   const Value of_scores = attention.as_factor(
-      weights *
-      (attention.multiply(gradient, transposed(attention.value), Triangle::LowerResult) - expected) *
+      weights * (Attention::multiply(gradient, transposed(attention.value)) - along_rows(expected)) *
       attention.scale);
-  const auto over_heads = [](Value x) { return x.shape()[2] == 1 ? x : sum(x, Dims{2}); };
-  op.set(2, over_heads(attention.multiply(transposed(attention.as_factor(weights)), gradient,
-                                          Triangle::UpperFactor)));
-  op.set(1, over_heads(attention.multiply(transposed(of_scores), attention.query, Triangle::UpperFactor)));
-  return reshape(attention.multiply(of_scores, attention.key, Triangle::LowerFactor), op.result().sizes);
+  const auto of_keys = [&](Value factors, Value by, size_t like) {
+    const Value x = Attention::multiply(transposed(factors), by);
+    return with_unit_dims(x.shape()[2] == 1 ? x : sum(x, Dims{2}), op.shape(like));
+  };
+  const Value of_values = of_keys(attention.as_factor(weights), gradient, at.query + 2);
+  const std::vector<Value> results =
+      attention.offered({reshape(Attention::multiply(of_scores, attention.key), op.shape(at.query)),
+                         of_keys(of_scores, attention.query, at.query + 1), of_values},
+                        {op.value(0), logarithms, expected});
+  op.set(2, results[2]);
+  op.set(1, results[1]);
+  return results[0];
 }
 
 Positions without_mask(const Op& op, const Positions& at) {

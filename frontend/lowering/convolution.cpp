@@ -60,7 +60,7 @@ class Convolution {
     const IndexMap read = tensor_map(Index::dim(n), input_channel(group, c), input_pixel(pixels, taps));
     return reshape(
         contract(padded_view(input, loops.sizes(), read, 0), weights(weight, loops, group, o, c, taps),
-                 {kept, o, c, n, {}, settings(ir::ConvolutionResult::Output)}),
+                 {kept, o, c, n, settings(ir::ConvolutionResult::Output)}),
         output_);
   }
 
@@ -83,7 +83,7 @@ class Convolution {
     const IndexMap read = tensor_map(Index::dim(n), output_channel(group, o), output_pixel);
     return reshape(contract(padded_view(gradient, loops.sizes(), read, 0, gaps),
                             weights(weight, loops, group, o, c, taps),
-                            {kept, c, o, n, {}, settings(ir::ConvolutionResult::InputGradient)}),
+                            {kept, c, o, n, settings(ir::ConvolutionResult::InputGradient)}),
                    input_);
   }
 
@@ -100,7 +100,7 @@ class Convolution {
     const IndexMap upstream = tensor_map(Index::dim(n), output_channel(group, o), ir::dims_map(pixels));
     return reshape(
         contract(padded_view(input, loops.sizes(), read, 0), view(gradient, loops.sizes(), upstream),
-                 {kept, o, c, n, {}, settings(ir::ConvolutionResult::WeightGradient)}),
+                 {kept, o, c, n, settings(ir::ConvolutionResult::WeightGradient)}),
         weight_);
   }
 

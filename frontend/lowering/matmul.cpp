@@ -4,7 +4,7 @@
 
 namespace braze::internal {
 
-Value matmul(Value a, Value b, Triangle triangle, bool is_exact) {
+Value matmul(Value a, Value b, bool is_exact) {
   const int64_t m = a.rank() - 2;
   const int64_t n = m + 1;
   const int64_t k = m + 2;
@@ -18,13 +18,8 @@ Value matmul(Value a, Value b, Triangle triangle, bool is_exact) {
     return view(operand, loops, map);
   };
   if (!is_float(a.element())) return sum(batch_then(a, m, k) * batch_then(b, k, n), Dims{k});
-  const std::array<Dims, 4> triangles = {Dims(), {m, n}, {m, k}, {k, m}};
   return contract(batch_then(a, m, k), batch_then(b, k, n),
-                  {.result_rank = k,
-                   .rhs_channel = n,
-                   .lhs_channel = m,
-                   .triangle = triangles.at(static_cast<size_t>(triangle)),
-                   .is_exact = is_exact});
+                  {.result_rank = k, .rhs_channel = n, .lhs_channel = m, .is_exact = is_exact});
 }
 
 Value transposed(Value x) {

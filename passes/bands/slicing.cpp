@@ -39,7 +39,9 @@ bool Footprint::is_apart(Size count) const {
 }
 
 Sliceable::Sliceable(KernelOp kernel) : kernel_(kernel) {
-  if (kernel.getConditional() || kernel.getPrepares() || llvm::isa<MoveOp>(kernel.getBody()->front())) return;
+  if (kernel.getConditional() || kernel.getPrepares() ||
+      llvm::any_of(*kernel.getBody(), llvm::IsaPred<MoveOp, AttentionOp>))
+    return;
   const auto outer = [&](Value buffer) {
     return kernel.getBuffers()[llvm::cast<mlir::BlockArgument>(buffer).getArgNumber()];
   };
@@ -53,7 +55,6 @@ Sliceable::Sliceable(KernelOp kernel) : kernel_(kernel) {
       contraction_ = contract;
       domain_ = shape_of(contract.getLhs());
       whole = {contract.getChannels()[0]};
-      if (contract.getTriangle()) llvm::append_range(whole, contract.getTriangleAttr().asArrayRef());
       llvm::append_range(whole, llvm::seq(rank_of(contract), std::ssize(domain_)));
     } else if (auto write = llvm::dyn_cast<WriteOp>(op)) {
       auto reduce = write.getValue().getDefiningOp<ReduceOp>();

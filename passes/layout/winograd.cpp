@@ -258,10 +258,9 @@ class Rewriter {
       return read(builder, operand.buffer, loops, operand.placement);
     };
     const auto type = tensor_type(llvm::ArrayRef(loops).take_front(kept), element_of(result.buffer));
-    const Value sums = ContractOp::create(builder, location_, type, load(lhs), load(rhs),
-                                          Dims{kept - 1, std::ssize(loops) - 1}, nullptr, nullptr,
-                                          builder.getI64IntegerAttr(plan_.columns), nullptr, nullptr,
-                                          ContractOp(op_).getKnobsAttr(), nullptr);
+    const Value sums = ContractOp::create(
+        builder, location_, type, load(lhs), load(rhs), Dims{kept - 1, std::ssize(loops) - 1}, nullptr,
+        builder.getI64IntegerAttr(plan_.columns), nullptr, nullptr, ContractOp(op_).getKnobsAttr(), nullptr);
     write(builder, sums, result.buffer, result.placement);
   }
 

@@ -352,8 +352,8 @@ func.func @f(%a: memref<8xf32>) {
 // -----
 
 func.func @f(%a: tensor<2x3x4xf32>) {
-  // expected-error @below {{needs a triangle of two dims}}
-  %0 = braze.contract %a, %a channels [1, 0] {triangle = array<i64: 0, 3>} : tensor<2x3x4xf32>, tensor<2x3x4xf32> -> tensor<2x3xf32>
+  // expected-error @below {{needs the operands and results of a forward or a backward pass}}
+  %0 = braze.attention %a, %a {scale = 1.0} : (tensor<2x3x4xf32>, tensor<2x3x4xf32>) -> tensor<2x3x4xf32>
   return
 }
 

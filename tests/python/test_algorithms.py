@@ -101,14 +101,14 @@ def test_winograd_does_not_spread_what_is_not_finite(value, padding):
     ("batch", "heads", "key_heads", "queries", "keys"),
     [(8, 4, 4, 128, 128), (1, 6, 6, 301, 270), (3, 4, 2, 300, 600)],
 )
-def test_attention_runs_head_by_head(causal, batch, heads, key_heads, queries, keys):
+def test_attention_runs_by_blocks(causal, batch, heads, key_heads, queries, keys):
     def attend(*inputs):
         heads_first = (t.transpose(1, 2) for t in inputs)
         return functional.scaled_dot_product_attention(*heads_first, is_causal=causal, enable_gqa=True)
 
     shapes = (batch, queries, heads, 40), *[(batch, keys, key_heads, 40)] * 2
     compiled = lockstep(with_gradients(attend, *shapes), calls=3)
-    assert has_band(compiled, "attention")
+    assert braze.explain(compiled).count("x attention [") == 2
     assert braze.stats(compiled)["fallback_ops"] == {}
 
 
