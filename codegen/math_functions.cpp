@@ -36,6 +36,7 @@ class Floats {
   }
   Value where(Value condition, Value a, Value b) { return emit_.make<arith::SelectOp>(condition, a, b); }
   Value at_most(Value x, double limit) { return where(is(x, CmpFPredicate::OGT, limit), number(limit), x); }
+  Value at_least(Value x, double limit) { return where(is(x, CmpFPredicate::OLT, limit), number(limit), x); }
   Value to_bits(Value x) { return emit_.make<arith::BitcastOp>(bits_, x); }
   Value from_bits(Value bits) { return emit_.make<arith::BitcastOp>(real_, bits); }
 
@@ -46,54 +47,58 @@ class Floats {
     return sum;
   }
 
-  Value power_of_two(Value exponent) {
-    return from_bits(
-        emit_.make<arith::ShLIOp>(emit_.add(exponent, integer(kExponentBias)), integer(kMantissaBits)));
-  }
-
  private:
   Emitter& emit_;
   mlir::Type real_;
   mlir::Type bits_;
 };
 
-/// exp(x) = 2^n exp(r), with |r| <= ln(2) / 2. Gives exp(r) and the integer n.
-std::pair<Value, Value> exp_in_parts(Emitter& emit, Value x) {
+/// The integer n that is nearest to x times `factor`, and 2^n. That is zero for the lowest n, which is -127.
+std::pair<Value, Value> nearest_power(Emitter& emit, Value x, double factor) {
   Floats f(emit, x);
   // Adding this rounds to an integer, which is left in the low bits.
-  const Value shifter = f.number(0x1.8p23);
-  const Value shifted = f.fma(x, f.number(std::numbers::log2e), shifter);
-  const Value n = f.sub(shifted, shifter);
-  const Value r = f.fma(n, f.number(-kLn2Low), f.fma(n, f.number(-kLn2High), x));
-  const Value scaled =
-      f.polynomial(r, {0.00138146259, 0.00836873688, 0.0416683891, 0.166665205, 0.499999934, 1, 1});
-  return {scaled, emit.subtract(f.to_bits(shifted), f.to_bits(shifter))};
+  const Value shifter = f.number(0x1.8p23 + kExponentBias);
+  const Value shifted = f.fma(x, f.number(factor), shifter);
+  return {f.sub(shifted, shifter),
+          f.from_bits(emit.make<arith::ShLIOp>(f.to_bits(shifted), f.integer(kMantissaBits)))};
 }
 
-/// For results that are normal numbers or NaN.
-Value moderate_exp(Emitter& emit, Value x) {
+/// exp(x) = 2^n (1 + q), for x from -88 to 88. Gives 2^n and q.
+std::pair<Value, Value> exp_in_parts(Emitter& emit, Value x) {
   Floats f(emit, x);
-  const auto [scaled, exponent] = exp_in_parts(emit, x);
-  return f.mul(scaled, f.power_of_two(exponent));
+  const auto [n, power] = nearest_power(emit, x, std::numbers::log2e);
+  // Up to ln(2) / 2
+  const Value r = f.fma(n, f.number(-std::numbers::ln2), x);
+  return {power,
+          f.fma(f.mul(r, r),
+                f.polynomial(r, {0.00138682162, 0.00836643577, 0.0416674614, 0.16666545, 0.49999997}), r)};
+}
+
+Value moderate_expm1(Emitter& emit, Value x) {
+  Floats f(emit, x);
+  const auto [power, excess] = exp_in_parts(emit, x);
+  return f.fma(power, excess, f.sub(power, f.number(1)));
 }
 
 }  // namespace
 
+// exp(x) = exp(r) 2^n 2^n, with |r| <= ln(2). Two factors reach the denormals and infinity.
 Value exp_float32(Emitter& emit, Value input) {
   Floats f(emit, input);
-  // Masked scores are common, and a product that underflows is slow on some processors.
-  const Value vanishes = f.is(input, CmpFPredicate::OLT, -104);
-  const auto [scaled, exponent] = exp_in_parts(emit, f.at_most(f.where(vanishes, f.number(0), input), 89));
-  // Two factors reach the denormals and infinity.
-  const Value half = emit.make<arith::ShRSIOp>(exponent, f.integer(1));
-  const Value result =
-      f.mul(f.mul(scaled, f.power_of_two(half)), f.power_of_two(emit.subtract(exponent, half)));
-  return f.where(vanishes, f.number(0), result);
+  // Masked scores are common, and a product that underflows is slow on some processors. Here a factor is
+  // zero.
+  const Value x = f.at_most(f.at_least(input, -176), 89);
+  const auto [n, power] = nearest_power(emit, x, std::numbers::log2e / 2);
+  const Value r = f.fma(n, f.number(-2 * kLn2Low), f.fma(n, f.number(-2 * kLn2High), x));
+  const Value scaled = f.polynomial(
+      r, {0.000196330715, 0.00141056534, 0.00833595544, 0.0416611917, 0.166666165, 0.500000358, 1, 1});
+  return f.mul(f.mul(scaled, power), power);
 }
 
 Value softmax_exp_float32(Emitter& emit, Value input) {
   Floats f(emit, input);
-  return f.where(f.is(input, CmpFPredicate::OLT, -87), f.number(0), moderate_exp(emit, f.at_most(input, 88)));
+  const auto [power, excess] = exp_in_parts(emit, f.at_most(f.at_least(input, -88), 88));
+  return f.fma(power, excess, power);
 }
 
 // log(2^n m) = n ln(2) + 2 atanh(s), with s = (m - 1) / (m + 1) and m within a factor sqrt(2) of 1
@@ -121,29 +126,21 @@ Value log_float32(Emitter& emit, Value input) {
   return f.where(f.is(input, CmpFPredicate::OEQ, HUGE_VAL), input, finite);
 }
 
-// An odd polynomial up to 0.625, and 1 - 2 / (exp(2x) + 1) beyond
+// tanh(x) = (exp(2x) - 1) / (exp(2x) + 1)
 Value tanh_float32(Emitter& emit, Value input) {
   Floats f(emit, input);
-  const Value x = emit.make<math::AbsFOp>(input);
-  const Value z = f.mul(x, x);
-  const Value series =
-      f.polynomial(z, {-0.00571704451, 0.0206505868, -0.0537434979, 0.133314913, -0.333332839});
-  const Value near = f.fma(f.mul(series, z), x, x);
-  const Value growth = moderate_exp(emit, f.at_most(f.add(x, x), 40));
-  const Value far = f.sub(f.number(1), f.div(f.number(2), f.add(growth, f.number(1))));
-  return emit.make<math::CopySignOp>(f.where(f.is(x, CmpFPredicate::OLT, 0.625), near, far), input);
+  const Value x = f.at_most(emit.make<math::AbsFOp>(input), 10);
+  const Value growth = moderate_expm1(emit, f.add(x, x));
+  return emit.make<math::CopySignOp>(f.div(growth, f.add(growth, f.number(2))), input);
 }
 
-// An odd polynomial up to 1; up to 4, a polynomial for log(1 - erf(x)); 1 beyond
+// A polynomial for log(1 - erf(x)) up to 4, and 1 beyond
 Value erf_float32(Emitter& emit, Value input) {
   Floats f(emit, input);
   const Value x = f.at_most(emit.make<math::AbsFOp>(input), 4);
-  const Value excess = f.polynomial(f.mul(x, x), {7.88912286e-05, -0.000802084228, 0.00518953545,
-                                                  -0.0268544446, 0.112836002, -0.376126271, 0.12837917});
-  const Value log_rest = f.polynomial(x, {0.000185574071, -0.00293960789, 0.0218053206, -0.103037373,
-                                          -0.638225672, -1.12704004, -0.00035371876});
-  const Value far = f.sub(f.number(1), moderate_exp(emit, log_rest));
-  return emit.make<math::CopySignOp>(f.where(f.is(x, CmpFPredicate::OLT, 1), f.fma(excess, x, x), far),
+  const Value excess = f.polynomial(x, {-3.94338967e-05, 0.000373030693, -0.00123286294, -0.000227033772,
+                                        0.0193335395, -0.102817386, -0.63661623, -0.128379211});
+  return emit.make<math::CopySignOp>(moderate_expm1(emit, f.fma(x, excess, emit.make<arith::NegFOp>(x))),
                                      input);
 }
 
