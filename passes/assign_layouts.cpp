@@ -16,14 +16,35 @@ constexpr int64_t kShortestRun = 8;
 /// Where the layout of a value comes from. Later sources outrank earlier ones.
 enum class Origin : uint8_t { Nowhere, Memory, Contraction };
 
+/// The contractions whose results may have to keep their ties, which decide where a max pooling sends
+/// gradients. Only a later matmul or weight gradient shows that a graph holds the whole way of those results.
+llvm::DenseSet<mlir::Operation*> find_tied(mlir::Block& block) {
+  llvm::DenseSet<mlir::Operation*> tied;
+  bool is_whole = false;
+  bool may_pool = false;
+  for (mlir::Operation& op : llvm::reverse(block)) {
+    if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
+      if (may_pool || !is_whole) tied.insert(&op);
+      is_whole = is_whole || !contract.getBatch() || contract.getBatchAttr().getInt() >= rank_of(contract);
+    } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
+      may_pool = may_pool || (llvm::is_contained({ReduceKind::Max, ReduceKind::Min}, reduce.getKind()) &&
+                              element_of(reduce).isFloat() && rank_of(reduce.getInput()) > 2);
+    } else if (auto call = llvm::dyn_cast<CallOp>(op)) {
+      may_pool = may_pool || !call.getWritten().empty();
+    }
+  }
+  return tied;
+}
+
 class Propagation {
  public:
-  explicit Propagation(const Target& target) : target_(target) {}
+  Propagation(mlir::Block& block, const Target& target) : target_(target), tied_(find_tied(block)) {}
 
   void visit(mlir::Operation* op) {
     if (auto contract = llvm::dyn_cast<ContractOp>(op)) {
-      Value result = contract.getTerms() ? nullptr : try_winograd(contract, target_);
-      if (result) {
+      Value result;
+      if (const std::optional<WinogradPlan> plan = plan_winograd(contract, target_, tied_.contains(op))) {
+        result = apply_winograd(contract, *plan, copies_, bands_++);
         contract.replaceAllUsesWith(result);
       } else {
         lay_out_contraction(contract, target_, copies_, packs_);
@@ -90,6 +111,8 @@ class Propagation {
   }
 
   const Target& target_;
+  llvm::DenseSet<mlir::Operation*> tied_;
+  int64_t bands_ = 0;
   Copies copies_;
   Packs packs_;
   llvm::DenseMap<Value, Origin> origins_;
@@ -98,7 +121,7 @@ class Propagation {
 }  // namespace
 
 void assign_layouts(FuncOp function, const Target& target) {
-  Propagation propagation(target);
+  Propagation propagation(function.front(), target);
   for (mlir::Operation& op : function.front()) propagation.visit(&op);
   remove_dead_writes(function, target);
 }

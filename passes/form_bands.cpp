@@ -27,8 +27,12 @@ int64_t bytes_in(Value buffer) { return size_of(buffer).hint() * bytes_of(elemen
 
 class Former {
  public:
-  explicit Former(const Target& target)
-      : threads_(target.threads), large_bytes_(kLargeBytesPerThread * target.threads) {}
+  Former(FuncOp function, const Target& target)
+      : threads_(target.threads), large_bytes_(kLargeBytesPerThread * target.threads) {
+    for (KernelOp kernel : function.getOps<KernelOp>()) {
+      if (kernel.getBand()) bands_ = kernel.getBandAttr().getInt() + 1;
+    }
+  }
 
   /// Returns the last op that it has dealt with.
   Operation* start_at(KernelOp first) {
@@ -133,7 +137,7 @@ class Former {
 }  // namespace
 
 void form_bands(FuncOp function, const Target& target) {
-  Former former(target);
+  Former former(function, target);
   for (Operation* op = hoist_allocs(function.front()); op != nullptr; op = op->getNextNode()) {
     if (auto kernel = llvm::dyn_cast<KernelOp>(op)) op = former.start_at(kernel);
   }

@@ -14,7 +14,7 @@ constexpr int64_t kSmallBuffer = 8192;
 
 /// Preparation rearranges weights. It does not remember the results of layers whose inputs happen to repeat.
 bool is_elementwise(KernelOp kernel) {
-  return !kernel.getConditional() && !has_symbols(kernel) &&
+  return !kernel.getConditional() && !kernel.getBand() && !has_symbols(kernel) &&
          llvm::none_of(*kernel.getBody(), llvm::IsaPred<ContractOp, ReduceOp, MoveOp, AttentionOp>);
 }
 

@@ -1,5 +1,6 @@
 #include "ir/access.h"
 #include "ir/marks.h"
+#include "passes/layout/winograd_plan.h"
 #include "passes/passes.h"
 
 namespace braze::passes {
@@ -108,12 +109,16 @@ void expand_contraction(ContractOp op) {
   op.erase();
 }
 
-void simplify_contractions(FuncOp function, const Target& /*target*/) {
+void simplify_contractions(FuncOp function, const Target& target) {
   for (ContractOp op : llvm::make_early_inc_range(function.getOps<ContractOp>())) {
     // The passes so far have changed its operands.
     op->removeAttr(kConvolutionAttribute);
     if (can_resolve(op.getLhs())) trim_dead_taps(op);
-    suits_register_tiles(op) ? split_long_sum(op) : expand_contraction(op);
+    if (!suits_register_tiles(op)) {
+      expand_contraction(op);
+    } else if (!plan_winograd(op, target, /*keeps_ties=*/true)) {
+      split_long_sum(op);
+    }
   }
 }
 

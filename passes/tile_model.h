@@ -7,8 +7,8 @@
 // sum loads the vectors, broadcasts one number for each row, and multiplies every pair.
 namespace braze::passes {
 
-/// The queries and the keys in a block of attention. It holds whole tiles of rows, and of columns.
-inline constexpr int64_t kAttentionBlock = 96;
+/// About as many queries or keys make a block of attention.
+inline constexpr int64_t kAttentionBlock = 112;
 
 struct Tiling {
   int64_t rows = 1;

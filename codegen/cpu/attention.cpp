@@ -17,7 +17,8 @@ using ir::AttentionOp;
 using ir::MapKind;
 using ir::Size;
 
-constexpr int64_t kBlock = passes::kAttentionBlock;
+// A backward pass adds to the gradients of all keys for each block of queries, and so likes long ones.
+constexpr int64_t kBytesOfLongBlock = 56 << 10;
 constexpr int64_t kTileRows = BlockProduct::kTileRows;
 constexpr int64_t kPanelVectors = 2;
 constexpr int64_t kPositionDim = 2;
@@ -30,6 +31,24 @@ struct Span {
   Value first;
   Value count;
 };
+
+/// Cuts `size` into even blocks of about `most` or fewer, in multiples of `unit`.
+int64_t block_length(Size size, int64_t most, int64_t unit) {
+  const int64_t length =
+      size.is_constant() ? ir::ceil_div(size.pinned(), ir::ceil_div(size.pinned(), most)) : most;
+  return ir::round_up(length, unit);
+}
+
+int64_t queries_in_block(const KernelWriter& writer) {
+  AttentionOp op = writer.body().attention;
+  const AttentionOp::Sizes sizes = op.sizes();
+  const int64_t item_bytes = ir::bytes_of(ir::element_of(op.getResult(0)));
+  int64_t most = passes::kAttentionBlock;
+  if (op.is_backward() && op.getResult(1).getType() == op.operand(AttentionOp::kKey).getType())
+    most = std::clamp(kBytesOfLongBlock / (larger(sizes.features, sizes.mixed).pinned() * item_bytes), most,
+                      2 * most);
+  return block_length(sizes.queries, most, kPanelVectors * writer.target().vector_bytes / item_bytes);
+}
 
 /// What both directions do with blocks.
 class Blocks {
@@ -45,11 +64,13 @@ class Blocks {
         width_(emit_.vector_bytes() / ir::bytes_of(element_)),
         panel_(kPanelVectors * width_),
         mixed_vectors_(writer.target().vector_registers / 8),
-        keys_(block_of(sizes_.features)),
-        values_(block_of(sizes_.mixed)),
-        scores_(emit_, element_, kBlock, kBlock) {
+        query_block_(queries_in_block(writer)),
+        key_block_(block_length(sizes_.keys, passes::kAttentionBlock, kTileRows)),
+        keys_(block_of(key_block_, sizes_.features)),
+        values_(block_of(key_block_, sizes_.mixed)),
+        scores_(block_of(key_block_, query_block_)) {
     if (op_.getMasked() && mask().access.stride(3) == 1 && mask().access.stride(2) != 0)
-      mask_block_.emplace(emit_, element_, kBlock, kBlock);
+      mask_block_ = block_of(key_block_, query_block_);
   }
 
  protected:
@@ -71,14 +92,14 @@ class Blocks {
   }
   Value zero() const { return emit_.index(0); }
 
-  Block block_of(Size features) const {
-    return {emit_, element_, kBlock, ir::round_up(features.pinned(), width_)};
+  Block block_of(Size rows, Size columns) const {
+    return {emit_, element_, ir::round_up(rows.pinned(), kTileRows), ir::round_up(columns.pinned(), width_)};
   }
-  Block transposed_block_of(Size features) const { return {emit_, element_, features.pinned(), kBlock}; }
-  Pointer row_of_numbers() const { return emit_scratch(emit_, element_, kBlock); }
+  Pointer row_of_numbers() const { return emit_scratch(emit_, element_, query_block_); }
 
-  Span span_at(Value batch, Value head, Value first, Value end) const {
-    return {batch, head, first, emit_.min(emit_.subtract(end, first), kBlock)};
+  Span queries_at(Value batch, Value head, Value block) const {
+    const Value first = emit_.multiply(block, query_block_);
+    return {batch, head, first, emit_.min(emit_.subtract(emit_.index(sizes_.queries), first), query_block_)};
   }
 
   /// Calls `body(row, feature, position, lanes)` for each vector of some rows of a tensor.
@@ -108,14 +129,20 @@ class Blocks {
         [&](Value offset) { store_vector(emit_, block.start.plus(emit_, offset), number(0, width_)); });
   }
 
+  void clear_sums(const Block& sums, const Span& queries) const {
+    clear(sums, zero(),
+          emit_.min(emit_.add(queries.count, kTileRows), ir::round_up(query_block_, kTileRows)));
+  }
+
   /// Into both blocks. Zeros fill the last panel.
   void stage_queries(const Transfer& tensor, const Span& queries, const Block& block,
                      const Block& transposed) const {
     const Value padded = emit_.multiply(emit_.divide(emit_.add(queries.count, panel_ - 1), panel_), panel_);
     stage(tensor, queries, block);
     clear(block, queries.count, padded);
-    emit_transpose(emit_, emit_.vector_bytes(), {block.start, block.pitch}, {transposed.start, kBlock},
-                   padded, emit_.index(ir::shape_of(tensor.value).back()));
+    emit_transpose(emit_, emit_.vector_bytes(), {block.start, block.pitch},
+                   {transposed.start, transposed.pitch}, padded,
+                   emit_.index(ir::shape_of(tensor.value).back()));
   }
 
   /// Calls `body` with each block of keys that some of the queries see, once it has their raw scores.
@@ -124,8 +151,8 @@ class Blocks {
     const Value head = emit_.divide(queries.head, sizes_.heads / key_heads_);
     const Value end = op_.getCausal() ? emit_.min(emit_.add(queries.first, queries.count), sizes_.keys)
                                       : emit_.index(sizes_.keys);
-    emit_.loop(zero(), end, kBlock, [&](Value first) {
-      const Span keys = span_at(queries.batch, head, first, end);
+    emit_.loop(zero(), end, key_block_, [&](Value first) {
+      const Span keys{queries.batch, head, first, emit_.min(emit_.subtract(end, first), key_block_)};
       stage(input(AttentionOp::kKey), keys, keys_);
       stage(input(AttentionOp::kValue), keys, values_);
       if (mask_block_) {
@@ -133,7 +160,7 @@ class Blocks {
             emit_.evaluate(mask().access.address, {queries.batch, queries.head, queries.first, first});
         emit_transpose(emit_, emit_.vector_bytes(),
                        {frame_.pointer(mask()).plus(emit_, offset), mask().access.stride(2)},
-                       {mask_block_->start, kBlock}, queries.count, keys.count);
+                       {mask_block_->start, mask_block_->pitch}, queries.count, keys.count);
       }
       compare({keys_, transposed, scores_}, sizes_.features, queries, keys);
       body(keys);
@@ -193,7 +220,8 @@ class Blocks {
   /// A tile of mix() may reach a few keys past those that a panel sees.
   void clear_unseen(const Block& block, const Span& keys, Value query, Value seen) const {
     if (!op_.getCausal()) return;
-    emit_.loop(seen, emit_.make<arith::MinSIOp>(keys.count, emit_.add(seen, kTileRows)), 1,
+    emit_.loop(emit_.make<arith::MaxSIOp>(seen, zero()),
+               emit_.make<arith::MinSIOp>(keys.count, emit_.add(seen, kTileRows)), 1,
                [&](Value key) { store_vector(emit_, block.at(emit_, key, query), number(0, panel_)); });
   }
 
@@ -225,6 +253,8 @@ class Blocks {
   int64_t width_;
   int64_t panel_;
   int64_t mixed_vectors_;
+  int64_t query_block_;
+  int64_t key_block_;
   Block keys_;
   Block values_;
   Block scores_;
@@ -237,11 +267,11 @@ class Forward : Blocks {
   using Blocks::Blocks;
 
   void emit_task(Value batch, Value head, Value block) const {
-    const Span queries = span_at(batch, head, emit_.multiply(block, kBlock), emit_.index(sizes_.queries));
-    const Block transposed = transposed_block_of(sizes_.features);
-    const Block sums = block_of(sizes_.mixed);
-    stage_queries(input(AttentionOp::kQuery), queries, keys_, transposed);
-    clear(sums, zero(), emit_.min(emit_.add(queries.count, kTileRows), kBlock));
+    const Span queries = queries_at(batch, head, block);
+    const Block transposed = block_of(sizes_.features, query_block_);
+    const Block sums = block_of(query_block_, sizes_.mixed);
+    stage_queries(input(AttentionOp::kQuery), queries, block_of(query_block_, sizes_.features), transposed);
+    clear_sums(sums, queries);
     emit_.loop(zero(), queries.count, panel_, [&](Value query) {
       store_vector(emit_, largest_.plus(emit_, query), number(-HUGE_VAL, panel_));
       store_vector(emit_, totals_.plus(emit_, query), number(0, panel_));
@@ -316,7 +346,7 @@ class Backward : Blocks {
   void emit_task(Value batch, Value part_head) const {
     const int64_t parts = (ir::shape_of(op_.getResult(1))[1] / key_heads_).pinned();
     const Size group = sizes_.heads / key_heads_;
-    const Size blocks = ir::ceil_div(sizes_.queries, kBlock);
+    const Size blocks = ir::ceil_div(sizes_.queries, query_block_);
     for (const unsigned result : {1, 2}) {
       const Transfer& tensor = output(result);
       for_features(tensor, {batch, part_head, zero(), emit_.index(sizes_.keys)},
@@ -328,22 +358,20 @@ class Backward : Blocks {
     const Value first_head = emit_.multiply(emit_.divide(part_head, parts), group);
     emit_.loop(emit_.remainder(part_head, parts), emit_.index(group * blocks), parts, [&](Value number) {
       const Values counters = emit_.unflatten(number, ir::Shape{group, blocks});
-      add_queries(span_at(batch, emit_.add(first_head, counters[0]), emit_.multiply(counters[1], kBlock),
-                          emit_.index(sizes_.queries)),
-                  part_head);
+      add_queries(queries_at(batch, emit_.add(first_head, counters[0]), counters[1]), part_head);
     });
   }
 
  private:
   void add_queries(const Span& queries, Value part_head) const {
-    const Block own = block_of(sizes_.features);
-    const Block transposed = transposed_block_of(sizes_.features);
-    const Block upstream = block_of(sizes_.mixed);
-    const Block transposed_upstream = transposed_block_of(sizes_.mixed);
-    const Block sums = block_of(sizes_.features);
+    const Block own = block_of(query_block_, sizes_.features);
+    const Block transposed = block_of(sizes_.features, query_block_);
+    const Block upstream = block_of(query_block_, sizes_.mixed);
+    const Block transposed_upstream = block_of(sizes_.mixed, query_block_);
+    const Block sums = block_of(query_block_, sizes_.features);
     stage_queries(input(AttentionOp::kQuery), queries, own, transposed);
     stage_queries(input(AttentionOp::kGradient), queries, upstream, transposed_upstream);
-    clear(sums, zero(), emit_.min(emit_.add(queries.count, kTileRows), kBlock));
+    clear_sums(sums, queries);
     for_keys(queries, transposed, [&](const Span& keys) {
       compare({values_, transposed_upstream, slopes_}, sizes_.mixed, queries, keys);
       for_panels(queries, keys, [&](Value query, const Lanes& lanes, Value seen) {
@@ -387,7 +415,7 @@ class Backward : Blocks {
     });
   }
 
-  Block slopes_{emit_, element_, kBlock, kBlock};  ///< The gradients of the scores.
+  Block slopes_ = block_of(key_block_, query_block_);  ///< The gradients of the scores.
 };
 
 }  // namespace
@@ -395,9 +423,9 @@ class Backward : Blocks {
 void write_attention(KernelWriter& writer) {
   AttentionOp op = writer.body().attention;
   const AttentionOp::Sizes sizes = op.sizes();
-  const ir::Shape tasks = op.is_backward()
-                              ? ir::Shape{sizes.batch, ir::shape_of(op.getResult(1))[1]}
-                              : ir::Shape{sizes.batch, sizes.heads, ir::ceil_div(sizes.queries, kBlock)};
+  const ir::Shape tasks = op.is_backward() ? ir::Shape{sizes.batch, ir::shape_of(op.getResult(1))[1]}
+                                           : ir::Shape{sizes.batch, sizes.heads,
+                                                       ir::ceil_div(sizes.queries, queries_in_block(writer))};
   writer.add_phase(ir::product(tasks), writer.body().worth_of_threads(), [&](const Frame& frame, Value task) {
     const Values counters = frame.emit().unflatten(task, tasks);
     if (op.is_backward()) return Backward(frame, writer).emit_task(counters[0], counters[1]);

@@ -18,6 +18,7 @@ using ir::Shape;
 using ir::Size;
 
 constexpr int64_t kSweptAhead = 64;
+constexpr int64_t kStagedAhead = 8;
 
 /// Part `number` of `count` things cut into `parts`.
 struct Range {
@@ -77,9 +78,12 @@ class Task {
     const auto width = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(plan_.rows)));
     const Size size = plan_.sizes[plan_.row_dim];
     const Value whole_end = emit_.min(tiles_.end, larger(0, ((size - width) / plan_.rows) + 1));
+    const Size ahead = kStagedAhead * body_.factors[0].access.stride(plan_.summed.back());
     Position position = position_;
     loops_.walk(emit_, run, position, {}, [&](Value number, const Values&) {
       const Pointer start = address(body_.factors[0], position);
+      prefetch(emit_, start.plus(emit_, emit_.add(emit_.multiply(tiles_.first, plan_.rows), ahead)),
+               (block_tiles_ * plan_.rows) + width);
       const auto copy = [&](Value tile, bool masked) {
         const Value row = emit_.multiply(tile, plan_.rows);
         const Value mask = masked ? emit_.compare(mlir::arith::CmpIPredicate::slt,

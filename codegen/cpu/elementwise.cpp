@@ -15,6 +15,7 @@ constexpr int64_t kTaskElements = 4096;
 constexpr int64_t kUsualStreams = 8;
 constexpr int64_t kStagedLanes = 256;
 constexpr int64_t kPrefetchedElements = 2048;
+constexpr int64_t kRowsAhead = 2;
 
 class ElementwiseKernel {
  public:
@@ -95,6 +96,19 @@ class ElementwiseKernel {
     }
   }
 
+  /// The rows of such a block are too short for the hardware as well.
+  void prefetch_rows(const Frame& frame, Position position) const {
+    Emitter& emit = frame.emit();
+    position[row_] = emit.add(position[row_], kRowsAhead);
+    llvm::SmallDenseSet<Value> fetched;
+    for (const Transfer& t : llvm::concat<const Transfer>(body_.loads, direct_stores_)) {
+      if (t.access.is_strided() && t.access.stride(lane_) == 1 &&
+          t.access.stride(row_).hint() > block_lanes_ && is_worth_prefetching(t) &&
+          fetched.insert(t.buffer).second)
+        prefetch(emit, frame.pointer(t).plus(emit, emit.evaluate(t.access.address, position)), width_);
+    }
+  }
+
   void emit_block(const Frame& frame, const Position& corner) {
     Emitter& emit = frame.emit();
     const Value row_end = emit.min(emit.add(corner[row_], block_rows_), sizes_[row_]);
@@ -123,6 +137,7 @@ class ElementwiseKernel {
               const Value row_start = emit.multiply(emit.subtract(row, corner[row_]), block_lanes_);
               return stages[&t].start.plus(emit, emit.add(row_start, emit.subtract(lane, corner[lane_])));
             };
+            if (!stages.empty()) prefetch_rows(frame, position);
             Frame::Known known;
             for (const Transfer& t : staged_loads_)
               known[t.value] = load_vector(emit, staged(t), width_, emit_mask(emit, active));

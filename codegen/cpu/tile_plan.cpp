@@ -15,6 +15,7 @@ constexpr int64_t kRunBytes = 64 << 10;
 constexpr int64_t kDotRunBytes = 24 << 10;
 // Longer runs would round visibly worse than eager's.
 constexpr int64_t kMaxRunSteps = 512;
+constexpr int64_t kShortestDotRun = 48;
 constexpr int64_t kUnroll = 2;
 constexpr int64_t kBlockRows = 192;
 // Staged rows, and the sums of a group of panels, lie on the stack and should fit the second-level cache.
@@ -118,7 +119,11 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
               sweeps ? std::max<int64_t>(1, kSweptResults / sizes[column_dim].hint()) : kBlockRows);
   if (stages) block_rows = std::min(block_rows, kStagedRows);
   most_tiles = std::max<int64_t>(1, block_rows / rows);
-  most_panels = stages || sweeps ? std::max<int64_t>(1, kGroupColumns / columns) : 1;
+  // Dots load a vector for each row. If the rows are few, short runs of them stay in the first-level cache.
+  const int64_t cached_steps = kDotRunBytes / (tiles.hint() * rows * target.vector_bytes);
+  const bool keeps_rows = is_dot && cached_steps >= kShortestDotRun;
+  if (keeps_rows) run_steps = std::min(run_steps, cached_steps);
+  most_panels = stages || sweeps || keeps_rows ? std::max<int64_t>(1, kGroupColumns / columns) : 1;
   blocks = ceil_div(tiles, most_tiles);
   groups = ceil_div(panels, most_panels);
   // A symbolic count may be far below its hint.

@@ -39,7 +39,7 @@ bool Footprint::is_apart(Size count) const {
 }
 
 Sliceable::Sliceable(KernelOp kernel) : kernel_(kernel) {
-  if (kernel.getConditional() || kernel.getPrepares() ||
+  if (kernel.getConditional() || kernel.getPrepares() || kernel.getBand() ||
       llvm::any_of(*kernel.getBody(), llvm::IsaPred<MoveOp, AttentionOp>))
     return;
   const auto outer = [&](Value buffer) {

@@ -7,6 +7,39 @@ using namespace ir;
 using mlir::Operation;
 using mlir::Value;
 
+/// The part of its buffer that a read or a write touches.
+struct Part {
+  Linear placement;
+  llvm::ArrayRef<Size> shape;
+
+  /// Where its elements lie within each period. Nothing if they cross the end of one.
+  std::optional<Interval> within(Size period) const {
+    Linear rest{placement.offset % period, placement.steps};
+    for (Size& step : rest.steps) step = step % period == 0 ? 0 : step;
+    const Interval range = rest.range(shape);
+    return Interval{0, period - 1}.contains(range) ? std::optional(range) : std::nullopt;
+  }
+};
+
+std::optional<Part> part_of(Operation* op) {
+  if (auto read = llvm::dyn_cast<ReadOp>(op)) return Part{placement_of(read), shape_of(read)};
+  if (auto write = llvm::dyn_cast<WriteOp>(op)) return Part{placement_of(write), shape_of(write.getValue())};
+  return std::nullopt;
+}
+
+/// Whether they take turns without meeting, as the columns of a matrix do.
+bool are_interleaved(const std::optional<Part>& a, const std::optional<Part>& b) {
+  if (!a || !b || a->placement.offset == b->placement.offset ||
+      !are_constant(Shape{a->placement.offset, b->placement.offset}))
+    return false;
+  return llvm::any_of(a->placement.steps, [&](Size period) {
+    if (!period.is_constant() || period.pinned() <= 1) return false;
+    const std::optional<Interval> own = a->within(period);
+    const std::optional<Interval> other = own ? b->within(period) : std::nullopt;
+    return other && !own->overlaps(*other);
+  });
+}
+
 Group start_group(Operation* root, int64_t position) {
   Group group{.position = position, .is_call = llvm::isa<CallOp, KernelOp>(root)};
   if (group.is_call) return group;
@@ -54,6 +87,11 @@ void collect_touches(Group& group) {
 }
 
 }  // namespace
+
+bool Touch::conflicts_with(const Touch& other) const {
+  return buffer == other.buffer && (writes || other.writes) && extent.overlaps(other.extent) &&
+         !are_interleaved(part_of(op), part_of(other.op));
+}
 
 Grouping form_groups(mlir::Block& block, const Target& target) {
   Grouping grouping;

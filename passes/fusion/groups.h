@@ -18,9 +18,7 @@ struct Touch {
   /// Set if each position of the group's domain touches its own element, and only once.
   std::optional<ir::Index> address;
 
-  bool conflicts_with(const Touch& other) const {
-    return buffer == other.buffer && (writes || other.writes) && extent.overlaps(other.extent);
-  }
+  bool conflicts_with(const Touch& other) const;
   /// Whether one loop nest may do both this read and that write.
   bool updates_in_place(const Touch& write, ir::Sizes domain) const {
     return !writes && address && write.address && same_over(domain, *address, *write.address);

@@ -15,6 +15,8 @@ constexpr int64_t kReusesToPack = 64;
 // A copy is a kernel of its own, whose results mostly go to another core.
 constexpr double kCyclesPerCopiedElement = 1;
 constexpr double kCyclesPerTransposedElement = 3;
+constexpr int64_t kSparseStride = 4;
+constexpr double kCyclesPerSparseElement = 1;
 constexpr double kCyclesPerLaneSum = 5;
 // The last panel of a symbolic width costs as much as a whole one.
 constexpr int64_t kVectorsOfSymbolicWidth = 2;
@@ -81,7 +83,18 @@ class Chooser {
     if (sums_batch()) way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Channel);
     tile(way);
     choose_packing(way);
+    way.cycles += cycles_for_gaps(way);
     offer(std::move(way), 1);
+  }
+
+  /// Where most taps meet only padding, the rest lie so far apart that each panel fetches many unused bytes.
+  double cycles_for_gaps(const Way& way) const {
+    const Access lhs = access_of(way.lhs);
+    for (int64_t dim = 0; dim < std::ssize(loops_); ++dim) {
+      if (lhs.depends_on(dim) && std::abs(lhs.stride(dim).hint()) < kSparseStride) return 0;
+    }
+    return kCyclesPerSparseElement *
+           static_cast<double>(elements_reached(way.lhs) * ceil_div(loops_[way.column_dim], way.columns));
   }
 
   void consider_images(Way way) {

@@ -7,8 +7,6 @@
 
 namespace braze::passes {
 
-/// Copies made so far, by source and layout: a forward pass and its gradients share them.
-using Copies = std::map<std::pair<void*, Arrangement>, mlir::Value>;
 /// Packed operands, by operand, column dim and columns: the steps of a recurrent layer share them.
 using Packs = std::map<std::tuple<void*, int64_t, int64_t>, mlir::Value>;
 

@@ -70,6 +70,24 @@ Value store_arranged(mlir::OpBuilder& builder, Value source, const Arrangement& 
   return read_all(builder, buffer, shape, strides);
 }
 
+const Copies::value_type& share_arranged(mlir::OpBuilder& builder, Copies& copies, Value source,
+                                         const Arrangement& arrangement) {
+  const auto serves = [&](const Arrangement& other) {
+    return other.order == arrangement.order && llvm::all_of(other.order, [&](int64_t dim) {
+             return is_surely_at_most(arrangement.before[dim], other.before[dim]) &&
+                    is_surely_at_most(arrangement.shape[dim] - arrangement.before[dim],
+                                      other.shape[dim] - other.before[dim]);
+           });
+  };
+  void* const name = source.getAsOpaquePointer();
+  for (auto copy = copies.lower_bound({name, {}}); copy != copies.end() && copy->first.first == name;
+       ++copy) {
+    if (serves(copy->first.second)) return *copy;
+  }
+  return *copies.emplace(Copies::key_type(name, arrangement), store_arranged(builder, source, arrangement))
+              .first;
+}
+
 Value view_arranged(mlir::OpBuilder& builder, ViewOp operand, Value copy, const Arrangement& arrangement) {
   if (copy.getType() == operand.getSource().getType()) {
     mlir::Operation* view = builder.clone(*operand);

@@ -21,11 +21,17 @@ struct Arrangement {
   bool operator<(const Arrangement& other) const;
 };
 
+/// Copies made so far, by source and layout: a forward pass and its gradients share them.
+using Copies = std::map<std::pair<void*, Arrangement>, mlir::Value>;
+
 /// The source dims that the loops in `inner` move along go innermost, in that order. With `pads`, the zeros
 /// that the view reaches are stored too.
 Arrangement arrange(ir::ViewOp operand, ir::Ints inner, bool pads);
 /// Returns the stored source.
 mlir::Value store_arranged(mlir::OpBuilder& builder, mlir::Value source, const Arrangement& arrangement);
+/// The same, unless there is a copy already that differs at most in having more padding.
+const Copies::value_type& share_arranged(mlir::OpBuilder& builder, Copies& copies, mlir::Value source,
+                                         const Arrangement& arrangement);
 mlir::Value view_arranged(mlir::OpBuilder& builder, ir::ViewOp operand, mlir::Value copy,
                           const Arrangement& arrangement);
 

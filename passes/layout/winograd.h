@@ -1,12 +1,11 @@
 #pragma once
 
-#include "ir/ops.h"
-#include "passes/target.h"
+#include "passes/layout/copies.h"
+#include "passes/layout/winograd_plan.h"
 
 namespace braze::passes {
 
-/// If the op is a 3x3 convolution of stride 1 that Winograd's algorithm speeds up, computes it that way and
-/// returns the result. Otherwise returns null.
-mlir::Value try_winograd(ir::ContractOp op, const Target& target);
+/// Adds the kernels before the op, and returns its new result. A band among them gets the number `band`.
+mlir::Value apply_winograd(ir::ContractOp op, const WinogradPlan& plan, Copies& copies, int64_t band);
 
 }  // namespace braze::passes

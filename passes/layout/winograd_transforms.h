@@ -2,35 +2,32 @@
 
 #include "ir/ops.h"
 
-// Winograd's algorithm for 3x3 filters. Transformed, a tile of the input and a filter are multiplied element
-// by element, and a third transform gives a tile of the output.
+// Winograd's algorithm. Transformed, a tile of the input and a filter are multiplied element by element, and
+// a third transform gives a tile of the output. With the last two transposed, it gives the filter's gradient.
 namespace braze::passes {
 
 class WinogradTransforms {
  public:
-  static constexpr int64_t kTaps = 3;
-  /// A square of values, row by row.
-  using Square = llvm::SmallVector<mlir::Value>;
+  /// A rectangle of values, row by row.
+  using Rectangle = llvm::SmallVector<mlir::Value>;
+  enum class Of : uint8_t { Input, Filter, Output };
 
-  /// Output tiles have sides of 2 or 4.
-  explicit WinogradTransforms(int64_t tile);
+  /// Along each dim, a tile of the output and the taps add up to 5, 7 or 9. A tile of 1 is not transformed.
+  WinogradTransforms(std::array<int64_t, 2> tile, std::array<int64_t, 2> taps);
 
-  Square of_input(mlir::OpBuilder& builder, const Square& tile) const { return apply(builder, input_, tile); }
-  Square of_filter(mlir::OpBuilder& builder, const Square& taps) const {
-    return apply(builder, filter_, taps);
-  }
-  Square of_products(mlir::OpBuilder& builder, const Square& sums) const {
-    return apply(builder, output_, sums);
-  }
+  /// The side of the rectangle that is transformed.
+  int64_t side(Of tensor, size_t dim) const { return std::ssize(matrix(tensor, dim).front()); }
+  int64_t planes() const { return side(Of::Input, 0) * side(Of::Input, 1); }
+
+  Rectangle to_planes(mlir::OpBuilder& builder, Of tensor, const Rectangle& values) const;
+  Rectangle from_planes(mlir::OpBuilder& builder, Of tensor, const Rectangle& planes) const;
 
  private:
+  /// It has a row for each point: zero, then pairs of opposite ones, then infinity.
   using Matrix = std::vector<std::vector<double>>;
-  /// matrix * square * transposed matrix
-  static Square apply(mlir::OpBuilder& builder, const Matrix& matrix, const Square& square);
+  const Matrix& matrix(Of tensor, size_t dim) const { return matrices_[dim][static_cast<size_t>(tensor)]; }
 
-  Matrix input_;
-  Matrix filter_;
-  Matrix output_;
+  std::array<std::array<Matrix, 3>, 2> matrices_;
 };
 
 }  // namespace braze::passes
