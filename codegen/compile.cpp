@@ -40,8 +40,13 @@ Stages::Stages(mlir::ModuleOp module, const Machine& machine, const CompileOptio
 
 Compilation Stages::finish(const LoadedKernels& loaded) const {
   Assembly assembly = assemble(function_, loaded);
-  return {std::move(assembly.program),       std::ssize(loaded.kernels),   loaded.reused, tuning_note_,
-          summarize_steps(assembly.sources), find_probes(assembly.sources)};
+  std::vector<StepSummary> steps = summarize_steps(assembly.sources);
+  for (const auto [summary, step] : llvm::zip(steps, assembly.program.steps)) {
+    if (assembly.program.formulas.empty()) summary.tasks = step.is_parallel() ? step.tasks : 1;
+  }
+  return {
+      std::move(assembly.program),  std::ssize(loaded.kernels), loaded.reused, tuning_note_, std::move(steps),
+      find_probes(assembly.sources)};
 }
 
 Compilation compile(ir::Graph& graph, const CompileOptions& options) {

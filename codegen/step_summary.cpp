@@ -87,6 +87,11 @@ StepSummary summarize(mlir::Operation* source, bool counts_work) {
       ops.insert(op);
       step.part = std::max(step.part, part);
     });
+    for (mlir::OpOperand& use : member->getOpOperands()) {
+      auto argument = llvm::dyn_cast<mlir::BlockArgument>(use.get());
+      if (argument && ir::may_write(member, use.getOperandNumber()))
+        step.written.push_back(argument.getArgNumber());
+    }
     member->walk([&](ir::ContractOp op) {
       for_each_origin(op.getLoc(), [&](Part part, llvm::StringRef) { contracts_in = part; });
     });

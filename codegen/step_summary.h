@@ -26,6 +26,10 @@ struct StepSummary {
   double flops = 0;
   double bytes = 0;  ///< Each element that it reads or writes counts once.
 
+  /// How many threads could share it. Zero if that is not known.
+  int64_t tasks = 0;
+  std::vector<size_t> written;  ///< The program's arguments that it may change.
+
   std::optional<size_t> origin;  ///< The number of its first op, if ops have numbers.
 
   std::string text() const;

@@ -47,7 +47,7 @@ class Propagation {
         result = apply_winograd(contract, *plan, copies_, bands_++);
         contract.replaceAllUsesWith(result);
       } else {
-        lay_out_contraction(contract, target_, copies_, packs_);
+        lay_out_contraction(contract, target_, copies_, packs_, wanted_inner(contract));
         result = contract;
       }
       origins_[result] = Origin::Contraction;
@@ -76,6 +76,23 @@ class Propagation {
 
  private:
   static Dims order_of(Value value) { return order_by_stride(access_of(value).address, shape_of(value)); }
+
+  /// Where a reshape of the result meets the results of an earlier contraction, as the gradient of a
+  /// flattened image meets its ReLU: the dim that would run along their vectors.
+  std::optional<int64_t> wanted_inner(ContractOp op) const {
+    auto view = op->hasOneUse() ? llvm::dyn_cast<ViewOp>(*op->user_begin()) : nullptr;
+    auto map = view && view->hasOneUse() ? llvm::dyn_cast<MapOp>(*view->user_begin()) : nullptr;
+    if (!map || rank_of(map) == 0 || !is_strided(view)) return std::nullopt;
+    for (Value other : map.getInputs()) {
+      while (other.getDefiningOp<MapOp>() && !origins_.contains(other))
+        other = other.getDefiningOp()->getOperand(0);
+      if (other == view || origin_of(other) != Origin::Contraction) continue;
+      for (const auto [dim, index] : llvm::enumerate(map_of(view))) {
+        if (index.linear.step(order_of(other).back()) == 1) return dim;
+      }
+    }
+    return std::nullopt;
+  }
 
   /// Such as the filters of a depthwise convolution, which would be gathered again for every pixel.
   void align_small_operands(MapOp map, Value leader) const {

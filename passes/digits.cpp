@@ -5,8 +5,11 @@ namespace braze::passes {
 using namespace ir;
 
 std::optional<IndexMap> locate(Sizes shape, const Linear& wanted, WriteOp write) {
-  const llvm::ArrayRef<Size> written_shape = shape_of(write.getValue());
-  const Linear written = placement_of(write);
+  return locate(shape, wanted, shape_of(write.getValue()), placement_of(write));
+}
+
+std::optional<IndexMap> locate(Sizes shape, const Linear& wanted, Sizes written_shape,
+                               const Linear& written) {
   const std::optional<Dims> dims = nested_dims(written_shape, written);
   if (!dims || !is_surely_at_most(written.offset, wanted.offset)) return std::nullopt;
 

@@ -15,5 +15,8 @@ inline ir::Size take_steps(ir::Size& distance, ir::Size step) {
 
 /// The position in the written value of each element at `wanted` in its buffer, if one linear map gives it.
 std::optional<ir::IndexMap> locate(ir::Sizes shape, const ir::Linear& wanted, ir::WriteOp write);
+/// The same for any part of that buffer.
+std::optional<ir::IndexMap> locate(ir::Sizes shape, const ir::Linear& wanted, ir::Sizes written_shape,
+                                   const ir::Linear& written);
 
 }  // namespace braze::passes

@@ -12,6 +12,7 @@ using mlir::func::FuncOp;
 void forward_writes(FuncOp function, const Target& target);
 void remove_dead_writes(FuncOp function, const Target& target);
 void simplify(FuncOp function, const Target& target);
+void slice_to_uses(FuncOp function, const Target& target);
 void fuse_attention(FuncOp function, const Target& target);
 void stream_contractions(FuncOp function, const Target& target);
 void pack_terms(FuncOp function, const Target& target);

@@ -25,6 +25,7 @@ llvm::ArrayRef<Pass> pipeline() {
       kForwardWrites,
       kRemoveDeadWrites,
       kSimplify,
+      Pass{"slice-to-uses", "Compute only the rows that are looked at", slice_to_uses},
       kFuseAttention,
       Pass{"stream-contractions", "Read the weight of few rows once, as it is stored", stream_contractions},
       Pass{"simplify-contractions", "Drop taps that meet only padding; turn thin contractions into loops",

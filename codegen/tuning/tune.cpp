@@ -17,16 +17,18 @@ struct Candidate {
   int64_t value;
 };
 
-// The likeliest gains come first, in case the time runs out.
+// The likeliest gains come first, since it may stop early.
 constexpr Candidate kCandidates[] = {
-    {Knob::Vectors, 3},    {Knob::RunnerUp, 1},    {Knob::FlipPacking, 1}, {Knob::FlipOrder, 1},
-    {Knob::BlockRows, 24}, {Knob::Winograd, 2},    {Knob::Winograd, 4},    {Knob::Winograd, 1},
+    {Knob::RunnerUp, 1},   {Knob::Vectors, 3},     {Knob::FlipPacking, 1}, {Knob::FlipOrder, 1},
+    {Knob::Winograd, 2},   {Knob::BlockRows, 24},  {Knob::Winograd, 4},    {Knob::Winograd, 1},
     {Knob::Vectors, 2},    {Knob::Vectors, 4},     {Knob::RunSteps, 128},  {Knob::RunSteps, 256},
     {Knob::BlockRows, 72}, {Knob::BlockRows, 768}, {Knob::FlipStaging, 1}, {Knob::Unroll, 4}};
 
 // A choice must win by more than the noise.
 constexpr double kSiteGain = 1.03;
 constexpr double kProgramGain = 1.01;
+// It stops after so many rounds without such a gain.
+constexpr size_t kPatience = 5;
 constexpr int kLengthOfLastRace = 3;
 constexpr double kSmallestShare = 0.002;
 constexpr double kShortestSeconds = 20e-6;
@@ -50,7 +52,8 @@ class Search {
 
   size_t site_count() const { return worthwhile_.size(); }
 
-  void attempt(const Candidate& candidate) {
+  /// Returns whether it has gained anything worth more rounds.
+  bool attempt(const Candidate& candidate) {
     const auto turned_at = [&](const auto& is_chosen) {
       Choices choices = best_->choices();
       for (const size_t site : llvm::make_filter_range(worthwhile_, is_chosen))
@@ -59,7 +62,7 @@ class Search {
     };
     const Choices everywhere = turned_at(
         [&](size_t site) { return candidate.knob != Knob::Winograd || sites_.is_convolution(site); });
-    if (everywhere == best_->choices()) return;
+    if (everywhere == best_->choices()) return false;
     const std::shared_ptr<Trial> trial = build(everywhere);
     const Race race(*trial, *best_, arena_);
     const auto gains = [&](const Race& in, const Trial& challenger, size_t site) {
@@ -67,13 +70,15 @@ class Search {
              challenger.company_of(site) == best_->company_of(site);
     };
     const Choices winners = turned_at([&](size_t site) { return gains(race, *trial, site); });
-    if (winners == best_->choices()) return;
+    if (winners == best_->choices()) return false;
     // Of many sites, some win by chance. And a layout that gains at its site may cost its neighbours more.
     const std::shared_ptr<Trial> merged = winners == everywhere ? trial : build(winners);
     const Race again(*merged, *best_, arena_);
-    if (again.speedup(sites_.size()) < 1) return;
+    if (again.speedup(sites_.size()) < 1) return false;
     const Choices confirmed = turned_at([&](size_t site) { return gains(again, *merged, site); });
-    if (confirmed != best_->choices()) best_ = confirmed == winners ? merged : build(confirmed);
+    if (confirmed == best_->choices()) return false;
+    best_ = confirmed == winners ? merged : build(confirmed);
+    return again.speedup(sites_.size()) >= kProgramGain;
   }
 
   /// The choices and their speedup, from a race of their own: the races that chose them flatter them.
@@ -105,12 +110,13 @@ std::pair<Choices, double> search(mlir::func::FuncOp function, const Sites& site
   const Rehearsal rehearsal = tuning.rehearse();
   Search search(function, sites, machine, rehearsal);
   if (search.site_count() == 0) return search.finish();
+  size_t last_round = kPatience;
   for (const auto [round, candidate] : llvm::enumerate(kCandidates)) {
-    if (std::chrono::steady_clock::now() >= end) break;
-    tuning.show_progress(llvm::formatv("tuning {0} kernels, round {1} of {2}", search.site_count(), round + 1,
-                                       std::size(kCandidates)),
+    if (std::chrono::steady_clock::now() >= end || round >= last_round) break;
+    tuning.show_progress(llvm::formatv("tuning {0} kernels, round {1} of at most {2}", search.site_count(),
+                                       round + 1, std::size(kCandidates)),
                          /*is_last=*/false);
-    search.attempt(candidate);
+    if (search.attempt(candidate)) last_round = round + 1 + kPatience;
   }
   auto result = search.finish();
   tuning.show_progress(

@@ -42,6 +42,13 @@ std::string describe_symbols(const Pattern& pattern, const Order& order) {
   return text;
 }
 
+constexpr size_t kMaxForecasts = 4;
+
+/// It takes no share, which could turn out to be the last.
+bool is_same(const std::weak_ptr<Pattern>& a, const std::shared_ptr<Pattern>& b) {
+  return !a.owner_before(b) && !b.owner_before(a);
+}
+
 }  // namespace
 
 void Order::build(const CompileRequest& request) {
@@ -139,8 +146,30 @@ CompileRequest Records::request_for(const Order& order, std::span<const SlotMemo
           .is_decoding_step = is_step};
 }
 
-Forecast Records::forecast() {
-  return decodes_ ? with_ledger([&](Ledger&) { return forecast_; }) : Forecast();
+Forecast Records::forecast(const Node& first, std::span<const Fit> fits) {
+  if (!has_forecasts_) return {};
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(forecasts_, [&](const Forecast& forecast) {
+    if (forecast.first_op != nullptr) return forecast.first_op == &first.op;
+    return std::ranges::any_of(fits, [&](const Fit& fit) { return is_same(forecast.pattern, fit.pattern); });
+  });
+  return found != forecasts_.end() ? *found : Forecast();
+}
+
+void Records::note_times(const Choice& choice, double host_seconds, double program_seconds) {
+  const bool pays =
+      choice.executable->may_start_early() &&
+      ((choice.pattern && choice.executable->decodes()) || Forerunner::pays(host_seconds, program_seconds));
+  if (!pays && !has_forecasts_) return;
+  const Forecast latest{choice.end, choice.pattern, choice.executable, choice.symbols.size(),
+                        choice.pattern ? nullptr : choice.end->path().front()};
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(forecasts_, [&](const Forecast& old) {
+    return old.first_op == latest.first_op && is_same(old.pattern, choice.pattern);
+  });
+  if (pays) forecasts_.insert(forecasts_.begin(), latest);
+  if (forecasts_.size() > kMaxForecasts) forecasts_.pop_back();
+  has_forecasts_ = !forecasts_.empty();
 }
 
 bool Records::should_wait() const {
@@ -216,9 +245,7 @@ Records::Choice Records::find_symbolic(const Ending& ending, const Liveness& liv
     if (const CompiledGraph* graph = find_graph(*end, liveness, fit.symbols, weight)) {
       families_.use(*fit.pattern);
       is_far_heavier = weight > kFarHeavier * graph->weight && end->graphs.size() < kMaxGraphsOfPattern / 2;
-      if (graph->executable->may_start_early())
-        forecast_ = {fit.pattern, graph->executable, fit.symbols.size()};
-      return {graph->executable, end, fit.symbols};
+      return {graph->executable, end, fit.symbols, /*is_awaited=*/false, fit.pattern};
     }
   }
   return {};

@@ -1,25 +1,46 @@
 #include "frontend/capture/forerunner.h"
 
+#include <ATen/Parallel.h>
+
 #include "frontend/execution/executable.h"
 #include "frontend/execution/head_start.h"
 
 namespace braze::internal {
+namespace {
+
+// Several times what it costs to start the helper, and then the team again.
+constexpr double kSecondsWorthHeadStart = 3e-4;
+
+}  // namespace
+
+bool Forerunner::pays(double host_seconds, double program_seconds) {
+  return std::min(host_seconds / at::get_num_threads(), program_seconds) >= kSecondsWorthHeadStart;
+}
 
 Forerunner::Forerunner() = default;
 Forerunner::~Forerunner() = default;
 
 void Forerunner::expect(const Forecast& forecast) {
+  end_ = forecast.end.lock();
   pattern_ = forecast.pattern.lock();
-  executable_ = forecast.executable.lock();
+  executable_ = end_ ? forecast.executable.lock() : nullptr;
+  if (executable_ && !pattern_) record_ = end_->path();
   symbol_count_ = forecast.symbol_count;
 }
 
-void Forerunner::keep_up(std::span<const Fit> fits, const SlotTable& slots, std::span<const Number> numbers) {
+void Forerunner::keep_up(const Node& node, std::span<const Fit> fits, const SlotTable& slots,
+                         std::span<const Number> numbers) {
   if (!executable_) return;
-  const auto fit = std::ranges::find(fits, pattern_, &Fit::pattern);
-  if (fit == fits.end()) return drop();
-  if (fit->symbols.size() < symbol_count_) return;
-  if (!head_start_) head_start_ = executable_->start_early(ir::Ints(fit->symbols).first(symbol_count_));
+  ir::Ints symbols;
+  if (pattern_) {
+    const auto fit = std::ranges::find(fits, pattern_, &Fit::pattern);
+    if (fit == fits.end()) return drop();
+    if (fit->symbols.size() < symbol_count_) return;
+    symbols = ir::Ints(fit->symbols).first(symbol_count_);
+  } else if (node.depth > record_.size() || record_[node.depth - 1] != &node.op) {
+    return drop();
+  }
+  if (!head_start_) head_start_ = executable_->start_early(symbols);
   if (!head_start_) return drop();
   while (head_start_->slots_seen() < slots.size()) {
     const Slot& slot = slots[head_start_->slots_seen()];
@@ -42,6 +63,8 @@ void Forerunner::drop() {
   head_start_.reset();
   executable_.reset();
   pattern_.reset();
+  record_.clear();
+  end_.reset();
 }
 
 }  // namespace braze::internal

@@ -89,11 +89,14 @@ class Records {
     std::shared_ptr<Node> end;
     ir::Ints symbols;
     bool is_awaited = false;  ///< Whether a program is on its way.
+    std::shared_ptr<Pattern> pattern;
   };
   /// Has one compiled if the ops have been seen before and that is likely to pay.
   Choice choose_program(const Ending& ending);
-  /// Empty unless the function decodes.
-  Forecast forecast();
+  /// For a record with this first op. Empty unless a head start is likely to pay.
+  Forecast forecast(const Node& first, std::span<const Fit> fits);
+  /// After the choice has run.
+  void note_times(const Choice& choice, double host_seconds, double program_seconds);
   /// Until the programs that are on their way have come.
   void wait();
 
@@ -157,6 +160,7 @@ class Records {
   std::atomic<bool> has_orders_ = false;
   std::atomic<bool> has_patterns_ = false;
   std::atomic<bool> decodes_ = false;
+  std::atomic<bool> has_forecasts_ = false;
   ForkSafeMutex mutex_;  ///< Guards all below, and the parts of the nodes that change.
   RecordTree tree_;
   Families families_;
@@ -167,7 +171,7 @@ class Records {
   Ledger ledger_;
   Account account_;
   Variety variety_;
-  Forecast forecast_;
+  std::vector<Forecast> forecasts_;  ///< The latest first.
   int breaks_by_other_threads_ = 0;
 };
 

@@ -164,8 +164,11 @@ void Session::follow(const Dispatch& call, std::shared_ptr<Node> next) {
   push_placeholders(next->op, call.stack, slots_);
   take_draw(next->op, call.stack, numbers_, listener_);
   advance(std::move(next));
-  if (node_->depth == 1 && listener_ == nullptr) forerunner_.expect(records_->forecast());
-  forerunner_.keep_up(fits_, slots_, numbers_);
+  if (node_->depth == 1) {
+    record_start_ = std::chrono::steady_clock::now();
+    if (listener_ == nullptr) forerunner_.expect(records_->forecast(*node_, fits_));
+  }
+  forerunner_.keep_up(*node_, fits_, slots_, numbers_);
 }
 
 /// The op's results must have their slots already.
@@ -344,6 +347,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
     const ir::SizeScope scope(end->is_symbolic ? ir::Ints(fits.front().symbols) : ir::Ints());
     run_in_libtorch(*end, memory);
   };
+  const std::chrono::duration<double> host_time = std::chrono::steady_clock::now() - record_start_;
   Records::Choice choice;
   try {
     choice = records_->choose_program(
@@ -367,7 +371,10 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   const auto count =
       c10::make_scope_exit([&] { ran_kernels_ = ran_kernels_ || choice.executable->kernels() > 0; });
   choice.executable->run(memory, numbers_, counters_, head_start);
-  effort_.program_seconds += stopwatch.elapsed();
+  const double seconds = stopwatch.elapsed();
+  effort_.program_seconds += seconds;
+  // A head start has hidden a part of the program's time.
+  if (head_start == nullptr) records_->note_times(choice, host_time.count(), seconds);
   if (const std::string* fault = choice.executable->fault()) records_->add_note(*fault);
 }
 

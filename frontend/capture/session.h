@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <thread>
 
 #include "frontend/capture/listener.h"
@@ -114,6 +115,7 @@ class Session final : public PendingWork {
   std::vector<Number> numbers_;
   Signature signature_;
   UndoLog counters_;
+  std::chrono::steady_clock::time_point record_start_;
   Forerunner forerunner_;  ///< It reads the slots' memory, and so goes before them.
   std::optional<c10::Stream> stream_;
   /// The node that has foretold a GPU, until an op there bears it out.

@@ -75,8 +75,9 @@ void Executable::run_program(std::span<const SlotMemory> memory, std::span<Numbe
       const SlotBuffer& buffer = lowering_.slots[binding.position];
       // A replay may bring the memory of an old gradient.
       if (!slot.is_input && (!slot.storage || slot.storage.data() == nullptr)) {
-        c10::DataPtr data = head_start != nullptr ? head_start->take_result(arguments.size())
-                                                  : allocate_result(buffer.result_bytes.current());
+        c10::DataPtr data =
+            head_start != nullptr ? head_start->take_result(arguments.size()) : c10::DataPtr();
+        if (!data) data = allocate_result(buffer.result_bytes.current());
         slot.storage ? give_memory(slot.storage, std::move(data)) : unwanted.push_back(std::move(data));
       }
       arguments.push_back(
@@ -87,7 +88,7 @@ void Executable::run_program(std::span<const SlotMemory> memory, std::span<Numbe
       last_call = lowering_.calls[number].op;
       perform(lowering_.calls[number], operands, numbers);
     };
-    head_start != nullptr ? head_start->finish(arguments, call)
+    head_start != nullptr ? resume(*head_start, memory, std::move(arguments), call)
                           : execute(memory, std::move(arguments), call, after_step);
   } catch (const Declined&) {
     throw;

@@ -47,7 +47,8 @@ class Executable {
   void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
            HeadStart* head_start = nullptr) const;
 
-  /// Whether its host code takes long enough, and its steps are free enough, for a head start.
+  bool decodes() const { return decodes_; }
+  /// Whether its first steps are free enough for a head start.
   virtual bool may_start_early() const { return false; }
   /// Null if it cannot now.
   virtual std::unique_ptr<HeadStart> start_early(ir::Ints symbols) const;
@@ -62,7 +63,10 @@ class Executable {
   };
 
   explicit Executable(const CompileRequest& request)
-      : record_(request.record), arenas_(request.arenas), awaits_check_(request.settings.checks) {}
+      : record_(request.record),
+        arenas_(request.arenas),
+        decodes_(request.is_decoding_step),
+        awaits_check_(request.settings.checks) {}
 
   void describe_steps(Steps steps, codegen::Probes probes, const Settings& settings);
 
@@ -81,10 +85,16 @@ class Executable {
   virtual c10::DataPtr allocate_result(size_t bytes) const = 0;
   virtual void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments, Perform perform,
                        AfterStep after_step) const = 0;
+  /// Runs what the head start has left.
+  virtual void resume(HeadStart& /*head_start*/, std::span<const SlotMemory> memory,
+                      std::vector<void*> arguments, Perform perform) const {
+    execute(memory, std::move(arguments), perform, {});
+  }
   void check(std::span<const SlotMemory> memory, std::span<Number> numbers) const;
   void run_program(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
                    HeadStart* head_start, AfterStep after_step = {}) const;
 
+  bool decodes_;
   codegen::Probes probes_;
   mutable std::mutex check_mutex_;
   mutable std::atomic<bool> awaits_check_;

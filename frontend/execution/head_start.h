@@ -2,8 +2,11 @@
 
 #include <atomic>
 #include <thread>
+#include <unistd.h>
 
 #include "frontend/execution/arenas.h"
+#include "frontend/execution/best_times.h"
+#include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/lowering/lower.h"
 #include "runtime/cpu/executor.h"
 
@@ -18,17 +21,24 @@ class HeadStart {
     size_t slots = 0;
     size_t numbers = 0;
   };
-  static std::vector<Need> needs_of(const runtime::Program& program, const Lowering& lowering);
+  /// The steps that may run early, and what they do with each argument.
+  struct Reach {
+    enum class Use : uint8_t { None, Reads, Writes };
+    std::vector<Need> needs;
+    std::vector<Use> uses;
+    double work = 0;  ///< Their operations, and the bytes that they move.
+  };
+  static Reach reach_of(const runtime::Program& program, const Lowering& lowering, const Steps& steps);
 
-  /// It must outlive the head start. The program is symbolic, and has no preparation.
+  /// It must outlive the head start.
   struct Subject {
     const runtime::Program& program;
     const Lowering& lowering;
-    std::span<const Need> needs;
+    const Reach& reach;
   };
-  /// `results` has memory for each argument that is no input.
+  /// `results` has memory for each argument that the steps use and that is no input. `weights` may be null.
   HeadStart(const Subject& subject, ir::Ints symbols, std::vector<c10::DataPtr> results,
-            ArenaPool::Loan arena);
+            ArenaPool::Loan arena, PreparedWeights* weights);
   HeadStart(const HeadStart&) = delete;
   HeadStart& operator=(const HeadStart&) = delete;
   ~HeadStart() { stop(); }
@@ -43,9 +53,14 @@ class HeadStart {
 
   /// Waits for the task in progress.
   void stop();
+  /// Empty if the early steps do not use it.
   c10::DataPtr take_result(size_t argument) { return std::move(results_[argument]); }
+  /// Lets go of the prepared weights, so that they can be made again in their place. Returns their versions.
+  std::vector<int64_t> release_weights() { return PreparedWeights::versions_of(std::exchange(weights_, {})); }
+  /// All steps will run again.
+  void forget() { progress_ = {}; }
   /// Runs the rest, once it has stopped.
-  void finish(std::span<void* const> arguments, decltype(runtime::Host::call) call);
+  void finish(std::span<void* const> arguments, const runtime::Host& host);
 
  private:
   /// An input that the program writes. The steps work on a copy until it is sure that they are wanted.
@@ -55,6 +70,7 @@ class HeadStart {
     size_t bytes = 0;
   };
 
+  const runtime::Program& program();
   void work();
   /// Returns false once it should stop.
   bool await_step(size_t step) const;
@@ -63,10 +79,12 @@ class HeadStart {
   ir::Dims symbols_;
   std::vector<c10::DataPtr> results_;
   ArenaPool::Loan arena_;
+  PreparedWeights::Copies weights_;
+  pid_t process_ = getpid();
   int threads_;  ///< That the arena has room for.
   std::vector<Number> numbers_;
   std::vector<void*> arguments_;
-  std::vector<void*> originals_;  ///< Where each input lay when it was seen.
+  std::vector<void*> originals_;  ///< Where each argument lay when it was seen.
   std::vector<Draft> drafts_;
   size_t slots_seen_ = 0;
   size_t numbers_seen_ = 0;

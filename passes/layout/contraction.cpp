@@ -43,11 +43,13 @@ struct Way {
 
 class Chooser {
  public:
-  Chooser(ContractOp op, const Target& target, const Copies& copies, const Packs& packs)
+  Chooser(ContractOp op, const Target& target, const Copies& copies, const Packs& packs,
+          std::optional<int64_t> wanted_inner)
       : op_(op),
         target_(target),
         copies_(copies),
         packs_(packs),
+        wanted_inner_(wanted_inner),
         shape_(shape_of(op.getLhs())),
         loops_(hints(shape_)),
         lanes_(target.vector_bytes / bytes_of(element_of(op))) {
@@ -197,7 +199,9 @@ class Chooser {
     }
     way.cycles += tiling.cycles * static_cast<double>(steps);
     // The users of a matmul or a weight gradient most likely want it row-major.
-    if ((!batch_ || sums_batch()) && product(shape_of(op_).drop_front(way.column_dim + 1)) != 1) {
+    const bool suits_users = wanted_inner_ ? way.column_dim == wanted_inner_
+                                           : product(shape_of(op_).drop_front(way.column_dim + 1)) == 1;
+    if ((!batch_ || sums_batch()) && !suits_users) {
       way.cycles += static_cast<double>(size_of(op_).hint()) * kCyclesPerTransposedElement;
     }
   }
@@ -235,6 +239,7 @@ class Chooser {
   const Target& target_;
   const Copies& copies_;
   const Packs& packs_;
+  std::optional<int64_t> wanted_inner_;
   llvm::ArrayRef<Size> shape_;
   Dims loops_;  ///< Its hints.
   int64_t lanes_;
@@ -244,8 +249,9 @@ class Chooser {
 
 }  // namespace
 
-void lay_out_contraction(ContractOp op, const Target& target, Copies& copies, Packs& packs) {
-  Way way = Chooser(op, target, copies, packs).choose();
+void lay_out_contraction(ContractOp op, const Target& target, Copies& copies, Packs& packs,
+                         std::optional<int64_t> wanted_inner) {
+  Way way = Chooser(op, target, copies, packs, wanted_inner).choose();
   copies.merge(way.new_copies);
   if (way.packs) {
     mlir::OpBuilder builder(op);

@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include <llvm/Support/Format.h>
-
 #include "ir/knobs.h"
 #include "passes/layout/copies.h"
 #include "passes/tile_model.h"
@@ -265,17 +263,10 @@ std::optional<WinogradPlan> plan_winograd(ContractOp op, const Target& target, b
     // tests.
     // Three taps then also round no worse than eager, and are exact on whole numbers.
     if (tile[1] > 2 && !infers && (!is_gradient || across.taps == 3)) continue;
-    if (getenv("XT") && atoi(getenv("XT")) != tile[0] * 10 + tile[1]) continue;
     WinogradPlan plan = planner.plan(tile);
     if (plan.cycles < best.cycles || (wanted == 4 && tile[1] > best.tile[1] && plan.columns > 0))
       best = std::move(plan);
   }
-  if (getenv("XV") && best.columns)
-    llvm::errs() << "W" << loops->gives_filter << loops->flipped << " c" << loops->channels << " px"
-                 << loops->axes[0].pixels.hint() << " tile " << best.tile[0] << best.tile[1] << " block "
-                 << best.block[0].hint() << "," << best.block[1].hint() << "," << best.block[2].hint()
-                 << " col " << best.columns << " est "
-                 << llvm::format("%.3f direct %.3f\n", best.cycles / 6.4e6, planner.direct_cycles() / 6.4e6);
   if (best.columns == 0 || (wanted == 0 && kRequiredGain * best.cycles > planner.direct_cycles()))
     return std::nullopt;
   return best;

@@ -16,6 +16,8 @@
 namespace braze::internal {
 namespace {
 
+constexpr double kWorkWorthHeadStart = 2e7;
+
 class CpuExecutable final : public Executable {
  public:
   explicit CpuExecutable(const CompileRequest& request) : Executable(request) {
@@ -51,12 +53,13 @@ class CpuExecutable final : public Executable {
                 .tuning_note = std::move(compilation.tuning_note)};
     if (prepared_) summary_.reread_bytes = std::make_shared<std::atomic<int64_t>>(0);
     describe_steps(std::move(compilation.steps), std::move(compilation.probes), request.settings);
-    if (request.is_decoding_step && is_symbolic() && !prepared_ && !summary_.best_times &&
-        !request.settings.checks)
-      needs_ = HeadStart::needs_of(program_, lowering_);
+    if (!summary_.best_times && !request.settings.checks)
+      reach_ = HeadStart::reach_of(program_, lowering_, *steps_);
   }
 
-  bool may_start_early() const override { return !needs_.empty(); }
+  bool may_start_early() const override {
+    return decodes() && is_symbolic() ? !reach_.needs.empty() : reach_.work >= kWorkWorthHeadStart;
+  }
 
   std::unique_ptr<HeadStart> start_early(ir::Ints symbols) const override {
     if (!fits(symbols) || !has_idle_core() || are_steps_watched()) return nullptr;
@@ -64,13 +67,15 @@ class CpuExecutable final : public Executable {
     try {
       std::vector<c10::DataPtr> results;
       for (const Binding& binding : lowering_.arguments) {
-        const ir::Size bytes = binding.is_number ? 0 : lowering_.slots[binding.position].result_bytes;
+        const bool is_used = reach_.uses[results.size()] != HeadStart::Reach::Use::None;
+        const ir::Size bytes =
+            binding.is_number || !is_used ? 0 : lowering_.slots[binding.position].result_bytes;
         results.push_back(bytes != 0 ? allocate_result(bytes.current()) : c10::DataPtr());
       }
-      return std::make_unique<HeadStart>(HeadStart::Subject{program_, lowering_, needs_}, symbols,
-                                         std::move(results), arenas_->lend());
+      return std::make_unique<HeadStart>(HeadStart::Subject{program_, lowering_, reach_}, symbols,
+                                         std::move(results), arenas_->lend(), prepared_.get());
     } catch (const std::exception&) {
-      // For want of memory or of a thread. The call can do without.
+      // For want of memory, a thread or the weights. The call can do without.
       return nullptr;
     }
   }
@@ -149,11 +154,22 @@ class CpuExecutable final : public Executable {
     runtime::execute(runtime::with_sizes(program_, ir::SizeScope::symbols()), arguments, *arena, host);
   }
 
+  void resume(HeadStart& head_start, std::span<const SlotMemory> memory, std::vector<void*> arguments,
+              Perform perform) const override {
+    runtime::Host host = libtorch_host();
+    host.call = perform;
+    const std::vector<int64_t> versions = head_start.release_weights();
+    PreparedWeights::Copies weights;
+    if (prepared_) weights = prepared_->provide([&] { return stamp_weights(memory); }, arguments, host);
+    if (PreparedWeights::versions_of(weights) != versions) head_start.forget();
+    head_start.finish(arguments, host);
+  }
+
   runtime::Program program_;
   std::map<size_t, Loop> loops_;  ///< By op.
 
   std::shared_ptr<OutputPool> outputs_;
-  std::vector<HeadStart::Need> needs_;
+  HeadStart::Reach reach_;
   std::set<size_t> weights_;                   ///< The arguments that the preparation reads.
   std::unique_ptr<PreparedWeights> prepared_;  ///< Null if the program has no preparation.
 };

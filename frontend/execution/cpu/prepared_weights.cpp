@@ -1,5 +1,7 @@
 #include "frontend/execution/cpu/prepared_weights.h"
 
+#include <ATen/core/functional.h>
+
 #include "frontend/execution/cpu/packs.h"
 #include "frontend/support/fork.h"
 #include "runtime/resources.h"
@@ -13,6 +15,7 @@ struct PreparedWeights::Copy {
   std::byte* data;
   int64_t bytes;
   std::vector<Stamp> stamps;  ///< Of the sources that it was made of.
+  int64_t version = 0;        ///< The run that made it.
 };
 
 namespace {
@@ -117,6 +120,29 @@ void PreparedWeights::take_memory() {
   }
 }
 
+void PreparedWeights::bind(const Copies& copies, std::vector<void*>& arguments) const {
+  arguments.resize(program_.argument_count);
+  for (size_t i = 0; i < uses_.size(); ++i) {
+    for (const Pack::Buffer& buffer : uses_[i].pack.buffers)
+      arguments[buffer.argument] = copies[i]->data + buffer.offset;
+  }
+}
+
+std::vector<int64_t> PreparedWeights::versions_of(const Copies& copies) {
+  return c10::fmap(copies, [](const std::shared_ptr<Copy>& copy) { return copy->version; });
+}
+
+PreparedWeights::Copies PreparedWeights::latest(std::vector<void*>& arguments) {
+  Copies copies;
+  const std::scoped_lock lock(store().mutex);
+  for (const Use& use : uses_) {
+    if (!use.place || !(*use.place)->second.copy) return {};
+    copies.push_back((*use.place)->second.copy);
+  }
+  bind(copies, arguments);
+  return copies;
+}
+
 PreparedWeights::Copies PreparedWeights::provide(c10::function_ref<std::vector<Stamp>()> stamp,
                                                  std::vector<void*>& arguments, const runtime::Host& host) {
   const std::vector<Stamp> stamps = stamp();
@@ -139,13 +165,11 @@ PreparedWeights::Copies PreparedWeights::provide(c10::function_ref<std::vector<S
       if (shelf.copy.use_count() == 1) copies[i] = std::move(shelf.copy);
     }
   }
-  arguments.resize(program_.argument_count);
-  for (size_t i = 0; i < uses_.size(); ++i) {
-    const Pack& pack = uses_[i].pack;
-    if (!copies[i]) copies[i] = std::make_shared<Copy>(pack.bytes);
-    for (const Pack::Buffer& buffer : pack.buffers)
-      arguments[buffer.argument] = copies[i]->data + buffer.offset;
+  for (const size_t i : due) {
+    if (!copies[i]) copies[i] = std::make_shared<Copy>(uses_[i].pack.bytes);
+    copies[i]->version = run;
   }
+  bind(copies, arguments);
   if (due.empty()) return copies;
 
   std::vector<bool> stale(program_.argument_count);

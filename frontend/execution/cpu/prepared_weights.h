@@ -30,8 +30,16 @@ class PreparedWeights {
   Copies provide(c10::function_ref<std::vector<Stamp>()> stamp, std::vector<void*>& arguments,
                  const runtime::Host& host);
 
+  /// Tells apart the contents of these copies from all that they have had or will have.
+  static std::vector<int64_t> versions_of(const Copies& copies);
+  /// Those of the last run, which may be out of date. Their buffers go into the arguments. Empty if one is
+  /// gone.
+  Copies latest(std::vector<void*>& arguments);
+
  private:
   struct Use;
+
+  void bind(const Copies& copies, std::vector<void*>& arguments) const;
 
   const runtime::Program& program_;
   std::vector<Use> uses_;
