@@ -2,7 +2,8 @@ braze_layer(braze_codegen
   assemble.cpp body.cpp compile.cpp disk_cache.cpp dump.cpp emitter.cpp formulas.cpp library_functions.cpp
   llvm_code.cpp math_functions.cpp memory.cpp pass_runner.cpp philox.cpp probes.cpp scalar_rules.cpp step_summary.cpp
   cpu/attention.cpp cpu/block_product.cpp
-  cpu/blocked_loops.cpp cpu/contraction.cpp cpu/elementwise.cpp cpu/jit.cpp cpu/kernel.cpp cpu/kernel_archive.cpp
+  cpu/blocked_loops.cpp cpu/contraction.cpp cpu/elementwise.cpp cpu/epilogue.cpp
+  cpu/jit.cpp cpu/kernel.cpp cpu/kernel_archive.cpp
   cpu/kernel_library.cpp cpu/lower_to_llvm.cpp cpu/machine.cpp cpu/move.cpp cpu/multiply_add.cpp cpu/reduction.cpp
   cpu/stream.cpp cpu/stream_plan.cpp cpu/tile.cpp cpu/tile_plan.cpp cpu/transpose.cpp
   cuda/assertion.cpp cuda/block.cpp cuda/compile.cpp cuda/elementwise.cpp cuda/launch.cpp cuda/move.cpp cuda/ptx.cpp

@@ -33,6 +33,11 @@ double cycles_for_rows(ir::Size count, int64_t rows, int64_t vectors) {
   const int64_t row_count = count.hint();
   if (!count.is_constant())
     return static_cast<double>(row_count) / static_cast<double>(rows) * step_cycles(rows, vectors);
+  if (const int64_t tall = count_tall_tiles(count, rows); tall > 0) {
+    return ((static_cast<double>(tall) * step_cycles(rows, vectors)) +
+            (static_cast<double>(ir::ceil_div(row_count, rows) - tall) * step_cycles(rows - 1, vectors))) *
+           kTailPenalty;
+  }
   const int64_t full_tiles = row_count / rows;
   const double cycles = static_cast<double>(full_tiles) * step_cycles(rows, vectors);
   return row_count % rows == 0 ? cycles : (cycles + step_cycles(row_count % rows, vectors)) * kTailPenalty;
@@ -41,6 +46,11 @@ double cycles_for_rows(ir::Size count, int64_t rows, int64_t vectors) {
 constexpr Tiling kNoTiling{.cycles = std::numeric_limits<double>::infinity()};
 
 }  // namespace
+
+int64_t count_tall_tiles(ir::Size row_count, int64_t rows) {
+  if (!row_count.is_constant() || row_count % rows == 0) return 0;
+  return std::max<int64_t>(0, row_count.pinned() - (ir::ceil_div(row_count.pinned(), rows) * (rows - 1)));
+}
 
 Tiling choose_rows(const Target& target, ir::Size row_count, int64_t vectors) {
   // The loaded vectors and one broadcast need registers too.

@@ -19,6 +19,10 @@ struct Tiling {
 /// Where the count of rows is symbolic, the last tile has a height that is a multiple of this, or `rows`.
 inline int64_t height_step(int64_t rows) { return ir::ceil_div(rows, 3); }
 
+/// A very low last tile would wait for its own sums. If the others can lend it rows, so that the lowest lack
+/// just one: how many keep their height. Otherwise zero.
+int64_t count_tall_tiles(ir::Size row_count, int64_t rows);
+
 /// The best tile height for covering `row_count` rows.
 Tiling choose_rows(const Target& target, ir::Size row_count, int64_t vectors);
 

@@ -22,7 +22,7 @@ def can_run(way: str, workload: Workload) -> bool:
     return workload.optimizer is None or way not in ("onnxruntime", "openvino")
 
 
-def _whole_step(
+def whole_step(
     workload: Workload, model: nn.Module, forward: Step, dtype: torch.dtype, **options: bool
 ) -> Step:
     optimizer = workload.optimizer(model.parameters(), **options) if workload.optimizer else None
@@ -73,19 +73,19 @@ def make_step(way: str, workload: Workload, model: nn.Module, dtype: torch.dtype
     """Return the step, and what braze.stats knows of it."""
     mode: Any = way
     if way in MODES:
-        compiled = braze.compile(_whole_step(workload, model, model, dtype), mode=mode, fullgraph=True)
+        compiled = braze.compile(whole_step(workload, model, model, dtype), mode=mode, fullgraph=True)
         return compiled, compiled
     if way == "model":
         alone = braze.compile(model)
-        return _whole_step(workload, model, alone, dtype), alone
+        return whole_step(workload, model, alone, dtype), alone
     if way == "backend":
-        return _whole_step(workload, model, torch.compile(model, backend="braze"), dtype), None
+        return whole_step(workload, model, torch.compile(model, backend="braze"), dtype), None
     if way == "inductor":
-        step = _whole_step(workload, model, torch.compile(model), dtype, fused=True)
+        step = whole_step(workload, model, torch.compile(model), dtype, fused=True)
         # The first call compiles.
         with inductor_config.patch(freezing=workload.optimizer is None):
             step(*workload.batch())
         return step, None
     if way in PEERS:
         return (_onnxruntime if way == "onnxruntime" else _openvino)(_exported(model, workload)), None
-    return _whole_step(workload, model, model, dtype), None
+    return whole_step(workload, model, model, dtype), None

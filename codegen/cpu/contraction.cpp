@@ -3,11 +3,9 @@
 // finished.
 #include <bit>
 
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
-
+#include "codegen/cpu/epilogue.h"
 #include "codegen/cpu/kernel.h"
 #include "codegen/cpu/tile.h"
-#include "codegen/scalar_rules.h"
 #include "passes/tile_model.h"
 
 namespace braze::codegen {
@@ -17,7 +15,6 @@ using ir::ceil_div;
 using ir::Shape;
 using ir::Size;
 
-constexpr int64_t kSweptAhead = 64;
 constexpr int64_t kStagedAhead = 8;
 
 /// Part `number` of `count` things cut into `parts`.
@@ -111,13 +108,22 @@ class Task {
                                emit_.multiply(tile_in_block, share)));
   }
 
+  Value first_row(Value tile) const {
+    if (plan_.tall_tiles == 0) return emit_.multiply(tile, plan_.rows);
+    return emit_.add(emit_.multiply(tile, plan_.rows - 1), emit_.min(tile, plan_.tall_tiles));
+  }
+
   void emit_tile(Value run, Value panel, Value tile, const Piece& columns) {
     const bool one_run = loops_.runs() == 1;
     const auto in_last_run = [&](llvm::function_ref<void()> work) {
       one_run ? work() : emit_.when(emit_.equals(run, loops_.runs() - 1), work);
     };
     emit_.unflatten_into(position_, tile, plan_.tiled, plan_.steps);
-    const Value row = position_[plan_.row_dim] = emit_.multiply(position_[plan_.row_dim], plan_.rows);
+    const Size size = plan_.sizes[plan_.row_dim];
+    const Value number = position_[plan_.row_dim];
+    const Value row = position_[plan_.row_dim] = first_row(number);
+    const Epilogue epilogue(frame_, body_, plan_, position_,
+                            emit_.min(first_row(emit_.add(number, 1)), size));
     const Value tile_in_block = emit_.subtract(tile, tiles_.first);
     const Value slot =
         emit_.add(emit_.multiply(emit_.subtract(panel, panels_.first), block_tiles_), tile_in_block);
@@ -127,16 +133,20 @@ class Task {
                         upcoming(run, tile_in_block),
                         run,
                         position_};
-    in_last_run([&] { prefetch_epilogue(columns.length); });
-    const Size size = plan_.sizes[plan_.row_dim];
-    if ((size % plan_.rows).is_constant()) {
+    in_last_run([&] { epilogue.prefetch_lines(columns.length); });
+    if (plan_.tall_tiles > 0) {
+      const auto at_height = [&](int64_t rows) { loops_.emit_tile(emit_, work, {{rows}, rows, columns}); };
+      emit_.when(
+          emit_.compare(mlir::arith::CmpIPredicate::slt, number, plan_.tall_tiles),
+          [&] { at_height(plan_.rows); }, [&] { at_height(plan_.rows - 1); });
+    } else if ((size % plan_.rows).is_constant()) {
       emit_.for_piece(row, size, plan_.rows, [&](const Piece& rows) {
         loops_.emit_tile(emit_, work, {rows, rows.length, columns});
       });
     } else {
       emit_tile_of_some_height(work, {plan_.rows, emit_.subtract(emit_.index(size), row)}, columns);
     }
-    in_last_run([&] { emit_epilogue(work.sums, columns); });
+    in_last_run([&] { epilogue.apply(work.sums, columns); });
   }
 
   /// Code for every height would take long to compile, so the last tile repeats a row or two.
@@ -147,72 +157,6 @@ class Task {
     if (lower == 0) return at_this_height();
     emit_.when(emit_.compare(mlir::arith::CmpIPredicate::sgt, rows.count, lower), at_this_height,
                [&] { emit_tile_of_some_height(work, {lower, rows.count}, columns); });
-  }
-
-  /// Calls `body(position, row within the tile)` for each row of the current tile.
-  void for_each_row(llvm::function_ref<void(Position&, Value)> body) const {
-    const Value first = position_[plan_.row_dim];
-    emit_.loop(first, emit_.min(emit_.add(first, plan_.rows), plan_.sizes[plan_.row_dim]), 1, [&](Value row) {
-      Position position = position_;
-      position[plan_.row_dim] = row;
-      body(position, emit_.subtract(row, first));
-    });
-  }
-
-  /// A tile touches a few cache lines in each of several rows, which the hardware cannot foresee.
-  void prefetch_epilogue(int64_t columns) const {
-    llvm::SmallVector<const Transfer*> streams;
-    for (const Transfer& transfer : llvm::concat<const Transfer>(body_.loads, body_.stores)) {
-      const bool repeats =
-          llvm::any_of(streams, [&](const Transfer* known) { return known->buffer == transfer.buffer; });
-      if (!repeats && transfer.access.stride(plan_.column_dim) == 1 &&
-          transfer.access.depends_on(plan_.row_dim) && is_worth_prefetching(transfer)) {
-        streams.push_back(&transfer);
-      }
-    }
-    if (streams.empty()) return;
-    const int64_t ahead = plan_.sweeps ? std::max(kSweptAhead, plan_.columns) : 0;
-    for_each_row([&](const Position& position, Value) {
-      for (const Transfer* stream : streams)
-        prefetch(emit_, address(*stream, position).plus(emit_, ahead), columns);
-    });
-  }
-
-  /// One vector that holds the sum over the lanes of each column's accumulator.
-  Value gather_dots(const Pointer& accumulators, int64_t columns) const {
-    const Value zero = emit_.number(element_, 0);
-    Values dots(plan_.width, zero);
-    for (int64_t column = 0; column < columns; ++column) {
-      const Value partial = load_vector(emit_, accumulators.plus(emit_, column * plan_.width), plan_.width);
-      dots[column] =
-          emit_.make<mlir::vector::ExtractOp>(emit_combine_lanes(emit_, ir::ReduceKind::Sum, partial), 0);
-    }
-    return emit_.make<mlir::vector::FromElementsOp>(mlir::VectorType::get({plan_.width}, element_), dots);
-  }
-
-  void emit_epilogue(const Pointer& sums, const Piece& piece) const {
-    const int64_t columns = piece.length;
-    const bool doubles =
-        body_.has_long_chains() && !plan_.is_dot && !piece.count && columns % (2 * plan_.width) == 0;
-    const int64_t width = plan_.width * (doubles ? 2 : 1);
-    for_each_row([&](Position& position, Value row) {
-      const Pointer row_sums =
-          sums.plus(emit_, emit_.multiply(row, plan_.vectors_for(columns) * plan_.width));
-      const auto finish = [&](Value column, const Lanes& lanes) {
-        position[plan_.column_dim] = emit_.add(position_[plan_.column_dim], column);
-        Frame::Known known;
-        known[ir::ContractOp(body_.contraction)] =
-            plan_.is_dot ? gather_dots(row_sums, columns)
-                         : load_vector(emit_, row_sums.plus(emit_, column), width);
-        frame_.perform(body_.stores, position, lanes, known);
-      };
-      if (!piece.count)
-        return for_each_vector(emit_, plan_.column_dim, columns, width, emit_.index(0), emit_.index(columns),
-                               finish);
-      emit_.loop(emit_.index(0), piece.count, width, [&](Value column) {
-        finish(column, {plan_.column_dim, width, width, emit_.subtract(piece.count, column)});
-      });
-    });
   }
 
   const Frame& frame_;
@@ -234,6 +178,7 @@ class Task {
 void write_contraction(KernelWriter& writer) {
   const Body& body = writer.body();
   const TilePlan plan(body, writer.target());
+
   const Size batches = ir::product(ir::select(plan.sizes, plan.batched));
   writer.add_phase(
       batches * plan.blocks * plan.groups, body.worth_of_threads(), [&](const Frame& frame, Value task) {

@@ -52,6 +52,7 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   // A guard is emitted once, and so cannot be on an unrolled loop.
   if (!is_dot && !sweeps && !is_guarded(summed.back())) unroll = knob_of(op, Knob::Unroll, kUnroll);
   choose_staging(body);
+  if (!stages) tall_tiles = passes::count_tall_tiles(sizes[row_dim], rows);
   choose_tasks(body, target);
   choose_prefetching(body);
 }

@@ -24,6 +24,7 @@ struct TilePlan {
   std::optional<ir::Terms> terms;
   int64_t columns;
   int64_t rows = 1;
+  int64_t tall_tiles = 0;  ///< Unless it is zero, the later tiles have one row less.
   std::vector<ir::Guard> guards;
 
   ir::Shape sizes;
