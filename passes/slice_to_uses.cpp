@@ -14,9 +14,6 @@ using mlir::Value;
 // Each round gets through one reshape that has stayed in memory.
 constexpr int kMostRounds = 8;
 
-// Fewer queries suit plain ops better than the kernel by blocks.
-constexpr int64_t kFewQueries = 4;
-
 /// Evenly spaced positions along one dim. A user's dim walks them, if there are several.
 struct Range {
   Size first;
@@ -65,7 +62,7 @@ struct Part {
 };
 
 std::optional<Part> used_part(Value value) {
-  if (value.use_empty() ) return std::nullopt;
+  if (value.use_empty()) return std::nullopt;
   std::optional<Part> part;
   for (Operation* user : value.getUsers()) {
     auto view = llvm::dyn_cast<ViewOp>(user);
@@ -138,16 +135,10 @@ bool sweep(mlir::Block& block) {
   bool has_changed = false;
   for (Operation* op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(block)))) {
     auto read = llvm::dyn_cast<ReadOp>(op);
-    auto attention = llvm::dyn_cast<AttentionOp>(op);
     const bool can_shrink =
         llvm::isa<MapOp, ReduceOp, ContractOp>(op) || (read && read.getBuffer().getDefiningOp() != nullptr);
-    const std::optional<Part> part = can_shrink || attention ? used_part(op->getResult(0)) : std::nullopt;
-    if (part && can_shrink) {
+    if (const std::optional<Part> part = can_shrink ? used_part(op->getResult(0)) : std::nullopt) {
       shrink(op, *part);
-      has_changed = true;
-    } else if (part && !attention.is_backward() && op->getResult(1).use_empty() && part->ranges[2] &&
-               part->ranges[2]->count.is_constant() && part->ranges[2]->count.pinned() <= kFewQueries) {
-      op->replaceAllUsesWith(attention.getValues().take_back(2));
       has_changed = true;
     }
     if (mlir::isOpTriviallyDead(op)) op->erase();

@@ -127,12 +127,13 @@ def compare(names: Sequence[str], rounds: int, program: Path, chart: Path | None
     )
     print_table("Seconds until the end of the warm-up", ["Workload", *ways], warm_ups)
 
-    if others := {
-        name: measure(OTHER_WORKLOADS[name], ["default"], rounds) for name in names if name in OTHER_WORKLOADS
-    }:
-        print_speedups("Other models", others, ["default"])
-        mean = statistics.geometric_mean(of["default"].speedup_over(of["eager"]) for of in others.values())
-        print(f"Their geometric mean is {mean:.2f}x.")
+    if other_names := [name for name in names if name in OTHER_WORKLOADS]:
+        modes = ("default", "reduce-overhead")
+        others = {name: measure(OTHER_WORKLOADS[name], modes, rounds) for name in other_names}
+        print_speedups("Other models", others, modes)
+        for mode in modes:
+            mean = statistics.geometric_mean(of[mode].speedup_over(of["eager"]) for of in others.values())
+            print(f"Their geometric mean in {mode} is {mean:.2f}x.")
 
     if chart and timings:
         speedups = {

@@ -65,6 +65,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS | OTHER_WORKLOADS):
         parser.error(f"there is no workload {min(unknown)}")
+    # oneDNN would wait for the threads that never come.
+    torch.backends.mkldnn.set_flags(False)
     for name in arguments.workloads:
         for threads in arguments.threads:
             report(name, threads, arguments.worst)

@@ -375,3 +375,30 @@ func.func @f(%a: memref<8xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @f(%a: tensor<2x3x4xf32>) {
+  // expected-error @below {{needs a query, a key and a value of four dims of floats}}
+  %0:2 = braze.attention %a, %a, %a, %a, %a {scale = 1.0} : (tensor<2x3x4xf32>, tensor<2x3x4xf32>, tensor<2x3x4xf32>, tensor<2x3x4xf32>, tensor<2x3x4xf32>) -> (tensor<2x3x4xf32>, tensor<2x3x4xf32>)
+  return
+}
+
+// -----
+
+!head = tensor<1x2x3x4xf32>
+func.func @f(%a: !head) {
+  // expected-error @below {{has operands or results of mismatched types}}
+  %0:2 = braze.attention %a, %a, %a, %a, %a {scale = 1.0} : (!head, !head, !head, !head, !head) -> (!head, !head)
+  return
+}
+
+// -----
+
+!head = tensor<1x2x3x600xf32>
+!rows = tensor<1x2x3xf32>
+func.func @f(%a: !head, %r: !rows) {
+  // expected-error @below {{has too many features}}
+  %0:2 = braze.attention %a, %a, %a, %a, %r {scale = 1.0} : (!head, !head, !head, !head, !rows) -> (!head, !rows)
+  return
+}

@@ -40,3 +40,15 @@ func.func @written_by_a_call(%v: tensor<8xf32>, %b: memref<8xf32>) {
   %0 = braze.read %b at 0 by [1] : memref<8xf32> -> tensor<8xf32>
   return
 }
+
+// CHECK-LABEL: @row_among_zeros
+// CHECK-NOT: braze.read
+// CHECK: braze.view {{.*}} by affine_map<(d0, d1) -> (d0 - 1, d1)> {fill = 0.000000e+00 : f32} : tensor<1x4xf32>
+func.func @row_among_zeros(%v: tensor<4xf32>, %b: memref<12xf32>) -> tensor<3x4xf32> {
+  %zeros = braze.constant(0.0 : f32) : tensor<3x4xf32>
+  braze.write %zeros, %b at 0 by [4, 1] : tensor<3x4xf32> -> memref<12xf32>
+  braze.write %v, %b at 4 by [1] : tensor<4xf32> -> memref<12xf32>
+  %0 = braze.read %b at 0 by [4, 1] : memref<12xf32> -> tensor<3x4xf32>
+  %1 = braze.map neg %0 : tensor<3x4xf32> -> tensor<3x4xf32>
+  return %1 : tensor<3x4xf32>
+}

@@ -70,6 +70,11 @@ def skipped_calls(compiled):
     return int(found[1]) if found else 0
 
 
+def head_starts(compiled):
+    found = re.search(r"(\d+) runs? of a graph began while", braze.explain(compiled))
+    return int(found[1]) if found else 0
+
+
 def resident_bytes():
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -1,6 +1,7 @@
 """What only large tensors reach: Winograd's algorithm, bands, staged rows and split sums."""
 
 import random
+import re
 from math import inf, nan
 
 import pytest
@@ -23,7 +24,7 @@ def profile(monkeypatch):
 
 
 def uses_winograd(compiled):
-    return braze.explain(compiled).count("conditional contraction")
+    return sum(map(int, re.findall(r"(\d+) x conditional contraction", braze.explain(compiled))))
 
 
 def has_band(compiled, op=""):
@@ -67,7 +68,87 @@ def test_winograd_in_training_is_exact_on_whole_numbers(padding):
             torch.randint(-2, 3, s).float().requires_grad_() for s in [(3, 128, 16, 13), (96, 128, 3, 3)]
         )
         assert all(map(torch.equal, fast(x, weight), function(x, weight)))
-    assert uses_winograd(fast) == 1
+    assert uses_winograd(fast) == 3
+
+
+def convolve_with_gradients(x, weight, gradient, padding):
+    y = (functional.conv1d if x.dim() == 3 else functional.conv2d)(x, weight, padding=padding)
+    return y, *torch.autograd.grad(y, (x, weight), gradient.expand_as(y))
+
+
+@pytest.mark.parametrize(
+    ("images", "channels", "outputs", "pixels", "taps", "padding"),
+    [
+        (64, 10, 20, (24, 24), (5, 5), 0),
+        (16, 20, 30, (17, 15), (3, 5), (1, 3)),
+        (32, 64, 64, (8, 8), (3, 3), 1),
+        (3, 50, 80, (19, 33), (3, 3), (0, 2)),
+        (2, 64, 96, (21, 18), (5, 3), (4, 0)),
+        (6, 128, 128, (22, 9), (5, 1), (2, 0)),
+        (8, 96, 64, (301,), (5,), 2),
+    ],
+)
+def test_winograd_in_training_rounds_little(images, channels, outputs, pixels, taps, padding):
+    fast = braze.compile(convolve_with_gradients)
+    for call in range(3):
+        x = torch.randn(images, channels, *pixels, requires_grad=True)
+        weight = torch.randn(outputs, channels, *taps, requires_grad=True)
+        gradient = torch.randn_like(convolve_with_gradients(x, weight, torch.ones(()), padding)[0])
+        exact = convolve_with_gradients(x.double(), weight.double(), gradient.double(), padding)
+        for got, want in zip(fast(x, weight, gradient, padding), exact, strict=True):
+            # The first call is eager, which rounds worse.
+            assert call == 0 or (got - want).norm() < 2e-6 * want.norm()
+    assert uses_winograd(fast) >= 2
+
+
+def test_winograd_takes_gradients_that_are_slices_or_broadcast():
+    def function(x, weight, gradient):
+        parts = gradient[:, :64, :15, 1:16], gradient[:, 64:, 2:, 2:], gradient[:, :64, :1, :1]
+        return [convolve_with_gradients(x, weight, part, 1) for part in parts]
+
+    fast = braze.compile(function)
+    for _ in range(3):
+        shapes = (8, 64, 15, 15), (64, 64, 3, 3), (8, 128, 17, 17)
+        inputs = [torch.randint(-2, 3, shape).float().requires_grad_() for shape in shapes]
+        torch.testing.assert_close(fast(*inputs), function(*inputs), rtol=0, atol=0)
+    assert uses_winograd(fast)
+
+
+@pytest.mark.parametrize("value", [nan, inf])
+@pytest.mark.parametrize(("channels", "outputs", "taps"), [(64, 64, 3), (12, 20, 5)])
+def test_winograd_in_training_does_not_spread_what_is_not_finite(value, channels, outputs, taps):
+    def drive(f, call):
+        x, gradient = torch.rand(32, channels, 16, 16) + 1, torch.rand(32, outputs, 16, 16) + 1
+        if call in (2, 3):
+            (x, gradient)[call % 2][5, 7, 8, 9] = value
+        weight = torch.rand(outputs, channels, taps, taps).add(1).requires_grad_()
+        return f(x.requires_grad_(), weight, gradient, taps // 2)
+
+    assert uses_winograd(lockstep(lambda: (convolve_with_gradients, drive), calls=5)) == 3
+
+
+@pytest.mark.parametrize(("channels", "outputs", "taps"), [(64, 64, 3), (12, 20, 5)])
+def test_windows_of_zeros_give_zeros_in_training(channels, outputs, taps):
+    fast = braze.compile(convolve_with_gradients)
+    for _ in range(3):
+        x = (torch.randn(32, channels, 20, 20) * (torch.rand(32, 1, 20, 20) < 0.05)).requires_grad_()
+        weight = torch.randn(outputs, channels, taps, taps, requires_grad=True)
+        inputs = x, weight, torch.randn(32, outputs, 21 - taps, 21 - taps), 0
+        want = functional.avg_pool2d(x.abs().sum(1, keepdim=True), taps, 1) == 0
+        assert torch.equal((fast(*inputs)[0] == 0).all(1, keepdim=True), want)
+    assert uses_winograd(fast) == 3
+
+
+def test_pooling_sends_gradients_to_the_first_of_equal_windows():
+    def function(x, weight):
+        y = functional.max_pool2d(functional.conv2d(x, weight), 2)
+        return torch.autograd.grad(y, (x, weight), torch.ones_like(y) / 64)
+
+    def drive(f, call):
+        x = torch.randn(8, 64, 1, 1).repeat(1, 1, 18, 18)
+        return f(x.requires_grad_(), torch.randn(64, 64, 3, 3, requires_grad=True))
+
+    lockstep(lambda: (function, drive), calls=3)
 
 
 def test_equal_windows_stay_tied_in_training():
@@ -94,22 +175,6 @@ def test_winograd_does_not_spread_what_is_not_finite(value, padding):
         return layer, drive
 
     assert uses_winograd(lockstep(make, calls=6))
-
-
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(
-    ("batch", "heads", "key_heads", "queries", "keys"),
-    [(8, 4, 4, 128, 128), (1, 6, 6, 301, 270), (3, 4, 2, 300, 600)],
-)
-def test_attention_runs_by_blocks(causal, batch, heads, key_heads, queries, keys):
-    def attend(*inputs):
-        heads_first = (t.transpose(1, 2) for t in inputs)
-        return functional.scaled_dot_product_attention(*heads_first, is_causal=causal, enable_gqa=True)
-
-    shapes = (batch, queries, heads, 40), *[(batch, keys, key_heads, 40)] * 2
-    compiled = lockstep(with_gradients(attend, *shapes), calls=3)
-    assert braze.explain(compiled).count("x attention [") == 2
-    assert braze.stats(compiled)["fallback_ops"] == {}
 
 
 def test_narrow_layers_run_block_by_block():

@@ -8,7 +8,7 @@ import time
 import pytest
 import torch
 import transformers
-from support import assert_same, lockstep, skipped_calls
+from support import assert_same, head_starts, lockstep, skipped_calls
 from torch import nn, randn
 from torch.nn import functional
 
@@ -27,11 +27,6 @@ def inference():
     with torch.no_grad():
         yield
     torch.set_num_threads(threads)
-
-
-def head_starts(fast):
-    found = re.search(r"(\d+) runs? of a graph began while", braze.explain(fast))
-    return int(found[1]) if found else 0
 
 
 class Decoder:
