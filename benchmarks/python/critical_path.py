@@ -1,11 +1,12 @@
 """Estimates a step's time on many cores from its task graph, on a machine with few.
 
-Braze compiles for that many threads, and OpenMP then grants it one. So each step's time is all its work, and its
-tasks tell how many threads could share that. Memory bandwidth and the host's code are left out.
+Braze compiles for that many threads, and OpenMP then grants it one. So each step's time is all its work, and
+its tasks tell how many threads could share that. Memory bandwidth and the host's code are left out.
 """
 
 import argparse
 import collections
+import itertools
 import json
 import math
 import os
@@ -46,7 +47,7 @@ def report(name: str, threads: int, shown: int) -> None:
     losses: dict[str, float] = collections.defaultdict(float)
     for kernel, time, tasks in steps:
         losses[f"{kernel:.90}, {tasks} tasks"] += time * (math.ceil(tasks / threads) / tasks - 1 / threads)
-    waits = sum(before[2] > 1 or after[2] > 1 for before, after in zip(steps, steps[1:], strict=False))
+    waits = sum(before[2] > 1 or after[2] > 1 for before, after in itertools.pairwise(steps))
     path = work / threads + sum(losses.values()) + waits * BARRIER_MICROSECONDS
     print(
         f"{name:18} {threads:3} threads: work {work / 1e3:8.2f} ms, path {path / 1e3:7.3f} ms, "

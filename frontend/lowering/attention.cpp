@@ -50,6 +50,7 @@ class Attention {
     key = grouped(at.query + 1);
     value = grouped(at.query + 2);
     scale = op.has(at.scale) ? op.real(at.scale) : 1 / std::sqrt(static_cast<double>(fixed(shape.back())));
+    require(op.is_on_gpu() || !is_causal_ || scale > 0, "eager scales its causal mask too, into NaNs");
     shape.back() = key.shape()[3];
     const int64_t item_bytes = query.element() == Element::F64 ? 8 : 4;
     const auto fits = [&](Size features) {

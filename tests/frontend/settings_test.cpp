@@ -46,11 +46,11 @@ TEST(Settings, DumpWritesEveryStage) {
   const auto fast = compile(double_and_sum);
   for (const int64_t size : {8, 8, 9, 9}) fast(torch::ones({size}));
   for (const char* name :
-       {"00-lower.mlir", "14-plan-memory.mlir", "kernels-0.mlir", "kernels-0.ll", "kernels-0.s"}) {
+       {"00-lower.mlir", "16-plan-memory.mlir", "kernels-0.mlir", "kernels-0.ll", "kernels-0.s"}) {
     EXPECT_GT(fs::file_size(folder / "graph-0" / name), 0) << name;
   }
   std::stringstream text;
-  text << std::ifstream(folder / "graph-1" / "10-fuse.mlir").rdbuf();
+  text << std::ifstream(folder / "graph-1" / "12-fuse.mlir").rdbuf();
   EXPECT_THAT(text.str(), HasSubstr("braze.kernel"));
   fs::remove_all(folder);
 }

@@ -93,6 +93,10 @@ def test_few_queries_and_many_features_take_plain_ops(sizes):
     check(lambda: inputs(*sizes), kernels=0, is_causal=True)
 
 
+def test_a_causal_mask_under_a_negative_scale_gives_eagers_nans():
+    lockstep(lambda: (attend, lambda f, call: f(*inputs(1, 1, 1, 20, 20, 8), is_causal=True, scale=-1.0)))
+
+
 def test_one_graph_serves_any_length():
     def calls(*lengths):
         return [inputs(2, 2, 2, length, length, 8) for length in lengths]

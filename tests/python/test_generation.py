@@ -51,8 +51,6 @@ def test_tokens(model, way, sequences):
     # The first two steps come once for each length, so their graphs may still have been on their way.
     assert braze.stats(fast)["compiled_calls"] - before >= TOKENS - 2
     assert braze.stats(fast)["graphs"] <= 8
-    # The attention over Whisper's 1,500 frames has too many scores to be compiled.
-    long_attention = {"aten::_scaled_dot_product_flash_attention_for_cpu": 4}
-    assert braze.stats(fast)["fallback_ops"] == (long_attention if "input_features" in request else {})
+    assert braze.stats(fast)["fallback_ops"] == {}
     if model.config.is_encoder_decoder:
         assert re.search(r"encoder:\n2 calls", braze.explain(fast))
