@@ -60,10 +60,10 @@ void define_tile(Emitter& emit, const BlockProduct& product, int64_t vectors, in
 
 void BlockProduct::emit_tile(Emitter& emit, Value row, Value row_end, Value column, int64_t vectors,
                              Value first_term, Value term_end) const {
-  Values arguments = {
-      (transposes_left ? left.at(emit, first_term, row) : left.at(emit, row, first_term)).address,
-      right.at(emit, first_term, column).address, sums.at(emit, row, column).address,
-      emit.subtract(row_end, row), emit.subtract(term_end, first_term)};
+  const Values corner = transposes_left ? Values{first_term, row} : Values{row, first_term};
+  Values arguments = {left.at(emit, corner[0], corner[1]).address, right.at(emit, first_term, column).address,
+                      sums.at(emit, row, column).address, emit.subtract(row_end, row),
+                      emit.subtract(term_end, first_term)};
   if (scales.address) arguments.push_back(scales.plus(emit, row).address);
   const int64_t item_bytes = ir::bytes_of(sums.start.element);
   const std::string name =

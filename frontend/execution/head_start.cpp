@@ -51,13 +51,14 @@ HeadStart::Reach HeadStart::reach_of(const runtime::Program& program, const Lowe
 }
 
 HeadStart::HeadStart(const Subject& subject, ir::Ints symbols, std::vector<c10::DataPtr> results,
-                     ArenaPool::Loan arena, PreparedWeights* weights)
+                     ArenaPool::Loan arena, Weights weights)
     : subject_(subject),
       symbols_(symbols.begin(), symbols.end()),
       results_(std::move(results)),
       arena_(std::move(arena)),
+      weights_(std::move(weights)),
       threads_(libtorch_host().max_threads),
-      arguments_(results_.size()),
+      arguments_(weights_.arguments),
       originals_(results_.size()) {
   const std::vector<Binding>& bindings = subject.lowering.arguments;
   for (const Binding& binding : bindings) {
@@ -70,8 +71,6 @@ HeadStart::HeadStart(const Subject& subject, ir::Ints symbols, std::vector<c10::
       arguments_[number] = originals_[number] =
           subject.lowering.slots[position].start_in(results_[number].get(), 0);
   }
-  if (weights != nullptr) weights_ = weights->latest(arguments_);
-  if (weights != nullptr && weights_.empty()) throw std::runtime_error("the prepared weights are gone");
   helper_ = start_beside_host([this] { work(); });
 }
 

@@ -6,7 +6,6 @@
 
 #include "frontend/execution/arenas.h"
 #include "frontend/execution/best_times.h"
-#include "frontend/execution/cpu/prepared_weights.h"
 #include "frontend/lowering/lower.h"
 #include "runtime/cpu/executor.h"
 
@@ -36,9 +35,15 @@ class HeadStart {
     const Lowering& lowering;
     const Reach& reach;
   };
-  /// `results` has memory for each argument that the steps use and that is no input. `weights` may be null.
+  /// The prepared weights of the last run, which may be out of date.
+  struct Weights {
+    std::shared_ptr<const void> memory;
+    std::vector<int64_t> versions;
+    std::vector<void*> arguments;  ///< All of the program's; the others are null.
+  };
+  /// `results` has memory for each argument that the steps use and that is no input.
   HeadStart(const Subject& subject, ir::Ints symbols, std::vector<c10::DataPtr> results,
-            ArenaPool::Loan arena, PreparedWeights* weights);
+            ArenaPool::Loan arena, Weights weights);
   HeadStart(const HeadStart&) = delete;
   HeadStart& operator=(const HeadStart&) = delete;
   ~HeadStart() { stop(); }
@@ -56,7 +61,7 @@ class HeadStart {
   /// Empty if the early steps do not use it.
   c10::DataPtr take_result(size_t argument) { return std::move(results_[argument]); }
   /// Lets go of the prepared weights, so that they can be made again in their place. Returns their versions.
-  std::vector<int64_t> release_weights() { return PreparedWeights::versions_of(std::exchange(weights_, {})); }
+  std::vector<int64_t> release_weights() { return std::exchange(weights_, {}).versions; }
   /// All steps will run again.
   void forget() { progress_ = {}; }
   /// Runs the rest, once it has stopped.
@@ -79,7 +84,7 @@ class HeadStart {
   ir::Dims symbols_;
   std::vector<c10::DataPtr> results_;
   ArenaPool::Loan arena_;
-  PreparedWeights::Copies weights_;
+  Weights weights_;
   pid_t process_ = getpid();
   int threads_;  ///< That the arena has room for.
   std::vector<Number> numbers_;

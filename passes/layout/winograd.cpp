@@ -415,11 +415,11 @@ class Rewriter {
     }
     const Tensor flag{any_not_finite(checksums.buffer)};
     add_kernel({flag, source, other, result}, [&](OpBuilder& builder, llvm::ArrayRef<Tensor> inner) {
-      const Value lhs = view_arranged(builder, view, read(builder, inner[1], shape), input.arrangement);
-      const Value rhs = read(builder, inner[2], shape_of(view).vec());
+      const Value images = view_arranged(builder, view, read(builder, inner[1], shape), input.arrangement);
+      const Value factor = read(builder, inner[2], shape_of(view).vec());
       plan_.has_images_in_lanes && !loops_.gives_filter
-          ? contract(builder, rhs, lhs, rank_of(op_), {loops_.image, loops_.channel}, inner[3])
-          : contract(builder, lhs, rhs, rank_of(op_), {loops_.output, loops_.channel}, inner[3]);
+          ? contract(builder, factor, images, rank_of(op_), {loops_.image, loops_.channel}, inner[3])
+          : contract(builder, images, factor, rank_of(op_), {loops_.output, loops_.channel}, inner[3]);
     }).setConditional(true);
     return read(builder_, result, shape_of(op_).vec());
   }

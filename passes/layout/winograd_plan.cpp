@@ -88,7 +88,7 @@ bool find_axes(ContractOp op, ViewOp input, ConvolutionLoops& found) {
 
 std::optional<ConvolutionLoops> find_loops(ContractOp op) {
   const ViewOp input = plain_view(op.getLhs());
-  if (!input || !op.getBatchAttr() || !element_of(op).isF32() || op.getTerms()) return std::nullopt;
+  if (input == nullptr || !op.getBatchAttr() || !element_of(op).isF32() || op.getTerms()) return std::nullopt;
   const llvm::ArrayRef<Size> loops = shape_of(op.getLhs());
   ConvolutionLoops found{op.getBatchAttr().getInt(), op.getChannels()[0], op.getChannels()[1]};
   found.gives_filter = found.image >= rank_of(op);
@@ -114,7 +114,7 @@ std::optional<ConvolutionLoops> find_loops(ContractOp op) {
     return lacks({found.image, down.pixel, across.pixel}) ? std::optional(found) : std::nullopt;
   // Past the gradient's end, whole tiles must find zeros.
   const ViewOp gradient = plain_view(op.getRhs());
-  const bool fits = gradient && !found.flipped && lacks({found.channel, down.tap, across.tap}) &&
+  const bool fits = gradient != nullptr && !found.flipped && lacks({found.channel, down.tap, across.tap}) &&
                     walks(gradient, found.image) && walks(gradient, found.output) &&
                     walks(gradient, down.pixel, /*whole=*/true) &&
                     walks(gradient, across.pixel, /*whole=*/true);

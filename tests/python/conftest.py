@@ -17,3 +17,11 @@ def seed():
 @pytest.fixture(params=["default", "reduce-overhead"])
 def mode(request):
     return request.param
+
+
+@pytest.fixture
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)

@@ -12,13 +12,9 @@ import braze
 
 
 @pytest.fixture(autouse=True)
-def profile(monkeypatch):
+def profile(monkeypatch, two_threads):
     """The profile tells which kernels ran. The parts of a backward pass depend on the number of threads."""
     monkeypatch.setenv("BRAZE_PROFILE", "1")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(threads)
 
 
 def attend(query, key, value, mask=None, **options):

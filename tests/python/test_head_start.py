@@ -10,15 +10,10 @@ from torch import nn, randn
 
 import braze
 
-pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="no core is idle")
-
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = [
+    pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="no core is idle"),
+    pytest.mark.usefixtures("two_threads"),
+]
 
 
 def network():

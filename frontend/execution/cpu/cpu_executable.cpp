@@ -65,6 +65,13 @@ class CpuExecutable final : public Executable {
     if (!fits(symbols) || !has_idle_core() || are_steps_watched()) return nullptr;
     const ir::SizeScope scope(symbols);
     try {
+      HeadStart::Weights weights{.arguments = std::vector<void*>(program_.argument_count)};
+      if (prepared_) {
+        const auto copies = std::make_shared<PreparedWeights::Copies>(prepared_->latest(weights.arguments));
+        if (copies->empty()) return nullptr;
+        weights.memory = copies;
+        weights.versions = PreparedWeights::versions_of(*copies);
+      }
       std::vector<c10::DataPtr> results;
       for (const Binding& binding : lowering_.arguments) {
         const bool is_used = reach_.uses[results.size()] != HeadStart::Reach::Use::None;
@@ -73,9 +80,9 @@ class CpuExecutable final : public Executable {
         results.push_back(bytes != 0 ? allocate_result(bytes.current()) : c10::DataPtr());
       }
       return std::make_unique<HeadStart>(HeadStart::Subject{program_, lowering_, reach_}, symbols,
-                                         std::move(results), arenas_->lend(), prepared_.get());
+                                         std::move(results), arenas_->lend(), std::move(weights));
     } catch (const std::exception&) {
-      // For want of memory, a thread or the weights. The call can do without.
+      // For want of memory or of a thread. The call can do without.
       return nullptr;
     }
   }
