@@ -26,6 +26,8 @@ if(SKBUILD)
     INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib" INSTALL_RPATH_USE_LINK_PATH OFF)
   install(TARGETS braze braze-command braze_extension LIBRARY DESTINATION braze RUNTIME DESTINATION braze)
   if(TARGET braze-capture)
+    set_target_properties(braze-capture PROPERTIES
+      INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib" INSTALL_RPATH_USE_LINK_PATH OFF)
     install(TARGETS braze-capture LIBRARY DESTINATION braze)
   endif()
   install(PROGRAMS packaging/launcher.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME braze)
