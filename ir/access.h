@@ -4,6 +4,12 @@
 
 namespace braze::ir {
 
+/// Where a value lies in memory.
+struct Place {
+  mlir::Value buffer;
+  Linear placement;
+};
+
 /// Holds where 0 <= index < limit and `multiple` divides the index.
 struct Guard {
   Index index;

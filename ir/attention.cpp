@@ -5,15 +5,15 @@ namespace braze::ir {
 std::vector<Value> attention(const AttentionInputs& inputs, std::span<const Value> plain) {
   Graph& graph = inputs.tensors.front().graph();
   Graph::State& state = graph.state();
-  const auto unwrapped = [](const Value& value) { return mlir::Value::getFromOpaquePointer(value.handle()); };
-  llvm::SmallVector<mlir::Value> operands = llvm::map_to_vector(inputs.tensors, unwrapped);
-  if (inputs.mask) operands.push_back(unwrapped(inputs.mask));
-  llvm::append_range(operands, llvm::map_range(plain, unwrapped));
+  llvm::SmallVector<mlir::Value> operands;
+  for (const Value& tensor : inputs.tensors) operands.push_back(unwrap(tensor));
+  if (inputs.mask) operands.push_back(unwrap(inputs.mask));
+  for (const Value& result : plain) operands.push_back(unwrap(result));
   auto op = AttentionOp::create(
       state.builder, state.origin, mlir::ValueRange(operands).take_back(plain.size()).getTypes(), operands,
       llvm::APFloat(inputs.scale), inputs.is_causal, static_cast<bool>(inputs.mask));
   std::vector<Value> results;
-  for (const mlir::Value result : op.getResults()) results.emplace_back(&graph, result.getAsOpaquePointer());
+  for (const mlir::Value result : op.getResults()) results.push_back(wrap(graph, result));
   return results;
 }
 

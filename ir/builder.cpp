@@ -16,12 +16,6 @@ llvm::ArrayRef<T> array(std::span<const T> values) {
   return {values.data(), values.size()};
 }
 
-mlir::Value unwrap(const Value& value) {
-  require(static_cast<bool>(value), "an operand is undefined");
-  return mlir::Value::getFromOpaquePointer(value.handle());
-}
-Value wrap(Graph& graph, mlir::Value value) { return {&graph, value.getAsOpaquePointer()}; }
-
 mlir::Type type_of(Graph& graph, Element element) {
   mlir::OpBuilder& builder = graph.state().builder;
   const std::array<mlir::Type, 10> types = {builder.getI1Type(),  builder.getI8Type(),  builder.getI8Type(),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdexcept>
+
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/BuiltinOps.h>
 
@@ -21,6 +23,11 @@ struct Graph::State {
   llvm::DenseMap<void*, std::pair<Buffer, Linear>> reads;
 };
 
+inline Value wrap(Graph& graph, mlir::Value value) { return {&graph, value.getAsOpaquePointer()}; }
+inline mlir::Value unwrap(const Value& value) {
+  if (!value) throw std::invalid_argument("an operand is undefined");
+  return mlir::Value::getFromOpaquePointer(value.handle());
+}
 inline mlir::Value unwrap(Buffer buffer) { return mlir::Value::getFromOpaquePointer(buffer.handle); }
 
 }  // namespace braze::ir

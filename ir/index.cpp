@@ -129,6 +129,22 @@ bool same_over(Sizes shape, const Index& a, const Index& b) {
   return difference.is_linear() && range.low == 0 && range.high == 0;
 }
 
+bool are_interleaved(Sizes shape, const Linear& placement, Sizes other_shape, const Linear& other) {
+  const Size gap = other.offset - placement.offset;
+  if (gap == 0 || !gap.is_constant()) return false;
+  return std::ranges::any_of(placement.steps, [&](Size period) {
+    if (!period.is_constant() || period.pinned() <= 1) return false;
+    const auto within_period = [&](Size offset, Shape steps, Sizes sizes) {
+      for (Size& step : steps) step = step % period == 0 ? 0 : step;
+      return Linear{offset - (floor_div(offset, period) * period), std::move(steps)}.range(sizes);
+    };
+    const Interval own = within_period(0, placement.steps, shape);
+    const Interval others = within_period(gap, other.steps, other_shape);
+    const Interval whole{0, period - 1};
+    return whole.contains(own) && whole.contains(others) && !own.overlaps(others);
+  });
+}
+
 std::optional<Dims> nested_dims(Sizes shape, const Linear& placement) {
   Dims dims = sequence(std::ssize(shape));
   std::erase_if(dims, [&](int64_t dim) { return shape[dim] == 1; });

@@ -94,6 +94,9 @@ inline Index modulo(const Index& a, Size divisor) { return a - (floor_div(a, div
 /// Whether both are linear and agree at every position of `shape`.
 bool same_over(Sizes shape, const Index& a, const Index& b);
 
+/// Whether two parts of a buffer take turns without meeting, as the columns of a matrix do.
+bool are_interleaved(Sizes shape, const Linear& placement, Sizes other_shape, const Linear& other);
+
 /// The dims that a placement moves along, outermost first. Null unless each steps over all that the inner
 /// ones reach, which shows that no two positions share an element.
 std::optional<Dims> nested_dims(Sizes shape, const Linear& placement);

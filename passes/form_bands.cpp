@@ -19,7 +19,7 @@ constexpr int64_t kSmallestBlockBytes = 16 << 10;
 // Past this, even blocks that are too large are better than the whole buffer.
 constexpr int64_t kHugeBytes = 16 << 20;
 constexpr int64_t kMostBlocks = 4096;
-constexpr int64_t kBlocksPerThread = 4;
+
 constexpr size_t kMostMembers = 32;
 constexpr int kMostPassedOver = 6;
 
@@ -28,7 +28,7 @@ int64_t bytes_in(Value buffer) { return size_of(buffer).hint() * bytes_of(elemen
 class Former {
  public:
   Former(FuncOp function, const Target& target)
-      : threads_(target.threads), large_bytes_(kLargeBytesPerThread * target.threads) {
+      : target_(target), large_bytes_(kLargeBytesPerThread * target.threads) {
     for (KernelOp kernel : function.getOps<KernelOp>()) {
       if (kernel.getBand()) bands_ = kernel.getBandAttr().getInt() + 1;
     }
@@ -66,7 +66,7 @@ class Former {
   }
   static int64_t block_bytes(const Band& band) { return std::ranges::max(band.passed_bytes()); }
   bool is_balanced(Size blocks) const {
-    return blocks.hint() >= (blocks % threads_ == 0 ? 2 : kBlocksPerThread) * threads_;
+    return target_.is_balanced(blocks.hint(), blocks % target_.threads == 0 ? 2 : Target::kUnevenShare);
   }
 
   /// The fewest blocks that fit the cache and keep the threads busy, or else the most that there can be. A
@@ -128,7 +128,7 @@ class Former {
     return std::nullopt;
   }
 
-  int64_t threads_;
+  const Target& target_;
   int64_t large_bytes_;
   int64_t bands_ = 0;
   std::map<Operation*, Sliceable> kernels_;

@@ -11,14 +11,6 @@ namespace {
 using namespace ir;
 using mlir::Value;
 
-// With fewer tasks than this for each thread, the threads must all get the same number.
-constexpr int64_t kTasksPerThread = 4;
-
-struct Place {
-  Value buffer;
-  Linear placement;
-};
-
 /// A backward task owns the gradients of one head's keys. Few heads are split into parts, which are added up.
 int64_t parts_for(AttentionOp op, const Target& target) {
   const AttentionOp::Sizes sizes = op.sizes();
@@ -26,9 +18,7 @@ int64_t parts_for(AttentionOp op, const Target& target) {
   const int64_t most =
       (sizes.batch * sizes.heads).hint() / heads * ceil_div(sizes.queries.hint(), kAttentionBlock);
   int64_t parts = 1;
-  while (parts < most && heads * parts % target.threads != 0 &&
-         heads * parts < kTasksPerThread * target.threads)
-    ++parts;
+  while (parts < most && !target.is_balanced(heads * parts)) ++parts;
   return parts;
 }
 

@@ -18,6 +18,13 @@ struct Target {
   bool has_i16_pairs = false;
   bool has_bf16_pairs = false;
   bool has_byte_quads = false;
+
+  /// Whether so many equal tasks keep the threads busy: each gets the same number and at least `even_share`,
+  /// or else so many that one more matters little.
+  bool is_balanced(int64_t tasks, int64_t even_share = 1) const {
+    return tasks >= threads * (tasks % threads == 0 ? even_share : kUnevenShare);
+  }
+  static constexpr int64_t kUnevenShare = 4;
 };
 
 }  // namespace braze::passes

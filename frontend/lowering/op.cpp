@@ -20,28 +20,6 @@ bool same_elements(const TensorRef& a, const TensorRef& b) {
   return a.sizes == b.sizes && same_over(a.sizes, Index(a.placement), Index(b.placement));
 }
 
-/// Whether two like slices interleave without meeting, as the chunks of a matrix's columns do.
-bool are_interleaved(const TensorRef& a, const TensorRef& b) {
-  if (a.sizes != b.sizes || a.placement.steps != b.placement.steps) return false;
-  const Size gap = a.placement.offset - b.placement.offset;
-  if (!gap.is_constant()) return false;
-  const int64_t distance = std::abs(gap.pinned());
-  Size inner_reach;
-  Shape outer_steps;
-  for (const auto dim : ir::sequence(std::ssize(a.sizes))) {
-    const Size step = a.sizes[dim] != 1 ? a.placement.step(dim) : 0;
-    if (is_surely_below(distance, step)) {
-      outer_steps.push_back(step);
-    } else {
-      inner_reach += step * (a.sizes[dim] - 1);
-    }
-  }
-  int64_t period = 0;
-  for (const Size step : outer_steps) period = std::gcd(period, step.current());
-  return is_surely_below(inner_reach, distance) && is_surely_below(distance + inner_reach, period) &&
-         std::ranges::all_of(outer_steps, [&](Size step) { return step % period == 0; });
-}
-
 }  // namespace
 
 void require(bool condition, const char* reason) {
@@ -120,7 +98,8 @@ void Op::require_no_partial_overlap() const {
   op_.for_each_written([&](const TensorRef& target) {
     op_.for_each_tensor([&](const TensorRef& other) {
       require(other.slot != target.slot || !other.extent().overlaps(target.extent()) ||
-                  same_elements(other, target) || are_interleaved(other, target),
+                  same_elements(other, target) ||
+                  are_interleaved(other.sizes, other.placement, target.sizes, target.placement),
               "it writes to memory that it also reads in another order");
     });
   });

@@ -11,33 +11,12 @@ using mlir::Value;
 struct Part {
   Linear placement;
   llvm::ArrayRef<Size> shape;
-
-  /// Where its elements lie within each period. Nothing if they cross the end of one.
-  std::optional<Interval> within(Size period) const {
-    Linear rest{placement.offset % period, placement.steps};
-    for (Size& step : rest.steps) step = step % period == 0 ? 0 : step;
-    const Interval range = rest.range(shape);
-    return Interval{0, period - 1}.contains(range) ? std::optional(range) : std::nullopt;
-  }
 };
 
 std::optional<Part> part_of(Operation* op) {
   if (auto read = llvm::dyn_cast<ReadOp>(op)) return Part{placement_of(read), shape_of(read)};
   if (auto write = llvm::dyn_cast<WriteOp>(op)) return Part{placement_of(write), shape_of(write.getValue())};
   return std::nullopt;
-}
-
-/// Whether they take turns without meeting, as the columns of a matrix do.
-bool are_interleaved(const std::optional<Part>& a, const std::optional<Part>& b) {
-  if (!a || !b || a->placement.offset == b->placement.offset ||
-      !are_constant(Shape{a->placement.offset, b->placement.offset}))
-    return false;
-  return llvm::any_of(a->placement.steps, [&](Size period) {
-    if (!period.is_constant() || period.pinned() <= 1) return false;
-    const std::optional<Interval> own = a->within(period);
-    const std::optional<Interval> other = own ? b->within(period) : std::nullopt;
-    return other && !own->overlaps(*other);
-  });
 }
 
 Group start_group(Operation* root, int64_t position) {
@@ -89,8 +68,10 @@ void collect_touches(Group& group) {
 }  // namespace
 
 bool Touch::conflicts_with(const Touch& other) const {
-  return buffer == other.buffer && (writes || other.writes) && extent.overlaps(other.extent) &&
-         !are_interleaved(part_of(op), part_of(other.op));
+  if (buffer != other.buffer || !(writes || other.writes) || !extent.overlaps(other.extent)) return false;
+  const std::optional<Part> a = part_of(op);
+  const std::optional<Part> b = part_of(other.op);
+  return !a || !b || !are_interleaved(a->shape, a->placement, b->shape, b->placement);
 }
 
 Grouping form_groups(mlir::Block& block, const Target& target) {

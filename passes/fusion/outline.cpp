@@ -9,12 +9,8 @@ using namespace ir;
 using mlir::Operation;
 using mlir::Value;
 
-/// Where a value waits between the kernel that computes it and those that use it.
-struct Home {
-  Value buffer;
-  Linear placement;
-};
-using Homes = llvm::DenseMap<Value, Home>;
+/// Where each value waits between the kernel that computes it and those that use it.
+using Homes = llvm::DenseMap<Value, Place>;
 
 class KernelBuilder {
  public:
@@ -28,7 +24,7 @@ class KernelBuilder {
     builder_.clone(*op, mapping_);
   }
 
-  void store(Value value, const Home& home) {
+  void store(Value value, const Place& home) {
     WriteOp::create(builder_, value.getLoc(), mapping_.lookup(value), bring_in(home.buffer),
                     home.placement.offset, home.placement.steps);
   }
@@ -44,7 +40,7 @@ class KernelBuilder {
       buffers_.push_back(value);
       mapping_.map(value, body_->addArgument(value.getType(), builder_.getUnknownLoc()));
     } else if (grouping_.group_of.contains(value.getDefiningOp())) {
-      const Home& home = homes_.at(value);
+      const Place& home = homes_.at(value);
       mapping_.map(value, ReadOp::create(builder_, value.getLoc(), value.getType(), bring_in(home.buffer),
                                          home.placement.offset, home.placement.steps));
     } else {
@@ -62,7 +58,7 @@ class KernelBuilder {
 };
 
 /// A buffer that the group writes `value` to anyway, in its own layout, and where it then stays.
-std::optional<Home> lasting_copy(Value value, const Group& group, const TouchesByBuffer& touches) {
+std::optional<Place> lasting_copy(Value value, const Group& group, const TouchesByBuffer& touches) {
   for (const Touch& touch : group.touches) {
     auto write = llvm::dyn_cast<WriteOp>(touch.op);
     if (!write || write.getValue() != value) continue;
@@ -73,7 +69,7 @@ std::optional<Home> lasting_copy(Value value, const Group& group, const TouchesB
     });
     if (!overwritten &&
         same_over(shape_of(value), Index(placement), Index(placement_of(value)) + placement.offset)) {
-      return Home{touch.buffer, placement};
+      return Place{touch.buffer, placement};
     }
   }
   return std::nullopt;
@@ -106,7 +102,7 @@ void outline_groups(mlir::Block& block, const Grouping& grouping) {
       locations.push_back(op->getLoc());
       if (op->getNumResults() == 0 || !loaded.contains(op->getResult(0))) continue;
       const Value value = op->getResult(0);
-      std::optional<Home> home = lasting_copy(value, *group, touches);
+      std::optional<Place> home = lasting_copy(value, *group, touches);
       if (!home) {
         home = {create_alloc(builder, op->getLoc(), element_of(value), size_of(value)), placement_of(value)};
         kernel.store(value, *home);

@@ -67,9 +67,7 @@ class Rewriter {
     const Stored input = store_input();
     const Tensor weights = store_weights();
     const Tensor filters = transform_weights(weights);
-    const Shape padded = {plan_.tiles[0] * plan_.tile[0], plan_.tiles[1] * plan_.tile[1], loops_.images,
-                          loops_.outputs};
-    const Tensor output = allocate(padded, image_order());
+    const Tensor output = allocate(padded_output(), image_order());
     Tensor checksums =
         allocate({plan_.tiles[0], plan_.tiles[1], loops_.images, loops_.outputs}, image_order());
     for (const size_t loop : {0, 1, 2})
@@ -92,9 +90,7 @@ class Rewriter {
 
   Value give_filter() {
     const Stored input = store_input();
-    const Shape padded = {plan_.tiles[0] * plan_.tile[0], plan_.tiles[1] * plan_.tile[1], loops_.images,
-                          loops_.outputs};
-    const Tensor gradient = store(op_.getRhs(), loops_.output, padded, 0).tensor;
+    const Tensor gradient = store(op_.getRhs(), loops_.output, padded_output(), 0).tensor;
     const Shape counts = plan_.block_counts();
     const Shape filters = {transforms_.planes(), plan_.summed_taps(), loops_.channels, loops_.outputs};
     Tensor sums{
@@ -129,6 +125,9 @@ class Rewriter {
 
  private:
   Dims image_order() const { return plan_.has_images_in_lanes ? Dims{0, 1, 3, 2} : Dims{0, 1, 2, 3}; }
+  Shape padded_output() const {
+    return {plan_.tiles[0] * plan_.tile[0], plan_.tiles[1] * plan_.tile[1], loops_.images, loops_.outputs};
+  }
   Shape block_by(int64_t panels, int64_t width) const {
     return {plan_.block[0], plan_.block[1], plan_.block[2], panels, width};
   }

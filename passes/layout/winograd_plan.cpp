@@ -22,7 +22,6 @@ constexpr double kElementsOfOwnCache = 96 << 10;
 constexpr double kElementsOfSharedCache = 2 << 20;
 constexpr double kExtraKernelCycles = 60000;
 constexpr double kRequiredGain = 1.08;
-constexpr int64_t kBlocksPerThread = 4;
 constexpr int64_t kLargestBlockSide = 256;
 
 /// The loops of more than one step that an index moves with.
@@ -164,8 +163,7 @@ class Planner {
       for (const int64_t columns : divisors(plan.tiles[1], 1)) {
         for (const int64_t images : divisors(plan.tiles[2], plan.has_images_in_lanes ? lanes_ : 1)) {
           plan.block = {rows, columns, images};
-          const int64_t blocks = product(plan.block_counts()).pinned();
-          if (blocks % target_.threads != 0 && blocks < kBlocksPerThread * target_.threads) continue;
+          if (!target_.is_balanced(product(plan.block_counts()).pinned())) continue;
           estimate(plan);
           if (plan.cycles < best.cycles) best = plan;
         }
@@ -261,7 +259,7 @@ std::optional<WinogradPlan> plan_winograd(ContractOp op, const Target& target, b
     if (tile[0] > 1 && most_points > (infers ? 6 : 4)) continue;
     // With tiles of 2, a result sees only its own window. So a window of zeros gives the zero that a ReLU
     // tests.
-    // Three taps then also round no worse than eager, and are exact on whole numbers.
+    // Three taps then also round about as well as eager, and are exact on whole numbers.
     if (tile[1] > 2 && !infers && (!is_gradient || across.taps == 3)) continue;
     WinogradPlan plan = planner.plan(tile);
     if (plan.cycles < best.cycles || (wanted == 4 && tile[1] > best.tile[1] && plan.columns > 0))
