@@ -157,9 +157,7 @@ Forecast Records::forecast(const Node& first, std::span<const Fit> fits) {
 }
 
 void Records::note_times(const Choice& choice, double host_seconds, double program_seconds) {
-  const bool pays =
-      choice.executable->may_start_early() &&
-      ((choice.pattern && choice.executable->decodes()) || Forerunner::pays(host_seconds, program_seconds));
+  const bool pays = choice.executable->gains_by_head_start(host_seconds, program_seconds);
   if (!pays && !has_forecasts_) return;
   const Forecast latest{choice.end, choice.pattern, choice.executable, choice.symbols.size(),
                         choice.pattern ? nullptr : choice.end->path().front()};

@@ -1,21 +1,9 @@
 #include "frontend/capture/forerunner.h"
 
-#include <ATen/Parallel.h>
-
 #include "frontend/execution/executable.h"
 #include "frontend/execution/head_start.h"
 
 namespace braze::internal {
-namespace {
-
-// Several times what it costs to start the helper, and then the team again.
-constexpr double kSecondsWorthHeadStart = 3e-4;
-
-}  // namespace
-
-bool Forerunner::pays(double host_seconds, double program_seconds) {
-  return std::min(host_seconds / at::get_num_threads(), program_seconds) >= kSecondsWorthHeadStart;
-}
 
 Forerunner::Forerunner() = default;
 Forerunner::~Forerunner() = default;

@@ -32,8 +32,6 @@ class Forerunner {
                std::span<const Number> numbers);
   /// Stops the work. Returns it if it is that of this program, or else null.
   HeadStart* hand_over(const Executable& executable, ir::Ints symbols);
-  /// For a record whose host code and graph take so long.
-  static bool pays(double host_seconds, double program_seconds);
   /// Before anything writes or frees the pending ops' inputs.
   void drop();
 

@@ -11,7 +11,6 @@
 #include "frontend/support/heap.h"
 #include "frontend/support/interpreter.h"
 #include "frontend/support/threads.h"
-#include "runtime/stopwatch.h"
 
 namespace braze::internal {
 namespace {
@@ -165,7 +164,7 @@ void Session::follow(const Dispatch& call, std::shared_ptr<Node> next) {
   take_draw(next->op, call.stack, numbers_, listener_);
   advance(std::move(next));
   if (node_->depth == 1) {
-    record_start_ = std::chrono::steady_clock::now();
+    host_time_ = {};
     if (listener_ == nullptr) forerunner_.expect(records_->forecast(*node_, fits_));
   }
   forerunner_.keep_up(*node_, fits_, slots_, numbers_);
@@ -347,7 +346,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
     const ir::SizeScope scope(end->is_symbolic ? ir::Ints(fits.front().symbols) : ir::Ints());
     run_in_libtorch(*end, memory);
   };
-  const std::chrono::duration<double> host_time = std::chrono::steady_clock::now() - record_start_;
+  const double host_seconds = host_time_.elapsed();
   Records::Choice choice;
   try {
     choice = records_->choose_program(
@@ -374,7 +373,7 @@ void Session::run_record(const char* cause, const OpInfo* op) {
   const double seconds = stopwatch.elapsed();
   effort_.program_seconds += seconds;
   // A head start has hidden a part of the program's time.
-  if (head_start == nullptr) records_->note_times(choice, host_time.count(), seconds);
+  if (head_start == nullptr) records_->note_times(choice, host_seconds, seconds);
   if (const std::string* fault = choice.executable->fault()) records_->add_note(*fault);
 }
 

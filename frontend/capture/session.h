@@ -1,12 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <thread>
 
 #include "frontend/capture/listener.h"
 #include "frontend/capture/records.h"
 #include "frontend/execution/undo_log.h"
 #include "frontend/storage/table.h"
+#include "runtime/stopwatch.h"
 
 namespace braze::internal {
 
@@ -115,8 +115,8 @@ class Session final : public PendingWork {
   std::vector<Number> numbers_;
   Signature signature_;
   UndoLog counters_;
-  std::chrono::steady_clock::time_point record_start_;
-  Forerunner forerunner_;  ///< It reads the slots' memory, and so goes before them.
+  runtime::Stopwatch host_time_;  ///< Since the first pending op.
+  Forerunner forerunner_;         ///< It reads the slots' memory, and so goes before them.
   std::optional<c10::Stream> stream_;
   /// The node that has foretold a GPU, until an op there bears it out.
   std::shared_ptr<Node> omen_;

@@ -88,8 +88,7 @@ void Executable::run_program(std::span<const SlotMemory> memory, std::span<Numbe
       last_call = lowering_.calls[number].op;
       perform(lowering_.calls[number], operands, numbers);
     };
-    head_start != nullptr ? resume(*head_start, memory, std::move(arguments), call)
-                          : execute(memory, std::move(arguments), call, after_step);
+    execute(memory, std::move(arguments), call, head_start, after_step);
   } catch (const Declined&) {
     throw;
   } catch (const c10::OutOfMemoryError&) {

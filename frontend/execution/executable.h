@@ -47,9 +47,10 @@ class Executable {
   void run(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
            HeadStart* head_start = nullptr) const;
 
-  bool decodes() const { return decodes_; }
-  /// Whether its first steps are free enough for a head start.
-  virtual bool may_start_early() const { return false; }
+  /// Whether a head start would pay, if host code and program take as long again.
+  virtual bool gains_by_head_start(double /*host_seconds*/, double /*program_seconds*/) const {
+    return false;
+  }
   /// Null if it cannot now.
   virtual std::unique_ptr<HeadStart> start_early(ir::Ints symbols) const;
 
@@ -65,7 +66,7 @@ class Executable {
   explicit Executable(const CompileRequest& request)
       : record_(request.record),
         arenas_(request.arenas),
-        decodes_(request.is_decoding_step),
+
         awaits_check_(request.settings.checks) {}
 
   void describe_steps(Steps steps, codegen::Probes probes, const Settings& settings);
@@ -83,18 +84,13 @@ class Executable {
   /// Returns whether it has code of its own for an op that the program calls, and has run that.
   virtual bool run_own_code(size_t /*op*/, MemoryOf /*memory_of*/) const { return false; }
   virtual c10::DataPtr allocate_result(size_t bytes) const = 0;
+  /// With a head start, it runs what that has left.
   virtual void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments, Perform perform,
-                       AfterStep after_step) const = 0;
-  /// Runs what the head start has left.
-  virtual void resume(HeadStart& /*head_start*/, std::span<const SlotMemory> memory,
-                      std::vector<void*> arguments, Perform perform) const {
-    execute(memory, std::move(arguments), perform, {});
-  }
+                       HeadStart* head_start, AfterStep after_step) const = 0;
   void check(std::span<const SlotMemory> memory, std::span<Number> numbers) const;
   void run_program(std::span<const SlotMemory> memory, std::span<Number> numbers, const UndoLog& counters,
                    HeadStart* head_start, AfterStep after_step = {}) const;
 
-  bool decodes_;
   codegen::Probes probes_;
   mutable std::mutex check_mutex_;
   mutable std::atomic<bool> awaits_check_;

@@ -1,5 +1,7 @@
 #include "frontend/execution/cpu/cpu_executable.h"
 
+#include <ATen/Parallel.h>
+
 #include "codegen/formulas.h"
 #include "frontend/execution/cpu/loop.h"
 #include "frontend/execution/cpu/output_pool.h"
@@ -17,10 +19,13 @@ namespace braze::internal {
 namespace {
 
 constexpr double kWorkWorthHeadStart = 2e7;
+// Several times what it costs to start the helper, and then the team again.
+constexpr double kSecondsWorthHeadStart = 3e-4;
 
 class CpuExecutable final : public Executable {
  public:
-  explicit CpuExecutable(const CompileRequest& request) : Executable(request) {
+  explicit CpuExecutable(const CompileRequest& request)
+      : Executable(request), decodes_(request.is_decoding_step) {
     const ir::SizeScope scope(request.hints, &assumptions_);
     ir::Graph graph;
     lowering_ =
@@ -57,8 +62,10 @@ class CpuExecutable final : public Executable {
       reach_ = HeadStart::reach_of(program_, lowering_, *steps_);
   }
 
-  bool may_start_early() const override {
-    return decodes() && is_symbolic() ? !reach_.needs.empty() : reach_.work >= kWorkWorthHeadStart;
+  bool gains_by_head_start(double host_seconds, double program_seconds) const override {
+    if (decodes_ && is_symbolic()) return !reach_.needs.empty();
+    return reach_.work >= kWorkWorthHeadStart &&
+           std::min(host_seconds / at::get_num_threads(), program_seconds) >= kSecondsWorthHeadStart;
   }
 
   std::unique_ptr<HeadStart> start_early(ir::Ints symbols) const override {
@@ -143,12 +150,18 @@ class CpuExecutable final : public Executable {
   c10::DataPtr allocate_result(size_t bytes) const override { return outputs_->allocate(bytes); }
 
   void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments, Perform perform,
-               AfterStep after_step) const override {
-    const ArenaPool::Loan arena = arenas_->lend();
+               HeadStart* head_start, AfterStep after_step) const override {
     runtime::Host host = libtorch_host();
     host.call = perform;
+    const auto early_versions =
+        head_start != nullptr ? head_start->release_weights() : std::vector<int64_t>();
     PreparedWeights::Copies weights;
     if (prepared_) weights = prepared_->provide([&] { return stamp_weights(memory); }, arguments, host);
+    if (head_start != nullptr) {
+      if (PreparedWeights::versions_of(weights) != early_versions) head_start->forget();
+      return head_start->finish(arguments, host);
+    }
+    const ArenaPool::Loan arena = arenas_->lend();
     std::optional<StepTimer> timer;
     if (after_step) {
       // Other threads would be at the next step already.
@@ -161,17 +174,7 @@ class CpuExecutable final : public Executable {
     runtime::execute(runtime::with_sizes(program_, ir::SizeScope::symbols()), arguments, *arena, host);
   }
 
-  void resume(HeadStart& head_start, std::span<const SlotMemory> memory, std::vector<void*> arguments,
-              Perform perform) const override {
-    runtime::Host host = libtorch_host();
-    host.call = perform;
-    const std::vector<int64_t> versions = head_start.release_weights();
-    PreparedWeights::Copies weights;
-    if (prepared_) weights = prepared_->provide([&] { return stamp_weights(memory); }, arguments, host);
-    if (PreparedWeights::versions_of(weights) != versions) head_start.forget();
-    head_start.finish(arguments, host);
-  }
-
+  bool decodes_;
   runtime::Program program_;
   std::map<size_t, Loop> loops_;  ///< By op.
 

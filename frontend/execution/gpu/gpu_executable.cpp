@@ -259,7 +259,7 @@ class GpuExecutable final : public Executable {
   }
 
   void execute(std::span<const SlotMemory> memory, std::vector<void*> arguments, Perform perform,
-               AfterStep after_step) const override try {
+               HeadStart* /*head_start*/, AfterStep after_step) const override try {
     const c10::DeviceGuard on_gpu(gpu_);
     const auto context = device_for(gpu_).enter();
     const std::scoped_lock one_at_a_time(code_mutex_);
