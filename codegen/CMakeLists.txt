@@ -1,5 +1,5 @@
 braze_layer(braze_codegen
-  assemble.cpp body.cpp compile.cpp disk_cache.cpp dump.cpp emitter.cpp formulas.cpp library_functions.cpp
+  assemble.cpp body.cpp compile.cpp disk_cache.cpp dump.cpp emitter.cpp formulas.cpp hazards.cpp library_functions.cpp
   llvm_code.cpp math_functions.cpp memory.cpp pass_runner.cpp philox.cpp probes.cpp scalar_rules.cpp step_summary.cpp
   cpu/attention.cpp cpu/block_product.cpp
   cpu/blocked_loops.cpp cpu/contraction.cpp cpu/elementwise.cpp cpu/epilogue.cpp

@@ -1,6 +1,7 @@
 #include "codegen/assemble.h"
 
 #include "codegen/formulas.h"
+#include "codegen/hazards.h"
 
 namespace braze::codegen {
 namespace {
@@ -46,7 +47,9 @@ class Assembler {
   }
 
   void add(ir::CallOp call) {
-    program_.steps.push_back({.call = call.getIdAttr().getInt(), .operands = operands_of(call)});
+    program_.steps.push_back({.call = call.getIdAttr().getInt(),
+                              .operands = operands_of(call),
+                              .free_steps = hazards_.add_step(call, false)});
     sources_.push_back(call);
   }
 
@@ -72,19 +75,23 @@ class Assembler {
     if (kernel.plan.workspace_bytes != 0) operands.push_back(workspace_);
     for (const auto [phase, function] : llvm::zip(kernel.plan.phases, kernel.functions)) {
       (op.getPrepares() ? program_.preparation : program_.steps)
-          .push_back({.kernel = function,
-                      .tasks = entry(phase.tasks, op.getPrepares()),
-                      .parallel = entry(phase.parallel, op.getPrepares()),
-                      .operands = operands,
-                      .starts = starts_of(op, operands.size()),
-                      .conditional = op.getConditional()});
+          .push_back(
+              {.kernel = function,
+               .tasks = entry(phase.tasks, op.getPrepares()),
+               .parallel = entry(phase.parallel, op.getPrepares()),
+               .operands = operands,
+               .starts = starts_of(op, operands.size()),
+               .conditional = op.getConditional(),
+               .free_steps = op.getPrepares() ? 0 : hazards_.add_step(op, kernel.plan.workspace_bytes != 0)});
     }
   }
 
   void add_to_band(ir::KernelOp op, const LoadedKernel& kernel) {
     const llvm::ArrayRef<Size> counts = ir::as_sizes(op.getCountsAttr());
     if (!ir::continues_band(op)) {
-      program_.steps.push_back({.tasks = entry(ir::product(counts)), .parallel = entry(1)});
+      program_.steps.push_back({.tasks = entry(ir::product(counts)),
+                                .parallel = entry(1),
+                                .free_steps = hazards_.add_step(op, false)});
       for (const Size count : counts) program_.steps.back().band_loops.push_back(entry(count));
     }
     std::vector<int32_t> operands = operands_of(op);
@@ -128,6 +135,7 @@ class Assembler {
 
   runtime::Program program_;
   FormulaWriter formulas_;
+  Hazards hazards_;
   Size bytes_per_thread_;
   std::vector<mlir::Operation*> sources_;
   llvm::DenseMap<Value, int32_t> numbers_;

@@ -43,6 +43,7 @@ Compilation Stages::finish(const LoadedKernels& loaded) const {
   std::vector<StepSummary> steps = summarize_steps(assembly.sources);
   for (const auto [summary, step] : llvm::zip(steps, assembly.program.steps)) {
     if (assembly.program.formulas.empty()) summary.tasks = step.is_parallel() ? step.tasks : 1;
+    summary.free_steps = step.free_steps;
   }
   return {
       std::move(assembly.program),  std::ssize(loaded.kernels), loaded.reused, tuning_note_, std::move(steps),

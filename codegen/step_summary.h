@@ -28,6 +28,7 @@ struct StepSummary {
 
   /// How many threads could share it. Zero if that is not known.
   int64_t tasks = 0;
+  int64_t free_steps = 0;       ///< See runtime::Step.
   std::vector<size_t> written;  ///< The program's arguments that it may change.
 
   std::optional<size_t> origin;  ///< The number of its first op, if ops have numbers.

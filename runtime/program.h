@@ -32,6 +32,8 @@ struct Step {
   /// The tasks of a band are the positions in its loops. Its kernels take the operands in turn.
   std::vector<int64_t> band_loops;
   std::vector<BandKernel> band;
+  /// So many of the steps right before it may still be running when it starts.
+  int64_t free_steps = 0;
 
   bool is_parallel() const { return parallel > 0; }
   bool is_call() const { return kernel == nullptr && band.empty(); }

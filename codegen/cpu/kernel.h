@@ -7,7 +7,7 @@
 
 namespace braze::codegen {
 
-/// One generated function; a barrier follows it.
+/// One generated function. The next starts when all its tasks are done.
 struct Phase {
   std::string symbol;
   ir::Size tasks;

@@ -67,7 +67,7 @@ Profile internal::profile_subject(const Subject& subject, const ProfileOptions& 
       kernel.bytes += step.bytes;
       *totals.at(static_cast<size_t>(step.part)) += seconds / options.calls;
       events.push_back(event(step.text(), part, std::exchange(start, start + seconds), seconds));
-      if (step.tasks > 0) events.back()["args"] = {{"tasks", step.tasks}};
+      if (step.tasks > 0) events.back()["args"] = {{"tasks", step.tasks}, {"free_steps", step.free_steps}};
     }
   }
   for (auto& [key, kernel] : kernels) {

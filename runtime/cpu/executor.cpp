@@ -1,7 +1,6 @@
 #include "runtime/cpu/executor.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <thread>
 #include <utility>
@@ -23,29 +22,17 @@ void relax() {
 #endif
 }
 
-class alignas(kCacheLine) Barrier {
- public:
-  /// `round` counts the caller's waits, from 1.
-  void wait(int64_t round, int team_size) {
-    arrivals_.fetch_add(1, std::memory_order_acq_rel);
-    for (int spins = 0; arrivals_.load(std::memory_order_acquire) < round * team_size;) {
-      if (spins < kSpinsBeforeYield) {
-        ++spins;
-        relax();
-      } else {
-        std::this_thread::yield();
-      }
+/// How many steps of a region a thread has left behind. Once all have left a step, its tasks are done.
+struct alignas(kCacheLine) Milestone {
+  std::atomic<int64_t> steps = 0;
+
+  /// Returns how many there are by then.
+  int64_t await(int64_t wanted) const {
+    for (int spins = 0;; spins += spins < kSpinsBeforeYield ? 1 : 0) {
+      if (const int64_t reached = steps.load(std::memory_order_acquire); reached >= wanted) return reached;
+      spins < kSpinsBeforeYield ? relax() : std::this_thread::yield();
     }
   }
-
- private:
-  std::atomic<int64_t> arrivals_ = 0;
-};
-
-/// How many tasks of one thread's share are taken. Steps alternate between the two counters, so that the
-/// owner can clear one while the other is in use.
-struct alignas(kCacheLine) Share {
-  std::array<std::atomic<int64_t>, 2> taken{};
 };
 
 bool is_skipped(const Step& step, void* const* operands) {
@@ -74,7 +61,7 @@ void run_tasks(const Step& step, void* const* operands, const int64_t* symbols, 
   }
 }
 
-/// A run of kernel steps, executed by a team.
+/// A run of kernel steps, executed by a team. A thread waits only for the steps that its next one needs.
 class Region {
  public:
   Region(std::span<const Step> steps, void* const* operands, const int64_t* symbols, int max_threads,
@@ -83,27 +70,26 @@ class Region {
         tasks_done_(tasks_done),
         operands_(operands),
         symbols_(symbols),
-        shares_(max_threads),
+        milestones_(max_threads),
+        taken_(max_threads * counters_per_share()),
         after_step_(after_step) {}
 
   void run(int thread, int team_size) {
     void* const* operands = operands_;
-    int64_t round = 0;
-    size_t turn = 0;
-    for (size_t i = 0; i < steps_.size(); ++i) {
+    int64_t finished = 0;  // By all threads, as far as this one knows.
+    for (int64_t i = 0; i < std::ssize(steps_); ++i) {
       const Step& step = steps_[i];
-      if (team_size > 1 && i > 0 && (step.is_parallel() || steps_[i - 1].is_parallel())) {
-        barrier_.wait(++round, team_size);
-      }
-      if (thread == 0 && i > 0 && after_step_) after_step_();
-      if (team_size > 1 && step.is_parallel()) {
-        shares_[thread].taken[turn ^ 1].store(0, std::memory_order_relaxed);
+      const bool is_shared = team_size > 1 && step.is_parallel();
+      const int64_t needed = after_step_ ? i : i - step.free_steps;
+      if ((is_shared || thread == 0) && finished < needed) finished = await_all(needed, team_size);
+      if (is_shared) {
         for (int k = 0; k < team_size && !is_skipped(step, operands); ++k)
-          drain(step, operands, thread, (thread + k) % team_size, team_size, turn);
-        turn ^= 1;
+          drain(step, operands, thread, (thread + k) % team_size, team_size);
       } else if (thread == 0 && !is_skipped(step, operands)) {
         run_tasks(step, operands, symbols_, first_task(step), step.tasks, thread);
       }
+      if (thread == 0 && after_step_ && i + 1 < std::ssize(steps_)) report_step(i, team_size);
+      milestones_[thread].steps.store(i + 1, std::memory_order_release);
       operands += step.operands.size();
     }
   }
@@ -111,14 +97,29 @@ class Region {
  private:
   int64_t first_task(const Step& step) const { return &step == steps_.data() ? tasks_done_ : 0; }
 
-  void drain(const Step& step, void* const* operands, int thread, int owner, int team_size, size_t turn) {
+  size_t counters_per_share() const { return steps_.size() + (kCacheLine / sizeof(int64_t)); }
+
+  int64_t await_all(int64_t wanted, int team_size) const {
+    int64_t fewest = INT64_MAX;
+    for (int thread = 0; thread < team_size; ++thread)
+      fewest = std::min(fewest, milestones_[thread].await(wanted));
+    return fewest;
+  }
+
+  /// The others wait for this, so that no work of the next step counts for this one.
+  void report_step(int64_t step, int team_size) const {
+    for (int thread = 1; thread < team_size; ++thread) milestones_[thread].await(step + 1);
+    after_step_();
+  }
+
+  void drain(const Step& step, void* const* operands, int thread, int owner, int team_size) {
     const auto start_of = [&](int share) {
       return first_task(step) + ((step.tasks - first_task(step)) * share / team_size);
     };
     const int64_t first = start_of(owner);
     const int64_t count = start_of(owner + 1) - first;
     const int64_t piece = std::max<int64_t>(1, count / kPiecesPerShare);
-    std::atomic<int64_t>& taken = shares_[owner].taken[turn];
+    std::atomic<int64_t>& taken = taken_[(owner * counters_per_share()) + (&step - steps_.data())];
     while (taken.load(std::memory_order_relaxed) < count) {
       const int64_t begin = taken.fetch_add(piece, std::memory_order_relaxed);
       if (begin < count)
@@ -126,12 +127,13 @@ class Region {
     }
   }
 
-  Barrier barrier_;
   std::span<const Step> steps_;
   int64_t tasks_done_;  ///< Of the first step.
   void* const* operands_;
   const int64_t* symbols_;
-  std::vector<Share> shares_;
+  std::vector<Milestone> milestones_;
+  /// For each thread and step, the tasks of its share that are taken.
+  std::vector<std::atomic<int64_t>> taken_;
   const std::function<void()>& after_step_;
 };
 

@@ -34,7 +34,8 @@ inline auto fields(Interface& x) {
 }
 inline auto fields(BandKernel& x) { return std::tie(x.kernel, x.tasks, x.shifts); }
 inline auto fields(Step& x) {
-  return std::tie(x.kernel, x.tasks, x.parallel, x.call, x.operands, x.starts, x.conditional, x.band_loops, x.band);
+  return std::tie(x.kernel, x.tasks, x.parallel, x.call, x.operands, x.starts, x.conditional, x.band_loops, x.band,
+                  x.free_steps);
 }
 inline auto fields(Program& x) {
   return std::tie(x.argument_count, x.temporary_offsets, x.arena_bytes, x.bytes_per_thread, x.steps,

@@ -45,6 +45,33 @@ TEST(Executor, AnyTeamGivesTheSerialResult) {
   EXPECT_EQ(run_chain(host_with(9, 4)), serial);
 }
 
+using Counter = std::atomic<int64_t>;
+
+void count_once_set(void* const* operands, int64_t begin, int64_t end, const int64_t* /*symbols*/) {
+  while (begin == 0 && *static_cast<Counter*>(operands[0]) == 0) std::this_thread::yield();
+  *static_cast<Counter*>(operands[1]) += end - begin;
+}
+
+void add_counter(void* const* operands, int64_t begin, int64_t end, const int64_t* /*symbols*/) {
+  *static_cast<Counter*>(operands[1]) += (end - begin) * *static_cast<Counter*>(operands[0]);
+}
+
+TEST(Executor, AStepWaitsOnlyForThoseThatItNeeds) {
+  // The first step cannot end before the second has begun. The third needs the first.
+  const Program program{
+      .argument_count = 4,
+      .steps = {{.kernel = count_once_set, .tasks = 6, .parallel = 1, .operands = {1, 2}},
+                {.kernel = add_counter, .tasks = 5, .parallel = 1, .operands = {0, 1}, .free_steps = 1},
+                {.kernel = add_counter, .tasks = 7, .parallel = 1, .operands = {2, 3}, .free_steps = 1}}};
+  std::array<Counter, 4> counters = {1, 0, 0, 0};
+  std::vector<void*> arguments;
+  arguments.reserve(counters.size());
+  for (Counter& counter : counters) arguments.push_back(&counter);
+  Arena arena;
+  execute(program, arguments, arena, host_with(3, 3));
+  EXPECT_THAT(std::vector<int64_t>(counters.begin(), counters.end()), testing::ElementsAre(1, 5, 6, 42));
+}
+
 void copy_one(void* const* operands, int64_t, int64_t, const int64_t*) {
   *static_cast<uint64_t*>(operands[1]) = *static_cast<uint64_t*>(operands[0]);
   std::this_thread::yield();
