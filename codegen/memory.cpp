@@ -1,5 +1,8 @@
 #include "codegen/memory.h"
 
+#include <bit>
+#include <numeric>
+
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -112,6 +115,15 @@ void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mas
   }
 }
 
+void store_first_lanes(Emitter& emit, const Pointer& pointer, Value vector, int64_t count) {
+  for (int64_t first = 0; first < count;) {
+    ir::Dims piece(std::bit_floor(static_cast<uint64_t>(count - first)));
+    std::iota(piece.begin(), piece.end(), first);
+    store_vector(emit, pointer.plus(emit, first), emit.make<mlir::vector::ShuffleOp>(vector, vector, piece));
+    first += std::ssize(piece);
+  }
+}
+
 void prefetch(Emitter& emit, const Pointer& pointer, int64_t count, CacheLevel level) {
   for (int64_t offset = 0; offset < count; offset += kCacheLine / ir::bytes_of(pointer.element)) {
     emit.make<LLVM::Prefetch>(pointer.plus(emit, offset).address, /*rw=*/0, static_cast<int>(level),
@@ -158,6 +170,8 @@ void store(Emitter& emit, const Pointer& buffer, const ir::Index& address, const
   if (lanes.width > 1 && address.linear.step(lanes.dim) != 1) {
     pointer =
         pointer.plus(emit, emit.multiply(emit.lane_numbers(lanes.width), address.linear.step(lanes.dim)));
+  } else if (lanes.active < lanes.width && !lanes.count && !emit.calls_libdevice()) {
+    return store_first_lanes(emit, pointer, vector, lanes.active);
   }
   store_vector(emit, pointer, vector, emit_mask(emit, lanes));
 }

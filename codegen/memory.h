@@ -35,6 +35,9 @@ Value load_scalar(Emitter& emit, const Pointer& pointer);
 Value load_vector(Emitter& emit, const Pointer& pointer, int64_t width, Value mask = {}, Value fill = {});
 void store_vector(Emitter& emit, const Pointer& pointer, Value vector, Value mask = {});
 
+/// Stores the first lanes in pieces of whole vectors: some processors take twenty cycles for a masked store.
+void store_first_lanes(Emitter& emit, const Pointer& pointer, Value vector, int64_t count);
+
 /// As LLVM numbers them.
 enum class CacheLevel : uint8_t { Second = 2, First = 3 };
 /// Asks for the cache lines of `count` consecutive elements. The address need not be valid.

@@ -42,8 +42,9 @@ Value unequal(Emitter& emit, Value a, Value b) {
 
 /// `a` if it wins or is NaN; a NaN in `b` makes the comparison false, and so is kept too.
 Value extremum(Emitter& emit, Value a_wins, Value a, Value b) {
-  if (is_real(a)) a_wins = emit.make<arith::OrIOp>(a_wins, unequal(emit, a, a));
-  return emit.make<arith::SelectOp>(a_wins, a, b);
+  // This form is one instruction.
+  const Value winner = emit.make<arith::SelectOp>(a_wins, a, b);
+  return is_real(a) ? emit.make<arith::SelectOp>(unequal(emit, a, a), a, winner) : winner;
 }
 
 /// float32 is computed inline; float64 goes to the C library.

@@ -49,10 +49,12 @@ class Task {
       stage_ = emit_scratch(emit_, ir::element_of(body_.factors[0].value), staged_size() * block_tiles_);
     emit_.loop(emit_.index(0), emit_.index(loops_.runs()), 1, [&](Value run) {
       if (plan_.stages) stage_rows(run);
-      emit_.loop(panels_.first, panels_.end, 1, [&](Value panel) {
-        const Value column = position_[plan_.column_dim] = emit_.multiply(panel, plan_.columns);
-        emit_.for_piece(column, plan_.sizes[plan_.column_dim], plan_.columns, [&](const Piece& columns) {
-          emit_.loop(tiles_.first, tiles_.end, 1, [&](Value tile) { emit_tile(run, panel, tile, columns); });
+      emit_.loop(panels_.first, panels_.end, plan_.panels_at_once, [&](Value first) {
+        emit_.loop(tiles_.first, tiles_.end, 1, [&](Value tile) {
+          if (plan_.panels_at_once == 1) return emit_in_panel(run, first, tile);
+          const Value end =
+              emit_.make<mlir::arith::MinSIOp>(emit_.add(first, plan_.panels_at_once), panels_.end);
+          emit_.loop(first, end, 1, [&](Value panel) { emit_in_panel(run, panel, tile); });
         });
       });
     });
@@ -96,13 +98,17 @@ class Task {
     });
   }
 
-  /// The tiles of a block share out the fetching of the next run of the panel, or the start of the next
-  /// panel.
+  /// The tiles of a block share out the fetching of the next run of the panel, or the start of the panel that
+  /// takes its place.
   Pointer upcoming(Value run, Value tile_in_block) const {
     if (plan_.prefetched == 0) return {};
     const Size panel_size = ir::product(ir::select(plan_.steps, plan_.summed)) * plan_.columns;
     const Size share = plan_.prefetched * ceil_div(panel_size / plan_.columns, loops_.runs());
-    const Value next_run = plan_.stages ? emit_.add(run, loops_.runs()) : emit_.add(run, 1);
+    const Size next_panel = plan_.panels_at_once * loops_.runs();
+    const Value next_run =
+        plan_.stages ? emit_.add(run, next_panel)
+                     : emit_.make<mlir::arith::SelectOp>(emit_.equals(run, loops_.runs() - 1),
+                                                         emit_.index(next_panel), emit_.add(run, 1));
     return address(body_.factors[1], position_)
         .plus(emit_, emit_.add(emit_.divide(emit_.multiply(next_run, panel_size), loops_.runs()),
                                emit_.multiply(tile_in_block, share)));
@@ -111,6 +117,12 @@ class Task {
   Value first_row(Value tile) const {
     if (plan_.tall_tiles == 0) return emit_.multiply(tile, plan_.rows);
     return emit_.add(emit_.multiply(tile, plan_.rows - 1), emit_.min(tile, plan_.tall_tiles));
+  }
+
+  void emit_in_panel(Value run, Value panel, Value tile) {
+    const Value column = position_[plan_.column_dim] = emit_.multiply(panel, plan_.columns);
+    emit_.for_piece(column, plan_.sizes[plan_.column_dim], plan_.columns,
+                    [&](const Piece& columns) { emit_tile(run, panel, tile, columns); });
   }
 
   void emit_tile(Value run, Value panel, Value tile, const Piece& columns) {

@@ -113,8 +113,12 @@ class ElementwiseKernel {
     Emitter& emit = frame.emit();
     const Value row_end = emit.min(emit.add(corner[row_], block_rows_), sizes_[row_]);
     const Value lane_end = emit.min(emit.add(corner[lane_], block_lanes_), sizes_[lane_]);
-    const Value rows = emit.subtract(row_end, corner[row_]);
-    const Value lanes = emit.subtract(lane_end, corner[lane_]);
+    const auto length = [&](int64_t dim, int64_t block, Value end) {
+      return is_surely_at_most(sizes_[dim], block) ? emit.index(sizes_[dim])
+                                                   : emit.subtract(end, corner[dim]);
+    };
+    const Value rows = length(row_, block_rows_, row_end);
+    const Value lanes = length(lane_, block_lanes_, lane_end);
     const int64_t vector_bytes = writer_.target().vector_bytes;
     const auto in_memory = [&](const Transfer& t) {
       return Matrix{frame.pointer(t).plus(emit, emit.evaluate(t.access.address, corner)),

@@ -10,6 +10,8 @@ using ir::MoveKind;
 using ir::Shape;
 
 constexpr int64_t kTaskLanes = 256;
+// Fewer rows are cut in two, so that threads can share them.
+constexpr int64_t kEnoughRows = 16;
 
 class MoveKernel {
  public:
@@ -27,10 +29,10 @@ class MoveKernel {
     }
     lane_ = shared_.back();
     width_ = sizes_[lane_] == 1 ? 1 : writer.float_lanes();
+    const int64_t rows = ir::product(ir::select(sizes_, shared_)).hint() / sizes_[lane_].hint();
+    const int64_t lanes = ir::ceil_div(sizes_[lane_].hint(), rows < kEnoughRows ? 2 : 1);
     // A running sum keeps its total in registers.
-    task_lanes_ = is_running()
-                      ? width_
-                      : std::min(kTaskLanes, ir::round_up(ir::ceil_div(sizes_[lane_].hint(), 2), width_));
+    task_lanes_ = is_running() ? width_ : std::min(kTaskLanes, ir::round_up(lanes, width_));
   }
 
   void write() {

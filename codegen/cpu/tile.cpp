@@ -7,7 +7,7 @@ namespace braze::codegen {
 namespace {
 
 // Shorter sums would notice the cost of a call.
-constexpr int64_t kStepsWorthCall = 24;
+constexpr int64_t kStepsWorthCall = 8;
 
 /// One step of the sum: every row times every vector of the panel.
 class Step {

@@ -22,11 +22,12 @@ constexpr int64_t kBlockRows = 192;
 constexpr int64_t kStagedRows = 48;
 constexpr int64_t kGroupColumns = 1024;
 constexpr int64_t kPanelsWorthStaging = 4;
-constexpr int64_t kStrideWorthStaging = 128;
+constexpr int64_t kStrideWorthStaging = 48;
 constexpr int64_t kFewTerms = 32;
 constexpr int64_t kSweptResults = 2048;
 constexpr int64_t kPrefetchedElements = 32 << 10;
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kPanelBytesAtOnce = 128 << 10;
+constexpr int64_t kMostPanelsAtOnce = 16;
 constexpr int64_t kEvenTasksPerThread = 2;
 
 }  // namespace
@@ -53,6 +54,7 @@ TilePlan::TilePlan(const Body& body, const passes::Target& target) {
   if (!is_dot && !sweeps && !is_guarded(summed.back())) unroll = knob_of(op, Knob::Unroll, kUnroll);
   choose_staging(body);
   if (!stages) tall_tiles = passes::count_tall_tiles(sizes[row_dim], rows);
+  choose_panels_at_once(body, target);
   choose_tasks(body, target);
   choose_prefetching(body);
 }
@@ -113,6 +115,18 @@ void TilePlan::choose_staging(const Body& body) {
   tiles = steps[row_dim];
 }
 
+/// Beside a short sum, an epilogue that loads from far away would wait for one cache line in each row.
+void TilePlan::choose_panels_at_once(const Body& body, const passes::Target& target) {
+  const int64_t terms = ir::product(ir::select(steps, summed)).hint();
+  const bool loads_much = llvm::any_of(body.loads, [&](const Transfer& load) {
+    return is_worth_prefetching(load) && load.access.depends_on(row_dim);
+  });
+  if (is_dot || sweeps || !loads_much || terms > run_steps) return;
+  const int64_t panel_bytes = terms * vectors_for(columns) * target.vector_bytes;
+  panels_at_once =
+      std::clamp<int64_t>(kPanelBytesAtOnce / panel_bytes, 1, std::min(panels.hint(), kMostPanelsAtOnce));
+}
+
 void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   run_steps = std::min(kMaxRunSteps, knob_of(body.contraction, Knob::RunSteps, run_steps));
   int64_t block_rows =
@@ -124,7 +138,8 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   const int64_t cached_steps = kDotRunBytes / (tiles.hint() * rows * target.vector_bytes);
   const bool keeps_rows = is_dot && cached_steps >= kShortestDotRun;
   if (keeps_rows) run_steps = std::min(run_steps, cached_steps);
-  most_panels = stages || sweeps || keeps_rows ? std::max<int64_t>(1, kGroupColumns / columns) : 1;
+  most_panels =
+      stages || sweeps || keeps_rows ? std::max<int64_t>(1, kGroupColumns / columns) : panels_at_once;
   blocks = ceil_div(tiles, most_tiles);
   groups = ceil_div(panels, most_panels);
   // A symbolic count may be far below its hint.
@@ -132,8 +147,7 @@ void TilePlan::choose_tasks(const Body& body, const passes::Target& target) {
   int64_t fewest_groups = groups.hint();
   const auto is_balanced = [&] {
     const int64_t tasks = ir::product(ir::select(sizes, batched)).hint() * fewest_blocks * fewest_groups;
-    return target.threads == 1 ||
-           tasks >= target.threads * (tasks % target.threads == 0 ? kEvenTasksPerThread : kTasksPerThread);
+    return target.threads == 1 || target.is_balanced(tasks, kEvenTasksPerThread);
   };
   while (!is_surely_at_most(tiles, fewest_blocks) && !is_balanced()) ++fewest_blocks;
   while (fewest_groups < panels.hint() && !is_balanced()) ++fewest_groups;

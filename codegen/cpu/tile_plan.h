@@ -41,6 +41,9 @@ struct TilePlan {
   /// Whether the sum is so short that the results cost more than it, and so are visited in their order in
   /// memory.
   bool sweeps = false;
+  /// The panels that one tile of rows meets in a row. With several, the epilogue walks memory in longer
+  /// pieces.
+  int64_t panels_at_once = 1;
   int64_t prefetched = 0;  ///< The elements of rhs that each step fetches ahead.
 
   // A task is one block of tiles in one group of panels.
@@ -57,6 +60,7 @@ struct TilePlan {
   void choose_rows(const Body& body, const passes::Target& target);
   void order_sum(const Body& body, const passes::Target& target);
   void choose_staging(const Body& body);
+  void choose_panels_at_once(const Body& body, const passes::Target& target);
   void choose_tasks(const Body& body, const passes::Target& target);
   void choose_prefetching(const Body& body);
 };

@@ -11,7 +11,8 @@ struct Matrix {
 };
 
 /// Copies the transpose of `from`, which is `height` by `width`, to `to`, by shuffling square tiles in
-/// registers. The code is shared by the kernels of a module.
+/// registers. The code is shared by the kernels of a module. It is quicker for a few rows if `height` is a
+/// constant.
 void emit_transpose(Emitter& emit, int64_t vector_bytes, const Matrix& from, const Matrix& to, Value height,
                     Value width);
 

@@ -7,8 +7,8 @@ using namespace ir;
 using mlir::Operation;
 using mlir::Value;
 
-// Every block reads all of a matmul's weights, so they must be few and the rows many.
-constexpr int64_t kSharedBytes = 128 << 10;
+// Every block reads all of a matmul's weights, so they must stay in cache and the rows be many.
+constexpr int64_t kSharedBytes = 1 << 20;
 constexpr int64_t kFewestRows = 96;
 
 bool is_load(Operation& op) {
