@@ -13,7 +13,7 @@ add_library(braze_frontend OBJECT
   export/output_file.cpp export/package.cpp export/probe.cpp export/sandbox.cpp export/tape_in_graph.cpp export/trace.cpp
   export/variants.cpp
   lowering/activations.cpp lowering/amx.cpp lowering/attention.cpp lowering/convolution.cpp lowering/dropout.cpp lowering/elementwise.cpp
-  lowering/factories.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
+  lowering/factories.cpp lowering/grid_sampling.cpp lowering/indexing.cpp lowering/losses.cpp lowering/lower.cpp lowering/math.cpp
   lowering/matmul.cpp lowering/movement.cpp lowering/normalization.cpp lowering/op.cpp lowering/optimizers.cpp
   lowering/pooling.cpp lowering/quantized.cpp lowering/random.cpp lowering/recurrent.cpp lowering/reductions.cpp lowering/resampling.cpp
   lowering/rules.cpp

@@ -16,6 +16,15 @@ constexpr int64_t kShortestRun = 8;
 /// Where the layout of a value comes from. Later sources outrank earlier ones.
 enum class Origin : uint8_t { Nowhere, Memory, Contraction };
 
+/// As a softmax does with its maximum. It then makes no difference which of equal elements that was.
+bool is_only_subtracted(Value value) {
+  return llvm::all_of(value.getUses(), [](mlir::OpOperand& use) {
+    if (auto view = llvm::dyn_cast<ViewOp>(use.getOwner())) return is_only_subtracted(view);
+    auto map = llvm::dyn_cast<MapOp>(use.getOwner());
+    return map && map.getKind() == MapKind::Sub && use.getOperandNumber() == 1;
+  });
+}
+
 /// The contractions whose results may have to keep their ties, which decide where a max pooling sends
 /// gradients. Only a later matmul or weight gradient shows that a graph holds the whole way of those results.
 llvm::DenseSet<mlir::Operation*> find_tied(mlir::Block& block) {
@@ -28,7 +37,8 @@ llvm::DenseSet<mlir::Operation*> find_tied(mlir::Block& block) {
       is_whole = is_whole || !contract.getBatch() || contract.getBatchAttr().getInt() >= rank_of(contract);
     } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op)) {
       may_pool = may_pool || (llvm::is_contained({ReduceKind::Max, ReduceKind::Min}, reduce.getKind()) &&
-                              element_of(reduce).isFloat() && rank_of(reduce.getInput()) > 2);
+                              element_of(reduce).isFloat() && rank_of(reduce.getInput()) > 2 &&
+                              !is_only_subtracted(reduce));
     } else if (auto call = llvm::dyn_cast<CallOp>(op)) {
       may_pool = may_pool || !call.getWritten().empty();
     }
@@ -68,9 +78,10 @@ class Propagation {
       }
       reduce.setOrder(llvm::ArrayRef(order));
       origins_[reduce] = origin_of(reduce.getInput());
-    } else if (auto write = llvm::dyn_cast<WriteOp>(op);
-               write && origin_of(write.getValue()) == Origin::Contraction) {
-      match_buffer_to_value(write);
+    } else if (auto write = llvm::dyn_cast<WriteOp>(op); write &&
+                                                         origin_of(write.getValue()) == Origin::Contraction &&
+                                                         !reordered_.contains(write.getBuffer())) {
+      if (match_buffer_to_value(write)) reordered_.insert(write.getBuffer());
     }
   }
 
@@ -117,7 +128,9 @@ class Propagation {
 
   Origin origin_of(Value value) const {
     const Value source = behind_views(value);
-    return origins_.lookup_or(source, source.getDefiningOp<ReadOp>() ? Origin::Memory : Origin::Nowhere);
+    if (auto read = source.getDefiningOp<ReadOp>(); read && !origins_.contains(source))
+      return reordered_.contains(read.getBuffer()) ? Origin::Contraction : Origin::Memory;
+    return origins_.lookup_or(source, Origin::Nowhere);
   }
 
   /// How much an operand counts in the choice: broadcast ones less, and generated ones not at all.
@@ -133,6 +146,7 @@ class Propagation {
   Copies copies_;
   Packs packs_;
   llvm::DenseMap<Value, Origin> origins_;
+  llvm::DenseSet<Value> reordered_;  ///< Buffers that have taken the layout of a contraction.
 };
 
 }  // namespace

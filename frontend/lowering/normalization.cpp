@@ -155,41 +155,61 @@ Value rms_norm_backward(Op& op) {
   return (weighted - normal * rows.all_over(mean(weighted * normal, rows.axes))) * inverse_rms;
 }
 
-/// Views a batch as [samples, groups, channels of a group, pixels]. From `first` on, the arguments are the
-/// numbers of samples, channels, pixels and groups.
-Statistics per_group(const Op& op, size_t first) {
-  const int64_t groups = op.integer(first + 3);
-  return {{op.size(first), groups, op.integer(first + 1) / groups, op.size(first + 2)}, {2, 3}};
-}
+/// Sums over a group go by way of those over its channels. The images keep their dims, and so any layout.
+struct Groups {
+  Statistics pixels;   ///< Gives [samples, channels].
+  Statistics members;  ///< From [samples, groups, channels of a group] to [samples, groups].
 
-Value by_channel(Op& op, size_t position, const Statistics& groups, double otherwise) {
-  if (!op.has(position)) return op.graph().constant(computed_as(op.promoted({0})), otherwise);
-  return view(op.value(position), groups.shape, {Index::dim(1) * groups.shape[2] + Index::dim(2)});
-}
+  /// From `first` on, the arguments are the numbers of samples, channels, pixels and groups.
+  Groups(const Op& op, size_t first) : pixels{op.shape(0)} {
+    const Shape& shape = pixels.shape;
+    require(shape.size() >= 2 && shape[0] == op.size(first) && shape[1] == op.size(first + 1),
+            "its input is not a batch of channels");
+    for (int64_t dim = 2; dim < std::ssize(shape); ++dim) pixels.axes.push_back(dim);
+    const int64_t groups = op.integer(first + 3);
+    members = {{shape[0], groups, op.integer(first + 1) / groups}, {2}};
+  }
+
+  Shape channels() const { return {pixels.shape[0], pixels.shape[1]}; }
+  Value mean_of(Value channel_sums) const {
+    return sum(reshape(channel_sums, members.shape), members.axes) / (members.count() * pixels.count());
+  }
+  Value by_channel(Value of_groups) const { return reshape(members.all_over(of_groups), channels()); }
+  Value everywhere(Value of_channels) const { return pixels.all_over(broadcast(of_channels, channels())); }
+};
 
 Value group_norm(Op& op) {
-  const Statistics groups = per_group(op, 3);
-  const Value x = reshape(op.value(0), groups.shape);
-  const Value center = mean(x, groups.axes);
+  const Groups groups(op, 3);
+  const Dims& axes = groups.pixels.axes;
+  const Value x = op.value(0);
+  const Value center = groups.mean_of(sum(x, axes));
+  const Value centers = groups.by_channel(center);
   const Value inverse_std =
-      1 / sqrt(squared_deviations(x, center, groups.axes) / groups.count() + op.value(7, x.element()));
+      1 / sqrt(groups.mean_of(squared_deviations(x, centers, axes)) + op.value(7, x.element()));
   op.set(1, center);
   op.set(2, inverse_std);
-  const Value normal = (x - groups.all_over(center)) * groups.all_over(inverse_std);
-  return reshape(normal * by_channel(op, 1, groups, 1) + by_channel(op, 2, groups, 0), op.shape(0));
+  const Value scale = groups.by_channel(inverse_std) * op.value_or(1, x.element(), 1);
+  return fma(x - groups.everywhere(centers), groups.everywhere(scale),
+             groups.everywhere(op.value_or(2, x.element(), 0)));
 }
 
 Value group_norm_backward(Op& op) {
-  const Statistics groups = per_group(op, 5);
-  const Value upstream = reshape(op.value(0), groups.shape);
-  const Value deviation = reshape(op.value(1), groups.shape) - groups.all_over(op.value(2));
+  const Groups groups(op, 5);
+  const Value upstream = op.value(0);
+  require(op.shape(1) == upstream.shape(), "its gradient has another shape than its input");
+  const Value deviation = op.value(1) - groups.everywhere(groups.by_channel(op.value(2)));
   const Value inverse_std = op.value(3);
-  const auto per_channel = [&](Value terms) { return reshape(sum(terms, Dims{0, 3}), Shape{op.integer(6)}); };
-  if (op.has_result(1)) op.set(1, per_channel(upstream * deviation * groups.all_over(inverse_std)));
-  if (op.has_result(2)) op.set(2, per_channel(upstream));
-  return reshape(
-      groups.gradient(upstream * by_channel(op, 4, groups, 1), deviation, inverse_std, inverse_std),
-      op.shape(1));
+  const Value weight = op.value_or(4, upstream.element(), 1);
+  const Value total = sum(upstream, groups.pixels.axes);
+  const Value along = sum(upstream * deviation, groups.pixels.axes);
+  const Value inverse_stds = groups.by_channel(inverse_std);
+  op.set(1, sum(along * inverse_stds, Dims{0}));
+  op.set(2, sum(total, Dims{0}));
+  const Value shift = groups.by_channel(groups.mean_of(total * weight));
+  const Value slope = groups.by_channel(groups.mean_of(along * weight) * inverse_std * inverse_std);
+  return (upstream * groups.everywhere(weight) - groups.everywhere(shift) -
+          deviation * groups.everywhere(slope)) *
+         groups.everywhere(inverse_stds);
 }
 
 Statistics per_slice(const Op& op, size_t weight, size_t dim) {

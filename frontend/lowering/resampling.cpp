@@ -6,6 +6,8 @@
 namespace braze::internal {
 namespace {
 
+constexpr int64_t kChannelsWorthMoving = 8;
+
 /// How each position along one dim of the output is made from the input. The values are [outputs, taps].
 struct Taps {
   Value index;
@@ -28,13 +30,21 @@ Value weighted(Value terms, const Taps& taps, int64_t dim) {
 /// Resamples the last `dims` dims of the first argument; or, as the gradient, spreads it back over the input.
 Value resample(Op& op, int64_t dims, bool is_gradient, const TapMaker& make_taps) {
   Value x = op.value(0);
-  const Shape& inputs = is_gradient ? op.result().sizes : op.shape(0);
-  const Shape& outputs = is_gradient ? op.shape(0) : op.result().sizes;
-  for (int64_t dim = x.rank() - 1; dim >= std::ssize(inputs) - dims; --dim) {
-    const std::optional<Taps> taps = make_taps(dim - (std::ssize(inputs) - dims), inputs[dim], outputs[dim]);
+  const int64_t first = x.rank() - dims;
+  const Shape inputs = is_gradient ? op.result().sizes : op.shape(0);
+  const Shape outputs = is_gradient ? op.shape(0) : op.result().sizes;
+  // With the channels last, a processor moves whole vectors, and in the layout of its convolutions.
+  const bool moves_channels =
+      !op.is_on_gpu() && first > 0 && inputs[first - 1].hint() >= kChannelsWorthMoving;
+  Dims order = ir::sequence(x.rank());
+  if (moves_channels) ir::move_inward(order, first - 1);
+  if (moves_channels) x = permuted(x, order);
+  for (int64_t number = dims - 1; number >= 0; --number) {
+    const std::optional<Taps> taps = make_taps(number, inputs[first + number], outputs[first + number]);
     if (!taps) continue;
+    const int64_t dim = first + number - (moves_channels ? 1 : 0);
     Shape shape = x.shape();
-    shape[dim] = inputs[dim];
+    shape[dim] = inputs[first + number];
     const ir::Indexing indexing = selecting(shape, dim, taps->index);
     if (is_gradient) {
       const Value shares = weighted(spread(x, indexing.loops, Dims{dim + 1}), *taps, dim);
@@ -42,11 +52,11 @@ Value resample(Op& op, int64_t dims, bool is_gradient, const TapMaker& make_taps
     } else if (taps->weight) {
       x = sum(weighted(gather(x, indexing), *taps, dim), Dims{dim + 1});
     } else {
-      shape[dim] = outputs[dim];
+      shape[dim] = outputs[first + number];
       x = with_unit_dims(gather(x, indexing), shape);
     }
   }
-  return x;
+  return moves_channels ? view(x, op.result().sizes, ir::dims_map(order)) : x;
 }
 
 Value output_numbers(Op& op, Size outputs, Size taps = 1) {
@@ -125,7 +135,24 @@ bool is_exact(double step, Size inputs, Size outputs) {
          outputs < kExactInFloat32;
 }
 
+/// Where each pixel is just repeated, views do without indices. Null elsewhere.
+Value repeat_pixels(Op& op, bool is_gradient) {
+  const Shape& inputs = is_gradient ? op.result().sizes : op.shape(0);
+  const Shape& outputs = is_gradient ? op.shape(0) : op.result().sizes;
+  Shape loops = {inputs[0], inputs[1]};
+  Dims repeats;
+  for (int64_t dim = 2; dim < std::ssize(inputs); ++dim) {
+    const double step = step_of(op, dim + (is_gradient ? 1 : 0), inputs[dim], outputs[dim]).value_or(0);
+    if (!is_exact(step, inputs[dim], outputs[dim])) return {};
+    loops.insert(loops.end(), {inputs[dim], std::lround(1 / step)});
+    repeats.push_back(std::ssize(loops) - 1);
+  }
+  return is_gradient ? sum(reshape(op.value(0), loops), repeats)
+                     : reshape(spread(op.value(0), loops, repeats), outputs);
+}
+
 Value nearest(Op& op, bool is_gradient, double shift) {
+  if (const Value repeated = repeat_pixels(op, is_gradient)) return repeated;
   return resample(
       op, interpolated_dims(op), is_gradient,
       [&](int64_t dim, Size inputs, Size outputs) -> std::optional<Taps> {

@@ -9,10 +9,11 @@ namespace {
 std::unordered_map<std::string, const Rule*> index_rules() {
   std::unordered_map<std::string, const Rule*> by_name;
   for (const Rules table :
-       {activation_rules(), attention_rules(), convolution_rules(), dropout_rules(), elementwise_rules(),
-        factory_rules(), indexing_rules(), loss_rules(), math_rules(), matmul_rules(), movement_rules(),
-        normalization_rules(), optimizer_rules(), pooling_rules(), quantized_rules(), random_rules(),
-        recurrent_rules(), reduction_rules(), resampling_rules()}) {
+       {activation_rules(),    attention_rules(), convolution_rules(),   dropout_rules(),
+        elementwise_rules(),   factory_rules(),   grid_sampling_rules(), indexing_rules(),
+        loss_rules(),          math_rules(),      matmul_rules(),        movement_rules(),
+        normalization_rules(), optimizer_rules(), pooling_rules(),       quantized_rules(),
+        random_rules(),        recurrent_rules(), reduction_rules(),     resampling_rules()}) {
     for (const Rule& rule : table) {
       std::istringstream names{std::string(rule.ops)};
       for (std::string name; names >> name;) by_name[name] = &rule;

@@ -28,6 +28,7 @@ Rules convolution_rules();
 Rules dropout_rules();
 Rules elementwise_rules();
 Rules factory_rules();
+Rules grid_sampling_rules();
 Rules indexing_rules();
 Rules loss_rules();
 Rules math_rules();

@@ -62,7 +62,8 @@ class Chooser {
     const bool can_swap =
         is_kept_dim(swapped.column_dim) && !access_of(given.rhs).depends_on(swapped.column_dim);
     consider_columns(given);
-    if (can_swap && access_of(swapped.rhs).is_strided()) consider_columns(swapped);
+    if (can_swap && (access_of(swapped.rhs).is_strided() || can_store_padding(swapped.rhs)))
+      consider_columns(swapped);
     // With few channels, the images fill vectors better.
     if (batch_ && is_kept_dim(*batch_) && loops_[*batch_] >= lanes_ &&
         !access_of(given.rhs).depends_on(*batch_)) {
@@ -80,9 +81,14 @@ class Chooser {
   /// A weight gradient sums over the batch, and both of its operands are activations.
   bool sums_batch() const { return batch_ && *batch_ >= rank_of(op_); }
 
+  bool can_store_padding(Value operand) const {
+    auto view = operand.getDefiningOp<ViewOp>();
+    return sums_batch() && view && !view.getDilation() && is_linear(map_of(view)) && !guards_of(view).empty();
+  }
+
   void consider_columns(Way way) {
     if (batch_) way.lhs = arranged(way, way.lhs, way.other_channel, Inner::Either);
-    if (sums_batch()) way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Channel);
+    if (sums_batch()) way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Channel, /*must_pad=*/true);
     tile(way);
     choose_packing(way);
     way.cycles += cycles_for_gaps(way);
@@ -108,12 +114,18 @@ class Chooser {
 
   void consider_dots(Way way) {
     const int64_t dim = std::ssize(loops_) - 1;
-    if (loops_[dim] < lanes_ || !shape_[way.column_dim].is_constant() || (batch_ && batch_ != dim)) return;
-    if (batch_) {
+    if (loops_[dim] < lanes_ || !shape_[way.column_dim].is_constant()) return;
+    if (batch_ == dim) {
       way.lhs = arranged(way, way.lhs, way.other_channel, Inner::Batch);
       way.rhs = arranged(way, way.rhs, way.column_dim, Inner::Batch);
+    } else if (batch_) {
+      // A convolution with few outputs, such as the colours of a picture, sums along its channels.
+      if (way.other_channel != dim || !shape_[dim].is_constant() || op_.getTerms()) return;
+      way.lhs = arranged(way, way.lhs, dim, Inner::Channel);
+      way.packs = true;
+      way.prepares = is_steady(way.rhs);
     }
-    if (!is_consecutive(way.lhs, dim) || !is_consecutive(way.rhs, dim)) return;
+    if (!is_consecutive(way.lhs, dim) || !(way.packs || is_consecutive(way.rhs, dim))) return;
     way.dot_dim = dim;
     tile(way);
     way.cycles += kCyclesPerLaneSum * static_cast<double>(size_of(op_).hint());
@@ -131,13 +143,13 @@ class Chooser {
   }
 
   /// The activation with the needed dim innermost, and with its padding stored if that is quicker.
-  Value arranged(Way& way, Value operand, int64_t channel, Inner inner) {
+  Value arranged(Way& way, Value operand, int64_t channel, Inner inner, bool must_pad = false) {
     auto view = operand.getDefiningOp<ViewOp>();
     if (!view || !batch_) return operand;
     const int64_t batch = *batch_;
     const bool few_channels = loops_[channel] < kFewChannels;
     const bool pads = inner != Inner::Batch && !guards_of(view).empty() && !view.getDilation() &&
-                      (loops_[batch] < kFewImages || few_channels);
+                      (must_pad || loops_[batch] < kFewImages || few_channels);
     const bool channel_inside =
         inner != Inner::Batch && (loops_[channel] == 1 || is_consecutive(operand, channel));
     const bool batch_inside = inner != Inner::Channel && is_consecutive(operand, batch);
@@ -255,8 +267,10 @@ void lay_out_contraction(ContractOp op, const Target& target, Copies& copies, Pa
   copies.merge(way.new_copies);
   if (way.packs) {
     mlir::OpBuilder builder(op);
-    Value& packed = packs[{way.rhs.getAsOpaquePointer(), way.column_dim, way.columns}];
-    if (!packed) packed = pack(builder, op.getLoc(), way.rhs, way.column_dim, way.columns, rank_of(op));
+    const int64_t lane_dim = way.dot_dim.value_or(way.column_dim);
+    const int64_t lanes = way.dot_dim ? shape_of(way.rhs)[lane_dim].pinned() : way.columns;
+    Value& packed = packs[{way.rhs.getAsOpaquePointer(), lane_dim, lanes}];
+    if (!packed) packed = pack(builder, op.getLoc(), way.rhs, lane_dim, lanes, rank_of(op));
     way.rhs = packed;
   }
   op->setOperands({way.lhs, way.rhs});

@@ -1,5 +1,7 @@
 """What only large tensors reach: Winograd's algorithm, bands, staged rows and split sums."""
 
+import json
+import os
 import random
 import re
 from math import inf, nan
@@ -222,3 +224,36 @@ def test_weight_gradients_are_exact_on_whole_numbers(dtype, rows, columns, terms
         a, b = (torch.randint(-2, 3, (terms, size)).to(dtype) for size in (rows, columns))
         assert torch.equal(fast(a, b), a.t() @ b)
     assert braze.stats(fast)["compiled_calls"] == 2
+
+
+def test_steps_that_overlap_give_the_same_bits_whichever_thread_lags(monkeypatch, tmp_path):
+    monkeypatch.delenv("BRAZE_PROFILE")
+    # More threads than cores fall behind each other by whole steps.
+    torch.set_num_threads(2 * os.cpu_count() + 3)
+    blocks = [nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()) for _ in range(3)]
+    model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(16 * 16 * 16, 64))
+
+    def gradients(x):
+        return torch.autograd.grad(model(x).square().mean(), list(model.parameters()))
+
+    fast, x = braze.compile(gradients), torch.randn(8, 16, 16, 16)
+    results = [fast(x) for _ in range(40)]
+    assert braze.stats(fast)["compiled_calls"] >= 37
+    torch.testing.assert_close(results[3], gradients(x), atol=1e-4, rtol=1e-3)
+    for result in results[4:]:
+        torch.testing.assert_close(result, results[3], atol=0, rtol=0)
+    braze.profile(gradients, (x,), calls=1).save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert any(
+        event["args"]["free_steps"] and event["args"]["tasks"] > 1 for event in events if "args" in event
+    )
+
+
+def test_a_softmax_over_the_channels_does_not_count_as_pooling():
+    def function(x, weight):
+        return functional.conv2d(x, weight / 24, padding=1).log_softmax(1)
+
+    def uses(function):
+        return uses_winograd(lockstep(with_gradients(function, (8, 64, 16, 16), (64, 64, 3, 3)), calls=3))
+
+    assert uses(function) == uses(lambda x, weight: functional.max_pool2d(function(x, weight), 2)) + 1
