@@ -109,7 +109,7 @@ def compare_programs(names: Sequence[str], chart: Path | None) -> None:
 
 def compare(names: Sequence[str], rounds: int, program: Path, chart: Path | None) -> None:
     main_names = [name for name in names if name in WORKLOADS]
-    print_footprints([name for name in main_names if name.startswith("resnet50")])
+    print_footprints(main_names)
     # From here on, every way compiles from nothing.
     os.environ["BRAZE_CACHE_MB"] = "0"
     cpp = measure_cpp(program, [name for name in main_names if name != "gpt-small"] or ["house-mlp"], rounds)
