@@ -146,7 +146,8 @@ class Candidate {
   bool pays(Value weight, int64_t lane) {
     const Value buffer = buffer_of(weight);
     const bool is_large = elements_reached(weight) >= kLargeWeight;
-    if (is_updated_after(buffer, op_)) return false;
+    // One row makes no register tiles.
+    if (rows_ > 1 && is_updated_after(buffer, op_)) return false;
     if (is_steady(op_.getRhs()))
       return is_large && rows_ <= (bytes_of(element_of(weight)) < bytes_of(element_of(op_)) ? kFewRows : 1);
     // The keys and values of a decoder's attention lie in memory, however few they are yet.
