@@ -121,16 +121,24 @@ Indexing advanced(Op& op) {
   return indexing;
 }
 
-/// `x[mask] = number`.
-Value put_where_masked(Op& op, const TensorRef& mask) {
-  require(!op.flag(3) && op.shape(2).empty() && mask.sizes == op.shape(0), "it takes a mask");
-  return where(op.read(mask), op.value(2), op.value(0));
+/// `x[:, mask] = number`, where the mask's dims start at `first`.
+Value put_where_masked(Op& op, const TensorRef& mask, int64_t first) {
+  const Shape& shape = op.shape(0);
+  Dims dims = ir::sequence(first + std::ssize(mask.sizes));
+  dims.erase(dims.begin(), dims.begin() + first);
+  const bool fits = first + std::ssize(dims) <= std::ssize(shape) &&
+                    std::equal(mask.sizes.begin(), mask.sizes.end(), shape.begin() + first);
+  require(fits && !op.flag(3) && op.shape(2).empty(), "it takes a mask");
+  return where(view(op.read(mask), shape, ir::dims_map(dims)), op.value(2), op.value(0));
 }
 
 Value index_put(Op& op) {
-  if (const std::vector<TensorRef> given = op.tensors(1);
-      given.size() == 1 && given.front().dtype == c10::kBool)
-    return put_where_masked(op, given.front());
+  const std::vector<TensorRef> given = op.tensors(1);
+  const auto first =
+      std::ranges::find_if(given, [](const TensorRef& index) { return index.slot != TensorRef::kUndefined; });
+  if (given.end() - first == 1 && first->dtype == c10::kBool)
+    return put_where_masked(op, *first, first - given.begin());
+
   const Indexing indexing = advanced(op);
   const Value updates = op.value(2);
   require(updates.rank() <= std::ssize(indexing.loops) && (!indexing.loops.empty() || !op.flag(3)),

@@ -98,3 +98,20 @@ def test_a_step_of_a_recurrent_layer_takes_few_kernels():
         return step, lambda f, call: f(randn(40, 16, 8))
 
     assert braze.stats(lockstep(make, calls=3))["kernels"] < 4 * 40
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)])
+def test_a_number_is_put_where_a_mask_of_some_dims_says(first, last):
+    def function(x, mask):
+        y = x.sin()
+        y[(slice(None),) * first + (mask,)] = -torch.inf
+        return y, torch.autograd.grad(y.exp().sum(), x)
+
+    def arguments(*shape):
+        return randn(shape, requires_grad=True), randn(shape[first:last]) > 0
+
+    seen = [arguments(6, 6, 6)] * 3 + [arguments(3 + n, 20 - n, 30 + 2 * n) for n in range(6)]
+    fast = serve(function, seen, [arguments(7, 12, 33), arguments(11, 5, 9)], most_graphs=3)
+    assert not braze.stats(fast)["fallback_ops"]
+    with pytest.raises(IndexError):
+        fast(randn(7, 12, 33, requires_grad=True), arguments(8, 13, 34)[1])
