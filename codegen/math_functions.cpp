@@ -126,12 +126,16 @@ Value log_float32(Emitter& emit, Value input) {
   return f.where(f.is(input, CmpFPredicate::OEQ, HUGE_VAL), input, finite);
 }
 
-// tanh(x) = (exp(2x) - 1) / (exp(2x) + 1)
+// tanh(x) = (exp(2x) - 1) / (exp(2x) + 1). Above a half it is 1 - 2 / (exp(2x) + 1), as the first form
+// reaches 1 too soon, and its gradient 0.
+
 Value tanh_float32(Emitter& emit, Value input) {
   Floats f(emit, input);
   const Value x = f.at_most(emit.make<math::AbsFOp>(input), 10);
   const Value growth = moderate_expm1(emit, f.add(x, x));
-  return emit.make<math::CopySignOp>(f.div(growth, f.add(growth, f.number(2))), input);
+  const Value ratio = f.div(f.at_most(growth, 2), f.add(growth, f.number(2)));
+  return emit.make<math::CopySignOp>(
+      f.where(f.is(growth, CmpFPredicate::OGT, 2), f.sub(f.number(1), ratio), ratio), input);
 }
 
 // A polynomial for log(1 - erf(x)) up to 4, and 1 beyond

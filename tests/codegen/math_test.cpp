@@ -29,5 +29,14 @@ TEST(Math, Log1p) { EXPECT_LE(worst_error(torch::log1p), 3); }
 TEST(Math, Tanh) { EXPECT_LE(worst_error(torch::tanh), 3); }
 TEST(Math, Erf) { EXPECT_LE(worst_error(torch::erf), 3); }
 
+// The gradient is made from the result, so there the last place is all of it.
+TEST(Math, TanhReachesOneWhereTheRoundedValueDoes) {
+  const Tensor x = torch::arange(8.0, 10.0, 1.0 / 16);
+  const auto compiled = compile([](const Tensor& input) { return input.tanh(); });
+  compiled(x);
+  EXPECT_TRUE(compiled(x).equal(x.to(torch::kDouble).tanh().to(torch::kFloat)));
+  EXPECT_TRUE(is_fully_compiled(compiled.stats()));
+}
+
 }  // namespace
 }  // namespace braze::test
