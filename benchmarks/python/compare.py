@@ -56,6 +56,8 @@ def bandwidth() -> float:
 
 def run_alone(name: str, way: str) -> tuple[int, float]:
     """Return the peak of resident memory in MiB, and the seconds spent compiling."""
+    # Models share kernels, so one would otherwise start with another's.
+    os.environ["BRAZE_CACHE_DIR"] += f"/{name}"
     workload = WORKLOADS[name]
     step, compiled = make_step(way, workload, workload.model().train(bool(workload.optimizer)), torch.float32)
     with torch.set_grad_enabled(bool(workload.optimizer)):
